@@ -1,0 +1,10 @@
+"""Triton kernels for the attention path, and the regression gate that keeps them fast."""
+
+from pathlib import Path as _Path
+
+__version__ = "0.1.0"
+
+# In a checkout, kernels/, refs/ and dashboard/ lie beside this package. A wheel puts them inside.
+_root = _Path(__file__).resolve().parent.parent
+if not (_root / "kernelgate" / "kernels").is_dir():
+    __path__.append(str(_root))

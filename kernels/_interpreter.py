@@ -1,0 +1,46 @@
+"""Repairs to Triton's interpreter, so that the kernels can stay as the GPU wants them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import triton.language as tl
+from triton.runtime import interpreter
+from triton.runtime.jit import JITFunction
+
+
+def repair() -> None:
+    """Make the interpreter compute what a GPU computes, for everything the kernels use."""
+    if isinstance(tl.sum, JITFunction):
+        raise RuntimeError(
+            "TRITON_INTERPRET=1 was set after triton was imported, which leaves half of Triton "
+            "compiled. Set it before the first import of triton."
+        )
+    _round_bfloat16_to_nearest_even()
+    _allow_runtime_loop_bounds()
+
+
+def _round_bfloat16_to_nearest_even() -> None:
+    # The interpreter's own conversion truncates, and mangles subnormals.
+    original = interpreter._convert_float
+
+    def convert_float(data: Any, source: Any, target: Any, rounding: Any) -> Any:
+        towards_zero = rounding == interpreter._ir.ROUNDING_MODE.RTZ
+        if (source, target) == (tl.float32, tl.bfloat16) and not towards_zero:
+            return torch.tensor(data).bfloat16().view(torch.uint16).numpy()
+        if (source, target) == (tl.bfloat16, tl.float32):
+            return data.astype(np.uint32) << 16
+        return original(data, source, target, rounding)
+
+    interpreter._convert_float = convert_float
+
+
+def _allow_runtime_loop_bounds() -> None:
+    # Triton 3.6 calls int() on a one-element array, which numpy refuses from 2.4 on.
+    original = interpreter._patch_lang_tensor
+
+    def patch_lang_tensor(tensor: Any, scope: Any) -> None:
+        original(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch_lang_tensor

@@ -1,0 +1,257 @@
+"""QK norm, backward, in two launches.
+
+The *sweep* is persistent: it writes the Q and K heads' gradients and leaves one partial sum of
+each weight's gradient per program. The *finish* adds those up in a fixed order, so results are
+repeatable. Adding is all latency, so the same launch copies the V heads, which is all bandwidth,
+and the one hides behind the other.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ._checks import check_count, check_float_dtype, check_no_overlap, check_tensor, is_same_view
+from ._launch import card_for, ceil_div, launch, next_power_of_2
+from ._packed_qkv import (
+    MAX_HEAD_DIM,
+    MAX_HEADS,
+    check_norm_inputs,
+    stride_arguments,
+    stride_names,
+    token_offset,
+)
+
+# One program per multiprocessor.
+_SWEEP_TILE_BYTES = 16384
+_SWEEP_WARPS = 8
+_SWEEP_STAGES = 1
+_MAX_SWEEP_PROGRAMS = 256  # sizes the scratch
+
+# On an H100, 8 KB tiles with 8 channels per adding program cost up to 3%.
+_FINISH_TILE_BYTES = 4096
+_FINISH_WARPS = 4
+_FINISH_CHANNELS = 4
+
+_SCRATCH_ALIGNMENT = 16
+
+
+@triton.jit
+def _magnitude_bits(values):
+    # As integers, magnitudes keep their order and NaN is the largest, so it is not lost.
+    return values.to(tl.float32).to(tl.int32, bitcast=True) & 0x7FFFFFFF
+
+
+@triton.jit
+def _raise_abs_max(abs_max, magnitude_bits):
+    tl.atomic_max(abs_max.to(tl.pointer_type(tl.int32)), tl.max(magnitude_bits), sem="relaxed")
+
+
+@triton.jit(do_not_specialize=["tokens", *stride_names("dinp", "dout", "inp", "r_rms")])
+def _qk_norm_backward_sweep(
+    dinp, dinp_batch, dinp_token,
+    dout, dout_batch, dout_token,
+    inp, inp_batch, inp_token,
+    r_rms, r_rms_batch, r_rms_token,
+    q_wgt, k_wgt, partials, abs_max, tokens, length,
+    ALIGN: tl.constexpr, Q_HEADS: tl.constexpr, KV_HEADS: tl.constexpr, HEAD_DIM: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr, BLOCK_D: tl.constexpr, STAGES: tl.constexpr,
+):  # fmt: skip
+    # The grid advances by whole tokens, so a row of the tile stays on one head: its weight is
+    # loaded once, and one accumulator serves Q and K. Rows past the last whole token stay idle.
+    QK_HEADS: tl.constexpr = Q_HEADS + KV_HEADS
+    program = tl.program_id(0)
+    step = tl.num_programs(0) * BLOCK_ROWS // QK_HEADS
+    row = program * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)[:, None]
+    head = row % QK_HEADS
+    first_token = tl.where(row // QK_HEADS < step, row // QK_HEADS, tokens)
+    channel = tl.arange(0, BLOCK_D)[None, :]
+    column = head * HEAD_DIM + channel
+
+    q_weight = tl.load(q_wgt + channel, channel < HEAD_DIM, other=0.0)
+    k_weight = tl.load(k_wgt + channel, channel < HEAD_DIM, other=0.0)
+    weight = tl.where(head < Q_HEADS, q_weight, k_weight).to(tl.float32)
+    dweight = tl.zeros((BLOCK_ROWS, BLOCK_D), tl.float32)
+    largest = tl.zeros((BLOCK_ROWS, 1), tl.int32)
+    for skipped in tl.range(0, tokens - program * BLOCK_ROWS // QK_HEADS, step, num_stages=STAGES):
+        token = first_token + skipped
+        inside = (token < tokens) & (channel < HEAD_DIM)
+        dout_row = dout + token_offset(token, length, dout_batch, dout_token) * ALIGN
+        inp_row = inp + token_offset(token, length, inp_batch, inp_token) * ALIGN
+        r_rms_row = r_rms + token_offset(token, length, r_rms_batch, r_rms_token)
+        dy = tl.load(dout_row + column, inside, other=0.0).to(tl.float32)
+        x = tl.load(inp_row + column, inside, other=0.0).to(tl.float32)
+        reciprocal_root = tl.load(r_rms_row + head, token < tokens, other=0.0)
+
+        normed = x * reciprocal_root
+        dweight += dy * normed
+        dnormed = dy * weight
+        along_normed = tl.sum(dnormed * normed, 1, keep_dims=True) * (1.0 / HEAD_DIM)
+        dx = (reciprocal_root * (dnormed - normed * along_normed)).to(dinp.dtype.element_ty)
+
+        dinp_row = dinp + token_offset(token, length, dinp_batch, dinp_token) * ALIGN
+        tl.store(dinp_row + column, dx, inside)
+        if abs_max is not None:
+            magnitudes = tl.where(inside, _magnitude_bits(dx), 0)
+            largest = tl.maximum(largest, tl.max(magnitudes, 1, keep_dims=True))
+
+    partials += program * 2 * BLOCK_D + channel  # (programs, 2, BLOCK_D)
+    tl.store(partials, tl.sum(tl.where(head < Q_HEADS, dweight, 0.0), 0, keep_dims=True))
+    tl.store(partials + BLOCK_D, tl.sum(tl.where(head < Q_HEADS, 0.0, dweight), 0, keep_dims=True))
+    if abs_max is not None:
+        _raise_abs_max(abs_max, largest)
+
+
+@triton.jit(do_not_specialize=["tokens", "sweep_programs", *stride_names("dinp", "dout")])
+def _qk_norm_backward_finish(
+    dinp, dinp_batch, dinp_token,
+    dout, dout_batch, dout_token,
+    dq_wgt, dk_wgt, partials, abs_max, sweep_programs, tokens, length,
+    ALIGN: tl.constexpr, Q_HEADS: tl.constexpr, KV_HEADS: tl.constexpr, HEAD_DIM: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_PARTIALS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+):  # fmt: skip
+    ADDERS: tl.constexpr = 2 * BLOCK_D // CHANNELS
+    program = tl.program_id(0)
+    if program < ADDERS:
+        place = program * CHANNELS + tl.arange(0, CHANNELS)  # in (2, BLOCK_D)
+        source = tl.arange(0, BLOCK_PARTIALS)[:, None]
+        is_channel = place % BLOCK_D < HEAD_DIM
+        dq_before = tl.load(dq_wgt + place, is_channel & (place < BLOCK_D), other=0.0)
+        dk_before = tl.load(dk_wgt + place - BLOCK_D, is_channel & (place >= BLOCK_D), other=0.0)
+        parts = tl.load(partials + source * 2 * BLOCK_D + place, source < sweep_programs, other=0.0)
+        total = tl.where(place < BLOCK_D, dq_before, dk_before).to(tl.float32) + tl.sum(parts, 0)
+        tl.store(dq_wgt + place, total, is_channel & (place < BLOCK_D))
+        tl.store(dk_wgt + place - BLOCK_D, total, is_channel & (place >= BLOCK_D))
+    else:
+        row = (program - ADDERS) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)[:, None]
+        token, head = row // KV_HEADS, Q_HEADS + KV_HEADS + row % KV_HEADS
+        channel = tl.arange(0, BLOCK_D)[None, :]
+        column = head * HEAD_DIM + channel
+        inside = (token < tokens) & (channel < HEAD_DIM)
+        dout_row = dout + token_offset(token, length, dout_batch, dout_token) * ALIGN
+        dinp_row = dinp + token_offset(token, length, dinp_batch, dinp_token) * ALIGN
+        dv = tl.load(dout_row + column, inside, other=0.0)
+        tl.store(dinp_row + column, dv, inside)
+        if abs_max is not None:
+            _raise_abs_max(abs_max, _magnitude_bits(dv))
+
+
+def get_qknorm_backward_scratch_size(Nq: int, Nkv: int, HeadDim: int, dtype: torch.dtype) -> int:
+    """The bytes of `scratch` that `qk_norm_backward` needs, for any batch, length and card."""
+    check_count("Nq", Nq, most=MAX_HEADS)
+    check_count("Nkv", Nkv, most=MAX_HEADS)
+    check_float_dtype("dtype", dtype)
+    return _partials_bytes(check_count("HeadDim", HeadDim, most=MAX_HEAD_DIM)) + _SCRATCH_ALIGNMENT
+
+
+def qk_norm_backward(
+    dinp: Tensor,
+    dq_wgt: Tensor,
+    dk_wgt: Tensor,
+    scratch: Tensor,
+    dout: Tensor,
+    inp: Tensor,
+    q_wgt: Tensor,
+    k_wgt: Tensor,
+    r_rms: Tensor,
+    abs_max: Tensor | None,
+    Nq: int,
+    Nkv: int,
+) -> None:
+    """The gradients of `qk_norm_forward`, whose arguments keep their names here.
+
+    Args:
+        dinp: Overwritten with the gradient of `inp`; V heads get `dout`. It may be `dout`.
+        dq_wgt: The gradient of `q_wgt` is **added** to it. Same shape and dtype as `q_wgt`.
+        dk_wgt: The same for `k_wgt`.
+        scratch: Contiguous uint8, of at least `get_qknorm_backward_scratch_size` bytes. It may
+            hold anything.
+        dout: The gradient of `out`.
+        r_rms: As the forward pass left it.
+        abs_max: `None`, or one fp32 value, which is raised to the largest magnitude in `dinp`.
+    """
+    shape = check_norm_inputs(inp, q_wgt, k_wgt, r_rms, Nq, Nkv)
+    device = inp.device
+    check_tensor("dinp", dinp, inp.shape, inp.dtype, device)
+    check_tensor("dout", dout, inp.shape, inp.dtype, device)
+    check_tensor("dq_wgt", dq_wgt, q_wgt.shape, inp.dtype, device)
+    check_tensor("dk_wgt", dk_wgt, k_wgt.shape, inp.dtype, device)
+    partials = _partials_in(scratch, shape.head_dim, device)
+    outputs = {"dinp": dinp, "dq_wgt": dq_wgt, "dk_wgt": dk_wgt, "scratch": partials}
+    if abs_max is not None:
+        check_tensor("abs_max", abs_max, None, torch.float32, device)
+        if abs_max.numel() != 1:
+            raise ValueError(f"abs_max: expected one value, got shape {tuple(abs_max.shape)}")
+        outputs["abs_max"] = abs_max
+    card = card_for("inp", inp)
+    in_place = is_same_view(dinp, dout)
+    inputs = {"inp": inp, "q_wgt": q_wgt, "k_wgt": k_wgt, "r_rms": r_rms}
+    check_no_overlap(outputs, inputs if in_place else inputs | {"dout": dout})
+    if shape.tokens == 0:
+        return
+
+    shared = {
+        "dinp": dinp,
+        "dout": dout,
+        "partials": partials,
+        "abs_max": abs_max,
+        "tokens": shape.tokens,
+        **shape.constants(),
+    }
+    sweep_rows = shape.tile_rows(_SWEEP_TILE_BYTES)
+    sweep_programs = min(
+        max(card.multiprocessors, ceil_div(shape.qk_heads, sweep_rows)),  # at least one token
+        ceil_div(shape.tokens * shape.qk_heads, sweep_rows),
+        _MAX_SWEEP_PROGRAMS,
+    )
+    launch(
+        _qk_norm_backward_sweep,
+        sweep_programs,
+        device,
+        **shared,
+        inp=inp,
+        r_rms=r_rms,
+        q_wgt=q_wgt,
+        k_wgt=k_wgt,
+        **stride_arguments({"dinp": dinp, "dout": dout, "inp": inp}, r_rms),
+        BLOCK_ROWS=sweep_rows,
+        STAGES=_SWEEP_STAGES,
+        num_warps=_SWEEP_WARPS,
+    )
+
+    block_d = next_power_of_2(shape.head_dim)
+    channels = min(_FINISH_CHANNELS, block_d)
+    v_rows = 0 if in_place and abs_max is None else shape.tokens * shape.kv_heads
+    finish_rows = shape.tile_rows(_FINISH_TILE_BYTES)
+    launch(
+        _qk_norm_backward_finish,
+        2 * block_d // channels + ceil_div(v_rows, finish_rows),
+        device,
+        **shared,
+        dq_wgt=dq_wgt,
+        dk_wgt=dk_wgt,
+        sweep_programs=sweep_programs,
+        **stride_arguments({"dinp": dinp, "dout": dout}),
+        BLOCK_ROWS=finish_rows,
+        BLOCK_PARTIALS=_MAX_SWEEP_PROGRAMS,
+        CHANNELS=channels,
+        num_warps=_FINISH_WARPS,
+    )
+
+
+def _partials_bytes(head_dim: int) -> int:
+    return _MAX_SWEEP_PROGRAMS * 2 * next_power_of_2(head_dim) * torch.float32.itemsize
+
+
+def _partials_in(scratch: Tensor, head_dim: int, device: torch.device) -> Tensor:
+    """Check the scratch, and view its first aligned bytes as the fp32 partial sums."""
+    check_tensor("scratch", scratch, None, torch.uint8, device)
+    size = _partials_bytes(head_dim)
+    if scratch.numel() < size + _SCRATCH_ALIGNMENT or not scratch.is_contiguous():
+        raise ValueError(
+            f"scratch: expected at least {size + _SCRATCH_ALIGNMENT} contiguous bytes, got shape "
+            f"{tuple(scratch.shape)} with strides {scratch.stride()}"
+        )
+    start = -scratch.data_ptr() % _SCRATCH_ALIGNMENT
+    return scratch.view(-1)[start : start + size].view(torch.float32)
