@@ -1,0 +1,1 @@
+"""Verdicts on runs, and the reports that show them. Never imports torch."""

@@ -1,0 +1,48 @@
+"""The figures that reports and the dashboard derive from a case's result."""
+
+import math
+from typing import Any
+
+from msgspec import Struct
+
+from kernelgate.records.schema import COPY, CaseResult, Device, Precision
+
+
+class Figures(Struct, frozen=True, kw_only=True):
+    """Speeds are `None` or empty for the interpreter, whose times say nothing about a GPU."""
+
+    time_us: float | None = None
+    gb_per_s: float | None = None
+    share_of_copy_speed: float | None = None
+    speedups: dict[str, float] = {}
+    host_us: float | None = None
+    interpreter_ms: float | None = None
+    rel_l2_error: float | None = None  # of the worst output
+    eager_rel_l2_error: float | None = None  # of that same output
+
+
+def figures_of(result: CaseResult | None, device: Device) -> Figures:
+    if result is None:
+        return Figures()
+    errors: dict[str, Any] = {}
+    if result.outputs:
+        worst = max(result.outputs.values(), key=_rel_l2_or_infinity)
+        errors = {"rel_l2_error": worst.rel_l2, "eager_rel_l2_error": worst.eager_rel_l2}
+    if result.time is None or result.time.median_us == 0:
+        return Figures(**errors)
+    time_us = result.time.median_us
+    if not device.is_gpu:
+        return Figures(interpreter_ms=time_us / 1e3, **errors)
+    speedups = {name: peer.median_us / time_us for name, peer in result.peers.items()}
+    return Figures(
+        time_us=time_us,
+        gb_per_s=result.bytes_moved / time_us / 1e3,
+        share_of_copy_speed=speedups.pop(COPY, None),
+        speedups=speedups,
+        host_us=result.host_us,
+        **errors,
+    )
+
+
+def _rel_l2_or_infinity(output: Precision) -> float:
+    return math.inf if output.rel_l2 is None else output.rel_l2

@@ -1,0 +1,1 @@
+"""The formats of runs and baselines, and the folders that hold them. Never imports torch."""

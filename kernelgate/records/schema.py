@@ -1,0 +1,189 @@
+"""What is stored. docs/records.md explains each field.
+
+Stored files must open in every later release. Add fields with defaults; anything else needs a new
+FORMAT_VERSION and a migration in `files.py`.
+"""
+
+import re
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+FORMAT_VERSION = 1
+CPU_ARCH = "cpu"
+COPY = "copy"  # the peer that is the floor
+
+Moment = Annotated[datetime, Meta(tz=True)]
+FileName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][\w.-]*\Z", max_length=100)]
+NonNegative = Annotated[float, Meta(ge=0)]
+Error = NonNegative | None  # None is infinite or NaN, which JSON cannot hold
+
+
+class Commit(Struct, frozen=True, kw_only=True):
+    id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{40,64}\Z")]
+    subject: str
+    date: Moment  # the committer's
+    depth: int  # the number of ancestors; orders commits made in the same second
+    dirty: bool
+
+    @property
+    def label(self) -> str:
+        return self.id[:7] + ("+dirty" if self.dirty else "")
+
+
+class Device(Struct, frozen=True, kw_only=True):
+    """A kind of card. Results are comparable only if both fields agree."""
+
+    arch: FileName
+    name: str
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.arch != CPU_ARCH
+
+    @property
+    def folder_name(self) -> str:
+        return re.sub(r"[^a-z0-9]+", "-", self.name.lower()).strip("-") or "unnamed"
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.arch})"
+
+
+class Timing(Struct, frozen=True, kw_only=True):
+    """Microseconds per call, over the rounds."""
+
+    median_us: NonNegative
+    iqr_us: NonNegative
+    min_us: NonNegative
+    rounds: int
+
+
+class Rotation(Struct, frozen=True, kw_only=True):
+    sets: int
+    calls: int
+    warm: bool  # the sets together were too small to push each other out of L2
+
+
+class Clocks(Struct, frozen=True, kw_only=True):
+    sm_mhz: int
+    memory_mhz: int
+    throttle_reasons: int  # NVML's bit mask
+
+
+class Precision(Struct, frozen=True, kw_only=True):
+    """One output. Errors are against float64; the tolerance is against the rounding reference."""
+
+    dtype: str
+    elements: int
+    max_abs: Error
+    mean_abs: Error
+    std_abs: Error
+    p99_abs: Error
+    max_rel: Error
+    mean_rel: Error
+    rel_l2: Error
+    cosine: float | None
+    eager_rel_l2: Error
+    rtol: NonNegative
+    atol: NonNegative
+    outside_tolerance: int
+    digest: str
+
+
+class CaseResult(Struct, frozen=True, kw_only=True):
+    id: str
+    file: str  # where the case is declared
+    outcome: Literal["ok", "wrong", "crashed"]
+    message: str = ""
+    bytes_moved: int
+    input_digest: str = ""
+    outputs: dict[str, Precision] = {}
+    time: Timing | None = None
+    peers: dict[str, Timing] = {}
+    rotation: Rotation | None = None
+    clocks: Clocks | None = None
+    host_us: NonNegative | None = None
+
+
+class Selection(Struct, frozen=True, kw_only=True):
+    """Which cases a run was asked for. Without this, a lost case would look like a choice."""
+
+    path: str
+    keyword: str = ""
+    group: str = "all"
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self.keyword) or self.group != "all"
+
+
+class Document(Struct, frozen=True, kw_only=True, tag_field="kind"):
+    format: int = FORMAT_VERSION
+
+
+class Run(Document, frozen=True, kw_only=True, tag="run"):
+    id: FileName
+    measured_at: Moment
+    commit: Commit | None  # None for code outside any repository, such as an installed wheel
+    device: Device
+    card_id: str = ""  # tells two cards of one kind apart
+    versions: dict[str, str]
+    method: str
+    selection: Selection
+    cases: list[CaseResult]
+
+    def __post_init__(self) -> None:
+        _require_unique_ids(self.cases)
+
+
+class Acceptance(Struct, frozen=True, kw_only=True):
+    run_id: str
+    accepted_at: Moment
+    reason: str
+    commit: Commit | None
+    versions: dict[str, str]
+    cases: list[str]
+
+
+class Baseline(Document, frozen=True, kw_only=True, tag="baseline"):
+    device: Device
+    method: str
+    acceptances: list[Acceptance]  # oldest first; a case comes from the last that names it
+    cases: list[CaseResult]
+
+    def __post_init__(self) -> None:
+        _require_unique_ids(self.cases)
+
+
+class CompiledKernel(Struct, frozen=True, kw_only=True):
+    case: str
+    arch: str
+    kernel: str
+    registers: int
+    spill_bytes: int
+    shared_bytes: int
+    load_bytes: int  # the widest global load, per thread
+    store_bytes: int
+    code_hash: str
+
+
+class BuildFailure(Struct, frozen=True, kw_only=True):
+    case: str
+    arch: str
+    message: str
+
+
+class Build(Document, frozen=True, kw_only=True, tag="build"):
+    triton: str
+    kernels: list[CompiledKernel]
+    failures: list[BuildFailure]
+
+
+def _require_unique_ids(cases: list[CaseResult]) -> None:
+    seen = set()
+    for case in cases:
+        if case.id in seen:
+            raise ValueError(f"case {case.id!r} appears twice")
+        seen.add(case.id)

@@ -1,0 +1,121 @@
+"""Helpers that several test files share. The synthetic records here never leave the tests."""
+
+import os
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from kernelgate.records.schema import (
+    CaseResult,
+    Commit,
+    Device,
+    Precision,
+    Run,
+    Selection,
+    Timing,
+)
+from kernelgate.records.store import new_run_id
+
+ROOT = Path(__file__).resolve().parent.parent
+H100 = Device(arch="sm_90", name="NVIDIA H100 80GB HBM3")
+H200 = Device(arch="sm_90", name="NVIDIA H200")
+INTERPRETER = Device(arch="cpu", name="interpreter")
+START = datetime(2026, 1, 1, tzinfo=UTC)
+AWKWARD_TEXT = "[red]a|b[/red] *c* <img src=x> `d` :smile: $e$"
+
+
+def timing(us):
+    return Timing(median_us=us, iqr_us=0.01, min_us=us, rounds=31)
+
+
+def precision(error=1e-3, **changes):
+    figures = Precision(
+        dtype="bfloat16",
+        elements=1_000_000,
+        max_abs=8 * error,
+        mean_abs=error,
+        std_abs=error,
+        p99_abs=4 * error,
+        max_rel=4 * error,
+        mean_rel=error,
+        rel_l2=error,
+        cosine=1 - error**2 / 2,
+        eager_rel_l2=1e-3,
+        rtol=1e-2,
+        atol=5e-3,
+        outside_tolerance=0,
+        digest=f"bits of {error} {changes}",
+    )
+    return replace(figures, **changes)
+
+
+def result(id="norm", us=20.0, copy_us=18.0, error=1e-3, **changes):
+    case = CaseResult(
+        id=id,
+        file="cases/norm.py",
+        outcome="ok",
+        bytes_moved=50_000_000,
+        input_digest="inputs",
+        outputs={"out": precision(error)},
+        time=timing(us),
+        peers={"copy": timing(copy_us), "eager": timing(200.0), "compile": timing(40.0)},
+    )
+    return replace(case, **changes)
+
+
+def commit(number=1, **changes):
+    made = Commit(
+        id=f"{number:07x}".ljust(40, "0"),
+        subject=f"Change {number}",
+        date=START + timedelta(days=number),
+        depth=number,
+        dirty=False,
+    )
+    return replace(made, **changes)
+
+
+def run(*cases, **changes):
+    measured_at = changes.get("measured_at", START)
+    made = Run(
+        id=new_run_id(measured_at, None),
+        measured_at=measured_at,
+        commit=commit(),
+        device=H100,
+        versions={"triton": "3.6.0"},
+        method="graph/1",
+        selection=Selection(path="cases"),
+        cases=list(cases),
+    )
+    return replace(made, **changes)
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
+    return subprocess.check_output(command, cwd=folder, text=True).strip()
+
+
+def commit_everything(folder, subject="Start"):
+    git(folder, "init", "--quiet")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--quiet", "--message", subject)
+
+
+def bare_environment(**variables):
+    """As in a user's shell, with this checkout importable."""
+    inherited = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    return inherited | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])} | variables
+
+
+def python(*arguments, cwd=ROOT, **variables):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=bare_environment(**variables),
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
