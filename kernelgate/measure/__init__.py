@@ -1,0 +1,6 @@
+"""Checking, timing and compiling cases. docs/cases.md shows how to declare one."""
+
+from kernelgate.measure.case import Case, Tolerance
+from kernelgate.measure.tensors import TensorFactory
+
+__all__ = ["Case", "TensorFactory", "Tolerance"]

@@ -1,0 +1,69 @@
+"""The one declaration that `build`, `test` and `bench` all read."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelgate.measure.tensors import TensorFactory
+
+MAX_ID_CHARACTERS = 200
+_BUILT_IN_PEERS = {"copy", "eager", "compile"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tolerance:
+    """An element passes if `|kernel − reference| ≤ atol + rtol·|reference|`."""
+
+    rtol: float
+    atol: float
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.rtol < float("inf") and 0 <= self.atol < float("inf")):
+            raise ValueError(f"expected a finite rtol and atol of at least 0, got {self}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """One operation at one shape.
+
+    Attributes:
+        id: The case's name in history. Renaming it starts a new case.
+        arguments: Makes one set of keyword arguments, with tensors from the factory it is given.
+        kernel: What is checked and timed.
+        reference: The same operation in PyTorch, with the same signature. Given float64 tensors,
+            it must compute in float64.
+        outputs: What to compare. Returned tensors take the first names, in order; the other names
+            are arguments that the call writes to.
+        bytes_moved: Each input read once and each output written once. Sizes the copy floor.
+        groups: Shape groups that select this case, besides `all`.
+        eager: What the eager and `torch.compile` peers run, if not the reference. Give a form
+            that returns its results: writing into given tensors costs PyTorch one more copy.
+        peers: Further implementations to time, by name, with the same signature.
+        interpretable: Whether it also runs without a GPU, in Triton's interpreter.
+    """
+
+    id: str
+    arguments: Callable[[TensorFactory], Mapping[str, Any]]
+    kernel: Callable[..., Any]
+    reference: Callable[..., Any]
+    outputs: Mapping[str, Tolerance]
+    bytes_moved: int
+    groups: tuple[str, ...] = ()
+    eager: Callable[..., Any] | None = None
+    peers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    interpretable: bool = False
+
+    def __post_init__(self) -> None:
+        if not (0 < len(self.id) <= MAX_ID_CHARACTERS and self.id.isprintable()) or "::" in self.id:
+            raise ValueError(
+                f"id: expected 1 to {MAX_ID_CHARACTERS} printable characters without '::', "
+                f"got {self.id[: MAX_ID_CHARACTERS + 20]!r}"
+            )
+        if not isinstance(self.outputs, Mapping) or not self.outputs:
+            raise ValueError(f"{self.id}: outputs must map at least one name to a Tolerance")
+        if not isinstance(self.bytes_moved, int) or self.bytes_moved <= 0:
+            raise ValueError(f"{self.id}: expected a positive int for bytes_moved")
+        if isinstance(self.groups, str):
+            raise TypeError(f"{self.id}: expected a tuple of names for groups, got one string")
+        if taken := _BUILT_IN_PEERS & self.peers.keys():
+            raise ValueError(f"{self.id}: {sorted(taken)} are the names of built-in peers")

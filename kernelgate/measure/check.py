@@ -1,0 +1,103 @@
+"""Is a case's result right? Tests and benchmarks ask in the same way."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.measure.case import Case
+from kernelgate.measure.precision import describe_error, digest_of, measure_precision
+from kernelgate.measure.tensors import TensorFactory
+from kernelgate.records.schema import Precision
+
+
+@dataclass(frozen=True)
+class Check:
+    input_digest: str
+    outputs: dict[str, Precision]
+    problems: list[str]  # empty if the result is right
+
+
+def check_case(case: Case, device: torch.device) -> Check:
+    factory = TensorFactory(device)
+    arguments = case.arguments(factory)
+    inputs = _describe_inputs(arguments, factory)
+    # The references get copies made beforehand, so all three see the same values in any case.
+    rounding = _copy(arguments, widen=False)
+    exact = _copy(arguments, widen=True)
+
+    actual = _outputs(case, case.kernel, arguments)
+    reference = _outputs(case, case.reference, rounding)
+    truth = _outputs(case, case.reference, exact)
+
+    problems, outputs = [], {}
+    for name, tolerance in case.outputs.items():
+        ours, theirs = actual[name], reference[name]
+        if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+            problems.append(
+                f"{name}: expected {theirs.dtype} {tuple(theirs.shape)}, "
+                f"got {ours.dtype} {tuple(ours.shape)}"
+            )
+            continue
+        if truth[name].is_floating_point() and truth[name].dtype != torch.float64:
+            raise TypeError(f"{name}: given float64, the reference gave {truth[name].dtype}")
+        if theirs.numel() and theirs.isnan().all():
+            raise ValueError(f"{name}: the reference left it all NaN, so nothing would be checked")
+        outputs[name] = measure_precision(ours, theirs, truth[name], tolerance)
+        if outputs[name].outside_tolerance:
+            problems.append(describe_error(name, outputs[name]))
+
+    for name, description in _describe_inputs(arguments, factory).items():
+        is_output = any(arguments[name] is output for output in actual.values())
+        if description != inputs[name] and not is_output:
+            problems.append(f"{name}: this input was changed")
+    if not factory._guards_intact():
+        problems.append("memory beside a tensor was overwritten")
+    input_digest = hashlib.sha256(repr(sorted(inputs.items())).encode()).hexdigest()[:16]
+    return Check(input_digest, outputs, problems)
+
+
+def _describe_inputs(arguments: Mapping[str, Any], factory: TensorFactory) -> dict[str, str]:
+    """Outputs and workspaces are left out: a tuned kernel may need another size of workspace."""
+    described = {}
+    for name, value in arguments.items():
+        if isinstance(value, Tensor):
+            if factory._is_input(value):
+                described[name] = f"{value.dtype} {tuple(value.shape)} {digest_of(value)}"
+        elif isinstance(value, bool | int | float | str | torch.dtype | None):
+            described[name] = repr(value)
+        else:
+            raise TypeError(
+                f"{name}: expected a tensor, number, string, dtype or None as an argument, "
+                f"got {type(value).__name__}"
+            )
+    return described
+
+
+def _copy(arguments: Mapping[str, Any], *, widen: bool) -> dict[str, Any]:
+    def copy(tensor: Tensor) -> Tensor:
+        dtype = torch.float64 if widen and tensor.is_floating_point() else tensor.dtype
+        return tensor.detach().to(dtype, copy=True).requires_grad_(tensor.requires_grad)
+
+    # By identity, so that an argument which is another argument stays so.
+    copies = {id(value): copy(value) for value in arguments.values() if isinstance(value, Tensor)}
+    return {name: copies.get(id(value), value) for name, value in arguments.items()}
+
+
+def _outputs(
+    case: Case, function: Callable[..., Any], arguments: Mapping[str, Any]
+) -> dict[str, Tensor]:
+    result = function(**arguments)
+    returned = [] if result is None else [result] if isinstance(result, Tensor) else list(result)
+    names = list(case.outputs)
+    if len(returned) > len(names):
+        raise ValueError(f"{len(returned)} values were returned, but outputs names only {names}")
+    outputs = dict(zip(names, returned, strict=False))
+    outputs |= {name: arguments.get(name) for name in names[len(returned) :]}
+    for name, output in outputs.items():
+        if not isinstance(output, Tensor):
+            raise TypeError(f"{name}: this output is neither a returned tensor nor an argument")
+    return outputs

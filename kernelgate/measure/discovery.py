@@ -1,0 +1,85 @@
+"""Finding cases: each Python file under a path may have a list named CASES."""
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+import kernelgate
+from kernelgate.errors import CannotJudge
+from kernelgate.measure.case import Case
+from kernelgate.records.git import commit_of
+from kernelgate.records.schema import Commit
+from kernelgate.records.store import project_root
+
+_PACKAGE = Path(kernelgate.__file__).resolve().parent
+BUILT_IN_SUITE = _PACKAGE / "suite"
+
+
+@dataclass(frozen=True)
+class Suite:
+    path: Path
+    files: dict[Path, list[Case]]
+
+    @property
+    def cases(self) -> list[Case]:
+        return [case for cases in self.files.values() for case in cases]
+
+    def commit(self) -> Commit | None:
+        """The commit of the code under test, which need not be that of the current folder."""
+        # An installed package has none, even if its environment lies inside some repository.
+        if self.path.is_relative_to(BUILT_IN_SUITE) and (_PACKAGE / "kernels").is_dir():
+            return None
+        return commit_of(self.path if self.path.is_dir() else self.path.parent)
+
+
+def load_suite(path: Path | None = None) -> Suite:
+    path = (path or BUILT_IN_SUITE).resolve()
+    if not path.exists():
+        raise CannotJudge(f"{path} does not exist")
+    if path.is_file() and path.suffix != ".py":
+        raise CannotJudge(f"{path} is not a Python file")
+    sources = sorted(path.glob("[!_.]*.py")) if path.is_dir() else [path]
+    suite = Suite(path, {source: cases for source in sources if (cases := _cases_in(source))})
+    if not suite.files:
+        raise CannotJudge(f"no cases in {path}: no file there has a list named CASES")
+    seen = set()
+    for case in suite.cases:
+        if case.id in seen:
+            raise CannotJudge(f"two cases in {path} have the id {case.id!r}")
+        seen.add(case.id)
+    return suite
+
+
+def stable_name(path: Path) -> str:
+    """A path as records hold it: the same on every machine, installed or not."""
+    root = _PACKAGE.parent if path.is_relative_to(BUILT_IN_SUITE) else project_root()
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def _cases_in(source: Path) -> list[Case]:
+    try:
+        module = _import(source)
+    except Exception as error:
+        details = "".join(traceback.format_exception(error, limit=-3))
+        raise CannotJudge(f"cannot import {source}:\n{details}") from error
+    cases = getattr(module, "CASES", [])
+    if not isinstance(cases, list | tuple) or not all(isinstance(case, Case) for case in cases):
+        raise CannotJudge(f"CASES in {source} must be a list of kernelgate.measure.Case")
+    return list(cases)
+
+
+def _import(source: Path) -> ModuleType:
+    if source.parent == BUILT_IN_SUITE:
+        return importlib.import_module(f"kernelgate.suite.{source.stem}")
+    # A user's file may import its neighbours and its project's packages.
+    sys.path += [str(folder) for folder in (source.parent, project_root())]
+    spec = importlib.util.spec_from_file_location(f"kernelgate_cases_{source.stem}", source)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,104 @@
+"""Compiling exactly what each case would launch, for any architecture, with no GPU.
+
+The real launcher runs on meta tensors under a stand-in driver. A signature written by hand would
+lose the alignment facts that decide vector widths and register counts.
+"""
+
+import multiprocessing
+import os
+import traceback
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from rich.console import Console
+from rich.progress import track
+
+from kernelgate.errors import CannotJudge
+from kernelgate.measure.discovery import load_suite
+from kernelgate.measure.resources import read_resources
+from kernelgate.measure.tensors import TensorFactory
+from kernelgate.records.schema import Build, BuildFailure, CompiledKernel
+
+# The most shared memory that one program may have, in KiB.
+SHARED_KIB = {"sm_80": 163, "sm_89": 99, "sm_90": 227, "sm_100": 227, "sm_120": 99, "gfx942": 64}
+
+
+def build(path: Path | None, archs: Sequence[str] = ()) -> Build:
+    archs = list(dict.fromkeys(archs or SHARED_KIB))
+    if unknown := [arch for arch in archs if arch not in SHARED_KIB]:
+        raise CannotJudge(f"cannot build for {unknown[0]!r}. Choose from: {', '.join(SHARED_KIB)}")
+    workers = min(len(archs), len(os.sched_getaffinity(0)))
+    # Fresh processes, because Triton fixes at import whether it compiles or interprets.
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        pending = pool.map(_build_for, repeat(path), archs)
+        parts = list(track(pending, "Compiling", len(archs), console=Console(stderr=True)))
+    whole = Build(
+        triton=parts[0].triton,
+        kernels=[kernel for part in parts for kernel in part.kernels],
+        failures=[failure for part in parts for failure in part.failures],
+    )
+    if not whole.kernels and not whole.failures:
+        raise CannotJudge("no case launches a Triton kernel, so nothing was built")
+    return whole
+
+
+@dataclass(frozen=True)
+class _StandInDriver:
+    arch: str
+    compiles_only = True  # lets the launchers accept meta tensors
+
+    def get_current_target(self) -> Any:
+        from triton.backends.compiler import GPUTarget
+
+        if self.arch.startswith("gfx"):
+            return GPUTarget("hip", self.arch, 64)
+        return GPUTarget("cuda", int(self.arch.removeprefix("sm_")), 32)
+
+    def get_current_device(self) -> str:
+        return self.arch  # Triton keeps one cache of kernels for each
+
+    def get_current_stream(self, device: str) -> int:
+        return 0
+
+
+def _build_for(path: Path | None, arch: str) -> Build:
+    os.environ.pop("TRITON_INTERPRET", None)
+    # So that the code's hash does not depend on paths, comments or line numbers.
+    os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
+    import triton
+
+    triton.runtime.driver.set_active(_StandInDriver(arch))
+    run, launched = triton.JITFunction.run, []
+
+    def compile_only(function: Any, *arguments: Any, warmup: bool, **options: Any) -> Any:
+        launched.append(run(function, *arguments, warmup=True, **options))
+        return launched[-1]
+
+    kernels: list[CompiledKernel] = []
+    failures = []
+    with patch.object(triton.JITFunction, "run", compile_only):
+        for case in load_suite(path).cases:
+            launched.clear()
+            try:
+                case.kernel(**case.arguments(TensorFactory("meta", guarded=False)))
+            except Exception as error:
+                failures.append(BuildFailure(case=case.id, arch=arch, message=_describe(error)))
+            kernels += [read_resources(compiled, case.id, arch) for compiled in launched]
+    for kernel in kernels:
+        if kernel.shared_bytes > SHARED_KIB[arch] * 1024:
+            message = (
+                f"{kernel.kernel} needs {kernel.shared_bytes} bytes of shared memory, "
+                f"and {arch} has {SHARED_KIB[arch] * 1024}"
+            )
+            failures.append(BuildFailure(case=kernel.case, arch=arch, message=message))
+    return Build(triton=triton.__version__, kernels=kernels, failures=failures)
+
+
+def _describe(error: Exception) -> str:
+    """Triton names the faulty line in the outer error, and the fault in its cause."""
+    return "".join(traceback.format_exception(error, limit=0)).strip()

@@ -1,0 +1,67 @@
+"""What a kernel is timed against: a plain copy of its bytes, and the compiled reference."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from kernelgate.measure.tensors import TensorFactory
+from kernelgate.measure.timing import Arguments, device_times, summarise
+from kernelgate.records.schema import Rotation, Timing
+
+_COPY_BLOCK = 1024  # fp32 values
+_COPY_GRANULE = 16  # values; Triton vectorises a masked access only for such a multiple
+
+
+@triton.jit
+def _copy_kernel(target, source, count, BLOCK: tl.constexpr):
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(target + index, tl.load(source + index, index < count), index < count)
+
+
+def triton_copy(target: Tensor, source: Tensor) -> None:
+    count = source.numel()
+    _copy_kernel[(triton.cdiv(count, _COPY_BLOCK),)](target, source, count, BLOCK=_COPY_BLOCK)
+
+
+def torch_copy(target: Tensor, source: Tensor) -> None:
+    target.copy_(source)
+
+
+def copy_floor(bytes_moved: int, rotation: Rotation, device: torch.device) -> Timing:
+    """The faster of two copies that each read half the bytes and write the other half."""
+    count = max(bytes_moved // (2 * torch.float32.itemsize * _COPY_GRANULE), 1) * _COPY_GRANULE
+    source = TensorFactory(device, guarded=False).normal((count,), torch.float32)
+    sets = [
+        {"target": torch.empty_like(source), "source": source.clone()} for _ in range(rotation.sets)
+    ]
+    timings = [
+        summarise(device_times(copy, sets, rotation.calls)) for copy in (torch_copy, triton_copy)
+    ]
+    return min(timings, key=lambda timing: timing.median_us)
+
+
+def compile_reference(
+    reference: Callable[..., Any], arguments: Arguments, backend: str = "inductor"
+) -> Callable[..., Any]:
+    """`torch.compile` of the reference, whole, for these shapes, and never eager in disguise."""
+    # Dynamo would stop compiling a function after its eighth shape.
+    torch.compiler.reset()
+    graphs = []
+
+    def counting_backend(graph: torch.fx.GraphModule, example_inputs: list[Tensor]) -> Any:
+        compiled = torch._dynamo.lookup_backend(backend)(graph, example_inputs)
+        graphs.append(graph)
+        return compiled
+
+    compiled = torch.compile(reference, backend=counting_backend, fullgraph=True, dynamic=False)
+    compiled(**arguments)
+    if not graphs:
+        raise RuntimeError(
+            "torch.compile ran the reference eagerly. Unset TORCHDYNAMO_DISABLE and "
+            "TORCH_COMPILE_DISABLE, or pass --no-peers."
+        )
+    return compiled

@@ -1,0 +1,76 @@
+"""Error figures for one output."""
+
+import hashlib
+import math
+
+import torch
+from torch import Tensor
+
+from kernelgate.measure.case import Tolerance
+from kernelgate.records.schema import Precision
+
+
+def measure_precision(
+    actual: Tensor, reference: Tensor, truth: Tensor, tolerance: Tolerance
+) -> Precision:
+    """Hold `actual` against the rounding reference for tolerance, and against float64 for error.
+
+    Where the reference is NaN or infinite, which includes what it leaves unwritten, `actual` must
+    be the same. Those elements take no part in the figures.
+    """
+    ours, theirs, exact = (
+        tensor.detach().double().flatten() for tensor in (actual, reference, truth)
+    )
+    inside = torch.isclose(ours, theirs, tolerance.rtol, tolerance.atol, equal_nan=True)
+    counted = theirs.isfinite()
+    ours, theirs, exact = ours[counted], theirs[counted], exact[counted]
+    elements = ours.numel()
+    if elements == 0:
+        ours = theirs = exact = torch.zeros(1, dtype=torch.float64)
+
+    error = (ours - exact).abs().nan_to_num(nan=math.inf, posinf=math.inf)
+    # Relative to an exact zero, an error has no size; the absolute figures still hold it.
+    relative = (error / exact.abs())[exact != 0] if exact.any() else torch.zeros(1)
+    cosine = (ours.dot(exact) / (ours.norm() * exact.norm())).clamp(-1, 1)
+    return Precision(
+        dtype=str(actual.dtype).removeprefix("torch."),
+        elements=elements,
+        max_abs=_figure(error.max()),
+        mean_abs=_figure(error.mean()),
+        std_abs=_figure(error.std(correction=0)),
+        p99_abs=_figure(error.topk(error.numel() // 100 + 1, sorted=False).values.min()),
+        max_rel=_figure(relative.max()),
+        mean_rel=_figure(relative.mean()),
+        rel_l2=_relative_l2(ours, exact),
+        cosine=_figure(cosine, digits=15) if error.any() else 1.0,
+        eager_rel_l2=_relative_l2(theirs, exact),
+        rtol=tolerance.rtol,
+        atol=tolerance.atol,
+        outside_tolerance=int((~inside).sum()),
+        digest=digest_of(actual),
+    )
+
+
+def describe_error(name: str, precision: Precision) -> str:
+    def show(value: float | None) -> str:
+        return "not finite" if value is None else f"{value:.3g}"
+
+    return (
+        f"{name}: {precision.outside_tolerance} outside tolerance (rtol {precision.rtol:g}, atol "
+        f"{precision.atol:g}) among {precision.elements} elements; error against float64: max "
+        f"{show(precision.max_abs)}, p99 {show(precision.p99_abs)}, mean {show(precision.mean_abs)}"
+    )
+
+
+def digest_of(tensor: Tensor) -> str:
+    dense = torch.empty(tensor.numel(), dtype=tensor.dtype)
+    dense.view(tensor.shape).copy_(tensor.detach())
+    return hashlib.sha256(dense.view(torch.uint8).numpy().data).hexdigest()[:16]
+
+
+def _relative_l2(values: Tensor, exact: Tensor) -> float | None:
+    return 0.0 if values.equal(exact) else _figure((values - exact).norm() / exact.norm())
+
+
+def _figure(value: Tensor, digits: int = 6) -> float | None:
+    return float(f"{value.item():.{digits}g}") if value.isfinite() else None

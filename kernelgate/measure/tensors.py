@@ -1,0 +1,82 @@
+"""Tensors for cases: the same values on every machine, with guard bytes around them."""
+
+import functools
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import torch
+from torch import Tensor
+
+_GUARD_BYTES = 1024  # keeps the allocator's alignment
+# Reading past an input finds NaN. Outputs differ, or a copy that overran both would go unseen.
+_INPUT_GUARD = 0xFF
+_OUTPUT_GUARD = 0x5A
+_GRID = 2**20
+
+
+class TensorFactory:
+    """Makes the tensors of one call. Its n-th random tensor is always the same."""
+
+    def __init__(self, device: torch.device | str, *, guarded: bool = True) -> None:
+        self.device = torch.device(device)
+        self._guarded = guarded
+        self._draws = 0
+        self._guards: list[tuple[Tensor, int]] = []
+        self._uninitialised: set[int] = set()
+
+    def normal(
+        self, shape: Sequence[int], dtype: torch.dtype, *, mean: float = 0.0, std: float = 1.0
+    ) -> Tensor:
+        """An input of normally distributed values."""
+        tensor = self._allocate(shape, dtype, _INPUT_GUARD)
+        self._draws += 1
+        if not tensor.is_meta:
+            values = _unit_normal(tensor.numel(), self._draws, self.device) * std + mean
+            tensor.copy_(values.float().view(tensor.shape))
+        return tensor
+
+    def output(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """An output or a workspace. Every bit starts set, which is NaN in each float format."""
+        tensor = self._allocate(shape, dtype, _OUTPUT_GUARD)
+        tensor.view(-1).view(torch.uint8).fill_(0xFF)
+        self._uninitialised.add(tensor.untyped_storage().data_ptr())
+        return tensor
+
+    def _is_input(self, tensor: Tensor) -> bool:
+        return tensor.untyped_storage().data_ptr() not in self._uninitialised
+
+    def _guards_intact(self) -> bool:
+        return all(bool((guard == value).all()) for guard, value in self._guards)
+
+    def _allocate(self, shape: Sequence[int], dtype: torch.dtype, guard: int) -> Tensor:
+        if not self._guarded:
+            return torch.empty(shape, dtype=dtype, device=self.device)
+        size = math.prod(shape) * dtype.itemsize
+        memory = torch.full(
+            (size + 2 * _GUARD_BYTES,), guard, dtype=torch.uint8, device=self.device
+        )
+        self._guards += [(memory[:_GUARD_BYTES], guard), (memory[-_GUARD_BYTES:], guard)]
+        return memory[_GUARD_BYTES:-_GUARD_BYTES].view(dtype).view(tuple(shape))
+
+
+def _unit_normal(count: int, draw: int, device: torch.device) -> Tensor:
+    """Multiples of 2⁻²⁰ within ±4.4, in float64, from integer arithmetic alone.
+
+    `torch.randn` differs between devices and between CPUs' vector units, and NumPy's one frozen
+    generator takes seconds for a large case.
+    """
+    state = torch.arange(count, device=device) + (draw << 40)
+    for multiplier in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x14057B7EF767814F):
+        state *= multiplier
+        state ^= (state >> 32) & 0xFFFFFFFF
+    bucket, fraction = (state >> 16) & 0xFFFF, state & 0xFFFF
+    quantiles = _quantiles().to(device)
+    low, high = quantiles[bucket], quantiles[bucket + 1]
+    return (low + ((high - low) * fraction >> 16)).double() * (1 / _GRID)
+
+
+@functools.cache
+def _quantiles() -> Tensor:
+    edges, normal = 2**16 + 1, NormalDist()
+    return torch.tensor([round(normal.inv_cdf((i + 0.5) / edges) * _GRID) for i in range(edges)])

@@ -1,0 +1,100 @@
+"""Device time and host time of a call. docs/measuring.md gives the method and its reasons."""
+
+import functools
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from kernelgate.records.schema import Rotation, Timing
+
+# Times taken by different methods are never compared. Raise the number with any change here or to
+# the copy floor that can move a time.
+DEVICE_METHOD = "cuda-graph-rotating-sets/1"
+INTERPRETER_METHOD = "interpreter-host-clock/1"
+
+ROUNDS = 31
+_WARM_UP_SECONDS = 0.05
+_LEAST_CALLS = 16
+_LEAST_SETS, _MOST_SETS = 4, 64
+_L2_MULTIPLE = 8
+_STREAM_SWITCHES = 128
+
+Arguments = Mapping[str, Any]
+
+
+def plan_rotation(bytes_moved: int, l2_bytes: int) -> Rotation:
+    """Enough sets of tensors that each is long gone from L2 when its turn comes again."""
+    sets = min(max(math.ceil(_L2_MULTIPLE * l2_bytes / bytes_moved), _LEAST_SETS), _MOST_SETS)
+    calls = sets * math.ceil(_LEAST_CALLS / sets)
+    return Rotation(sets=sets, calls=calls, warm=sets * bytes_moved < 2 * l2_bytes)
+
+
+def device_times(
+    function: Callable[..., Any], sets: Sequence[Arguments], calls: int
+) -> list[float]:
+    """Seconds per call in each of ROUNDS replays of a CUDA graph that cycles through the sets."""
+    _settle_driver(torch.cuda.current_device())
+    # The events are nodes of the graph, so nothing that the host does can fall between them.
+    start, end = (torch.cuda.Event(enable_timing=True, external=True) for _ in range(2))
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        function(**sets[0])  # compilation and lazy set-up cannot be captured
+    with torch.cuda.graph(graph, stream=stream):
+        start.record()
+        # Results stay alive, or the allocator would give every call the same, cached, address.
+        results = [function(**sets[call % len(sets)]) for call in range(calls)]
+        end.record()
+
+    def replay() -> float:
+        graph.replay()
+        torch.cuda.synchronize()
+        return float(start.elapsed_time(end)) / 1e3 / calls
+
+    warm_until = time.perf_counter() + _WARM_UP_SECONDS
+    while time.perf_counter() < warm_until:
+        replay()
+    samples = [replay() for _ in range(ROUNDS)]
+    del results
+    return samples
+
+
+@functools.cache
+def _settle_driver(device: int) -> None:
+    """Reach the state in which the driver stays, so that a process's first case is like the rest.
+
+    Once launches have switched streams about a dozen times, which capturing a few graphs brings
+    about, every launch in every graph takes 0.18 µs longer for good (H100, driver 580).
+    """
+    values = torch.zeros(2, device=device)
+    streams = torch.cuda.Stream(device), torch.cuda.Stream(device)
+    torch.cuda.synchronize(device)
+    for _ in range(_STREAM_SWITCHES // 2):
+        for stream, value in zip(streams, values, strict=True):
+            with torch.cuda.stream(stream):
+                value.neg_()
+    torch.cuda.synchronize(device)
+
+
+def host_times(function: Callable[..., Any], arguments: Arguments, rounds: int) -> list[float]:
+    """Seconds until each call returns. On a GPU that is the cost of launching, not of running."""
+    samples = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        function(**arguments)
+        samples.append(time.perf_counter() - start)
+    return samples
+
+
+def summarise(seconds: Sequence[float]) -> Timing:
+    first, median, third = statistics.quantiles(seconds, n=4, method="inclusive")
+    return Timing(
+        median_us=round(median * 1e6, 4),
+        iqr_us=round((third - first) * 1e6, 4),
+        min_us=round(min(seconds) * 1e6, 4),
+        rounds=len(seconds),
+    )

@@ -1,0 +1,139 @@
+"""`kernelgate bench` from end to end, in a user's repository."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from kernelgate.cli import main
+from kernelgate.records.files import read_run
+from kernelgate.records.store import Store
+from tests.support import commit_everything, git, python
+
+SMALL = "scale [small]"
+
+
+def bench(project, *arguments, fault="", gpu=False, **variables):
+    variables |= {"FAULT": fault} | ({} if gpu else {"CUDA_VISIBLE_DEVICES": ""})
+    done = python("-m", "kernelgate", "bench", "cases.py", *arguments, cwd=project, **variables)
+    return done.returncode, done.stdout + done.stderr
+
+
+def latest(project):
+    return read_run(Store(project / ".kernelgate").run_paths()[-1])
+
+
+def verdicts(project):
+    report = json.loads((project / "report.json").read_text())
+    return {case["id"]: case["verdict"] for case in report["cases"]}
+
+
+def new_project(folder):
+    shutil.copy(Path(__file__).with_name("planted_cases.py"), folder / "cases.py")
+    commit_everything(folder)
+    return folder
+
+
+def accept(project):
+    assert python("-m", "kernelgate", "accept", "--reason=First", cwd=project).returncode == 0
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """With a baseline for the interpreter."""
+    folder = new_project(tmp_path_factory.mktemp("my project"))
+    code, output = bench(folder)
+    assert (code, "kernelgate accept --reason" in output) == (0, True), output
+    assert git(folder, "status", "--porcelain") == ""
+    accept(folder)
+    return folder
+
+
+def test_unchanged_code_passes_and_is_recorded(project):
+    before = len(Store(project / "baselines").run_paths())
+    code, output = bench(project, "--record", PYTEST_ADDOPTS="--benchmark-disable -k nothing")
+    assert (code, "Passed: 2 pass" in output) == (0, True), output
+    run = latest(project)
+    assert (run.commit.id, run.commit.dirty) == (git(project, "rev-parse", "HEAD"), False)
+    assert [(case.id, case.file) for case in run.cases] == [
+        (SMALL, "cases.py"),
+        ("control", "cases.py"),
+    ]
+    assert len(Store(project / "baselines").run_paths()) == before + 1
+    assert_pytest_benchmark_holds_the_times(project)
+
+
+def assert_pytest_benchmark_holds_the_times(project):
+    theirs = json.loads((project / ".kernelgate/pytest-benchmark.json").read_text())["benchmarks"]
+    ours = {case.id: case.time.median_us for case in latest(project).cases}
+    assert {entry["name"]: entry["stats"]["median"] * 1e6 for entry in theirs} == pytest.approx(
+        ours, abs=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict", "shown"),
+    [
+        ("truncate", "precision drift", "relative L2 error grew"),
+        ("wrong", "wrong", "outside tolerance"),
+        ("crash", "crashed", "planted crash"),
+        ("skip", "crashed", "planted skip"),
+    ],
+)
+def test_a_planted_fault_fails_its_case_alone(project, fault, verdict, shown):
+    code, output = bench(project, "--json=report.json", fault=fault)
+    assert (code, shown in output) == (1, True), output
+    assert verdicts(project) == {SMALL: verdict, "control": "pass"}
+    assert (latest(project).cases[0].time is None) == (fault != "truncate")
+
+
+@pytest.mark.parametrize("choice", [["-k", "not control"], ["--group", "smoke"]])
+def test_cases_can_be_chosen(project, choice):
+    code, output = bench(project, "--json=report.json", *choice)
+    assert (code, verdicts(project)) == (0, {SMALL: "pass"}), output
+
+
+@pytest.mark.parametrize(
+    ("choice", "cause"),
+    [(["-k", "large"], "no case that can run here"), (["-k", "a or"], "no run was stored")],
+)
+def test_choosing_nothing_is_no_pass(project, choice, cause):
+    code, output = bench(project, *choice)
+    assert (code, cause in output) == (2, True), output
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "cause"),
+    [
+        (None, [], "does not exist"),
+        ("", [], "no file there has a list named CASES"),
+        ("CASES = [1]", [], "must be a list of"),
+        ("import absent", [], "No module named 'absent'"),
+        ("from tests.measure.planted_cases import CASES\nCASES = CASES * 2", [], "two cases"),
+        ("from tests.measure.planted_cases import CASES", ["--group=x"], "groups: all, smoke"),
+    ],
+)
+def test_a_bad_suite_is_refused_with_the_cause(content, arguments, cause, tmp_path, capsys):
+    if content is not None:
+        (tmp_path / "cases.py").write_text(content)
+    assert main(["bench", str(tmp_path / "cases.py"), *arguments]) == 2
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_device_times_are_stored_and_a_slowdown_fails(tmp_path):
+    project = new_project(tmp_path)
+    code, output = bench(project, "-k", "large", gpu=True)
+    assert code == 0, output
+    assert_pytest_benchmark_holds_the_times(project)
+    (case,) = latest(project).cases
+    assert list(case.peers) == ["copy", "eager", "compile", "pytorch"]
+    assert case.time.median_us == pytest.approx(case.peers["copy"].median_us, rel=0.2)
+    accept(project)
+
+    code, output = bench(
+        project, "-k", "large", "--no-peers", "--json=report.json", fault="twice", gpu=True
+    )
+    assert (code, verdicts(project)) == (1, {"large": "slower"}), output
+    assert list(latest(project).cases[0].peers) == ["copy"]

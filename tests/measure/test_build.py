@@ -1,0 +1,103 @@
+"""Compiling with no GPU. `nox -s build` does the whole suite; these test the figures."""
+
+import json
+
+import pytest
+
+from kernelgate.cli import main
+from kernelgate.measure.resources import widest_amd_access, widest_ptx_access
+
+CASES = """
+import dataclasses
+import torch, triton, triton.language as tl
+from kernelgate.suite.qk_norm import Shape, backward_case, forward_case
+
+@triton.jit
+def rejected(x):
+    tl.store(x + tl.arange(0, 3), 0.0)
+
+@triton.jit
+def spilling(x):
+    index = tl.arange(0, 16384)
+    values = tl.load(x + index)
+    tl.store(x + index, values - tl.sum(values))
+
+def variant(name, length=64, head_dim=72, **changes):
+    case = forward_case(Shape(2, length, 5, 1, head_dim, torch.bfloat16))
+    return dataclasses.replace(case, id=name, **changes)
+
+CASES = [
+    variant("d72"),
+    variant("another length", length=1001),
+    variant("odd head size", head_dim=71),
+    variant("spilling", kernel=lambda r_rms, **_: spilling[(1,)](r_rms, num_warps=1)),
+    variant("rejected", kernel=lambda r_rms, **_: rejected[(1,)](r_rms)),
+]
+"""
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("build")
+    (folder / "cases.py").write_text(CASES)
+    code = main(
+        ["build", str(folder / "cases.py"), "--arch", "sm_90", "gfx942", f"--json={folder}/b.json"]
+    )
+    record = json.loads((folder / "b.json").read_text())
+    kernels = {(kernel["case"], kernel["arch"]): kernel for kernel in record["kernels"]}
+    return code, kernels, record["failures"]
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "gfx942"])
+def test_widths_follow_the_alignment_of_the_real_call(built, arch):
+    _, kernels, _ = built
+    assert (kernels["d72", arch]["load_bytes"], kernels["d72", arch]["store_bytes"]) == (16, 16)
+    assert kernels["odd head size", arch]["store_bytes"] == 4  # r_rms; the heads go 2 at a time
+
+
+def test_registers_and_spills_are_read(built):
+    _, kernels, _ = built
+    assert 16 <= kernels["d72", "sm_90"]["registers"] <= 128
+    assert kernels["d72", "sm_90"]["spill_bytes"] == 0
+    assert kernels["spilling", "sm_90"]["spill_bytes"] > 0
+
+
+def test_the_hash_follows_the_code_which_does_not_depend_on_the_length(built):
+    _, kernels, _ = built
+    same, other_length, other = (
+        kernels[case, "sm_90"]["code_hash"] for case in ("d72", "another length", "odd head size")
+    )
+    assert same == other_length != other
+
+
+def test_code_that_the_compiler_rejects_fails_the_build(built):
+    code, _, failures = built
+    assert code == 1
+    assert [(f["case"], f["arch"]) for f in failures] == [
+        ("rejected", "sm_90"),
+        ("rejected", "gfx942"),
+    ]
+    assert "power of 2" in failures[0]["message"]
+
+
+def test_an_unknown_architecture_is_named(capsys):
+    assert main(["build", "--arch", "sm90"]) == 2
+    assert "'sm90'. Choose from: sm_80" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("instruction", "opcode", "width"),
+    [
+        ("@%p1 ld.global.v4.b32 { %r1, %r2, %r3, %r4 }, [ %rd1 + 0 ];", "ld", 16),
+        ("ld.global.L1::evict_last.L2::cache_hint.b16 { %rs1 }, [ %rd1 ], %rd2;", "ld", 2),
+        ("st.global.v2.b32 [ %rd1 + 0 ], { %r1, %r2 };", "st", 8),
+        ("cp.async.cg.shared.global [ %r1 + 0 ], [ %rd1 + 0 ], 0x10, %r2;", "ld", 16),
+        ("ld.shared.v4.b32 { %r1, %r2, %r3, %r4 }, [ %r5 ];", "ld", 0),
+        ("buffer_load_dwordx4 v[0:3], v4, s[0:3], 0 offen", "load", 16),
+        ("global_store_short_d16_hi v[0:1], v2, off", "store", 2),
+        ("global_load_ushort v1, v[2:3], off", "store", 0),
+    ],
+)
+def test_access_widths(instruction, opcode, width):
+    widest = widest_ptx_access if opcode in ("ld", "st") else widest_amd_access
+    assert widest(instruction, opcode) == width

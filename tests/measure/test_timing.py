@@ -1,0 +1,118 @@
+import time
+
+import pytest
+import torch
+
+from kernelgate.measure.peers import compile_reference, copy_floor, triton_copy
+from kernelgate.measure.timing import device_times, plan_rotation, summarise
+from tests.support import python
+
+L2 = 50 * 2**20
+
+
+@pytest.mark.parametrize(
+    ("bytes_moved", "sets", "calls", "warm"),
+    [
+        (10_000, 64, 64, True),
+        (600_000, 64, 64, True),
+        (8_700_000, 49, 49, False),
+        (33_800_000, 13, 26, False),
+        (1_000_000_000, 4, 16, False),
+    ],
+)
+def test_sets_cover_eight_times_l2_within_limits(bytes_moved, sets, calls, warm):
+    rotation = plan_rotation(bytes_moved, L2)
+    assert (rotation.sets, rotation.calls, rotation.warm) == (sets, calls, warm)
+
+
+def test_a_summary_is_in_microseconds_and_ignores_an_outlier():
+    timing = summarise([1e-6, 2e-6, 3e-6, 4e-6, 1.0])
+    assert (timing.median_us, timing.iqr_us, timing.min_us, timing.rounds) == (3, 2, 1, 5)
+
+
+def test_the_triton_copy_copies(device):
+    source = torch.arange(2064.0, device=device)
+    target = torch.zeros(2080, device=device)
+    triton_copy(target[:2064], source)
+    assert torch.equal(target, torch.cat([source, source.new_zeros(16)]))
+
+
+def double(x):
+    return x * 2 + torch.compiler.is_compiling()
+
+
+def test_the_compiled_peer_is_still_compiled_after_eight_shapes(device):
+    # Inductor needs a C++ compiler on the CPU, and the limit of eight is not Inductor's.
+    backend = "inductor" if device.type == "cuda" else "eager"
+    for size in range(2, 12):
+        x = torch.zeros(size, device=device)
+        assert compile_reference(double, {"x": x}, backend)(x=x).tolist() == [1] * size
+
+
+def test_a_peer_that_was_not_compiled_is_an_error(device):
+    with torch._dynamo.config.patch(disable=True), pytest.raises(RuntimeError):
+        compile_reference(double, {"x": torch.zeros(2, device=device)}, "eager")
+
+
+def median_us(function, sets, calls=16):
+    return summarise(device_times(function, sets, calls)).median_us
+
+
+@pytest.mark.gpu
+def test_a_sleep_on_the_host_does_not_move_a_device_time(device, monkeypatch):
+    sets = [{"x": torch.rand(2**22, device=device)} for _ in range(16)]
+    replay = torch.cuda.CUDAGraph.replay
+
+    def scale(x):
+        x.mul_(1.0)
+
+    def sleepy_scale(x):
+        time.sleep(200e-6)
+        scale(x)
+
+    def sleepy_replay(graph):
+        time.sleep(200e-6)
+        replay(graph)
+        time.sleep(200e-6)
+
+    awake = median_us(scale, sets)
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", sleepy_replay)
+    assert median_us(sleepy_scale, sets) == pytest.approx(awake, rel=0.02)
+
+
+FIRST_AND_LAST_OF_MANY_TIMINGS = """
+import torch
+from kernelgate.measure.timing import device_times, summarise
+sets = [{"input": torch.rand(4096, device="cuda"), "out": torch.empty(4096, device="cuda")}]
+times = [summarise(device_times(torch.neg, sets, 64)).median_us for _ in range(12)]
+print(times[0], times[-1])
+"""
+
+
+@pytest.mark.gpu
+def test_the_first_timing_of_a_process_is_like_the_later_ones():
+    first, last = map(float, python("-c", FIRST_AND_LAST_OF_MANY_TIMINGS).stdout.split())
+    assert first == pytest.approx(last, rel=0.07)
+
+
+@pytest.mark.gpu
+def test_each_captured_call_gets_its_own_output(device):
+    addresses = []
+
+    def allocating(x):
+        y = x + 1
+        addresses.append(y.data_ptr())
+        return y
+
+    device_times(allocating, [{"x": torch.zeros(1024, device=device)}], 16)
+    assert len(set(addresses[-16:])) == 16
+
+
+@pytest.mark.gpu
+def test_the_copy_floor_is_in_proportion_to_the_bytes(device):
+    l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
+    small, large = (
+        copy_floor(size, plan_rotation(size, l2_bytes), device).median_us
+        for size in (200_000_000, 400_000_000)
+    )
+    assert large / small == pytest.approx(2, rel=0.1)

@@ -1,0 +1,50 @@
+"""Every declared case against its reference: at full size on a GPU, else the small ones."""
+
+import pytest
+import torch
+
+from kernelgate.measure import TensorFactory
+from kernelgate.measure.check import check_case
+from kernelgate.measure.discovery import load_suite
+
+CASES = {case.id: case for case in load_suite().cases}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=case.id, marks=() if case.interpretable else pytest.mark.gpu)
+        for case in CASES.values()
+    ],
+)
+def test_the_kernel_matches_its_reference(case, device):
+    problems = check_case(case, device).problems
+    assert not problems, "\n".join(problems)
+
+
+@pytest.mark.parametrize(
+    "case_id", [case.id for case in CASES.values() if case.eager and case.interpretable]
+)
+def test_the_eager_peer_does_the_references_work(case_id, device):
+    case = CASES[case_id]
+    arguments = case.arguments(TensorFactory(device))
+    results = case.eager(**arguments)
+    case.reference(**arguments)
+    for name, result in zip(case.outputs, results, strict=True):
+        written = arguments[name][~arguments[name].isnan()]
+        assert torch.equal(result.flatten(), written)
+
+
+@pytest.mark.parametrize(
+    ("case_id", "megabytes"),
+    [
+        ("qk_norm_forward-4x1024-q8kv4d128-bf16", 33.8),
+        ("qk_norm_forward-4x1024-q8kv4d128-fp32", 67.3),
+        ("qk_norm_forward-4x1024-q16kv2d128-bf16", 42.2),
+        ("qk_norm_backward-4x1024-q8kv4d128-bf16", 46.3),
+        ("qk_norm_backward-4x1024-q8kv4d128-fp32", 92.5),
+        ("qk_norm_backward-4x1024-q16kv2d128-bf16", 61.1),
+    ],
+)
+def test_bytes_moved_counts_each_input_and_output_once(case_id, megabytes):
+    assert round(CASES[case_id].bytes_moved / 1e6, 1) == megabytes
