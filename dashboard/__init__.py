@@ -1,0 +1,1 @@
+"""The Streamlit app. It reads stored runs, and never imports torch."""
