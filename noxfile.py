@@ -1,0 +1,79 @@
+"""Arguments after `--` go to the command that a session runs."""
+
+import hashlib
+import sys
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.sessions = ["lint", "build", "test"]
+
+# torch and triton take gigabytes, so every session uses the Python of the one `environment`.
+shared_session = nox.session(python=False, requires=["environment"])
+interpreter = sys.executable
+
+
+def run_module(session: nox.Session, *arguments: str) -> None:
+    session.run(interpreter, "-m", *arguments, external=True)
+
+
+@nox.session(reuse_venv=True, default=False)
+def environment(session: nox.Session) -> None:
+    """Install what all sessions share. With --no-venv they use the current Python as it is."""
+    global interpreter
+    if session.venv_backend == "none":
+        return
+    interpreter = str(Path(session.bin, "python"))
+    stamp = Path(session.bin).parent / "installed-from"
+    wanted = hashlib.sha256(Path("pyproject.toml").read_bytes()).hexdigest()
+    if not stamp.exists() or stamp.read_text() != wanted:
+        session.log("Installing. The first time, torch and triton are a download of about 3 GB.")
+        session.install("--editable", ".[dev]")
+        # Through run_install, so that skipping the install (nox -R) skips this too.
+        write = "import sys; open(sys.argv[1], 'w').write(sys.argv[2])"
+        session.run_install("python", "-c", write, stamp, wanted, log=False)
+
+
+@shared_session
+def build(session: nox.Session) -> None:
+    """Compile what the cases would launch, for six architectures, with no GPU."""
+    run_module(session, "kernelgate", "build", *session.posargs)
+
+
+@shared_session
+def test(session: nox.Session) -> None:
+    """Run all tests: kernels on the GPU if there is one, otherwise in Triton's interpreter."""
+    run_module(session, "pytest", *session.posargs)
+
+
+@shared_session
+def bench(session: nox.Session) -> None:
+    """Check and time the cases, store the run, and compare it with the baseline."""
+    run_module(session, "kernelgate", "bench", *session.posargs)
+
+
+@shared_session
+def gate(session: nox.Session) -> None:
+    """Judge a stored run."""
+    run_module(session, "kernelgate", "gate", *session.posargs)
+
+
+@shared_session
+def accept(session: nox.Session) -> None:
+    """Move the baseline: nox -s accept -- --reason TEXT"""
+    run_module(session, "kernelgate", "accept", *session.posargs)
+
+
+@shared_session
+def dashboard(session: nox.Session) -> None:
+    """Show speed and precision over commits in a browser."""
+    run_module(session, "kernelgate", "dashboard", *session.posargs)
+
+
+@shared_session
+def lint(session: nox.Session) -> None:
+    """Run ruff on everything and mypy on the source."""
+    run_module(session, "ruff", "check")
+    run_module(session, "ruff", "format", "--check")
+    session.run(interpreter, ".ci/typecheck.py", external=True)
