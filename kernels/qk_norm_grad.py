@@ -22,10 +22,11 @@ from ._packed_qkv import (
     token_offset,
 )
 
-# One program per multiprocessor.
+# One program per multiprocessor. On an H100 in bf16, 8 KB tiles cost 2 to 4%, 16 warps 4 to 9%,
+# loads that are not pipelined 7%, and the best of two or more programs per multiprocessor 2 to 7%.
 _SWEEP_TILE_BYTES = 16384
 _SWEEP_WARPS = 8
-_SWEEP_STAGES = 1
+_SWEEP_STAGES = 3
 _MAX_SWEEP_PROGRAMS = 256  # sizes the scratch
 
 # On an H100, 8 KB tiles with 8 channels per adding program cost up to 3%.
