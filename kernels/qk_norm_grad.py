@@ -23,18 +23,19 @@ from ._packed_qkv import (
     token_offset,
 )
 
-# One program per multiprocessor. On an H100 in bf16, 8 KB tiles cost 2 to 4%, 16 warps 4 to 9%,
-# loads that are not pipelined 7%, and the best of two or more programs per multiprocessor 2 to 7%.
-_SWEEP_TILE_BYTES = 16384
+# One program per multiprocessor. On an H100 in bf16, 16 KB tiles in 3 stages cost 1 to 3%, 3 or 6
+# stages of these tiles 2 to 5%, and 16 warps up to 15%.
+_SWEEP_TILE_BYTES = 8192
 _SWEEP_WARPS = 8
-_SWEEP_STAGES = 3
+_SWEEP_STAGES = 4
 _MAX_SWEEP_PROGRAMS = 256  # sizes the scratch
 
-# On an H100, 8 KB tiles with 8 channels per adding program cost up to 3%.
+# One 16-byte load per thread, as in the forward pass.
 _FINISH_TILE_BYTES = 4096
-_FINISH_WARPS = 4
-_FINISH_CHANNELS = 4
+_FINISH_WARPS = 8
+_FINISH_CHANNELS = 8  # for each adding program: one 32-byte sector of every partial sum
 
+_LEAST_DOT_DEPTH = 16
 _SCRATCH_ALIGNMENT = 16
 
 
@@ -49,13 +50,29 @@ def _raise_abs_max(abs_max, magnitude_bits):
     tl.atomic_max(abs_max.to(tl.pointer_type(tl.int32)), tl.max(magnitude_bits), sem="relaxed")
 
 
-@triton.jit(do_not_specialize=["tokens", *stride_names("dinp", "dout", "inp", "r_rms")])
+@triton.jit
+def _load_row_weights(q_wgt, k_wgt, is_q, channel, HEAD_DIM: tl.constexpr):
+    # Loads of one row each put a layout conversion in the sweep's loop at D = 256, which cost 14%
+    # on an H100. Selecting between the pointers crashes Triton 3.6's AMD back end.
+    channel = tl.broadcast_to(channel, (is_q.shape[0], channel.shape[1]))
+    q_weight = tl.load(q_wgt + channel, is_q & (channel < HEAD_DIM), other=0.0)
+    k_weight = tl.load(k_wgt + channel, ~is_q & (channel < HEAD_DIM), other=0.0)
+    return tl.where(is_q, q_weight, k_weight).to(tl.float32)
+
+
+@triton.jit
+def _sum_rows(tile):
+    # Across warps, Triton 3.6's tl.sum took 1.3 µs for this tile on an H100, and this takes 0.3.
+    return tl.dot(tl.full((1, tile.shape[0]), 1.0, tl.float32), tile, input_precision="ieee")
+
+
+@triton.jit(do_not_specialize=["tokens", "lead", *stride_names("dinp", "dout", "inp", "r_rms")])
 def _qk_norm_backward_sweep(
     dinp, dinp_batch, dinp_token,
     dout, dout_batch, dout_token,
     inp, inp_batch, inp_token,
     r_rms, r_rms_batch, r_rms_token,
-    q_wgt, k_wgt, partials, abs_max, tokens, length,
+    q_wgt, k_wgt, partials, abs_max, tokens, length, lead,
     ALIGN: tl.constexpr, Q_HEADS: tl.constexpr, KV_HEADS: tl.constexpr, HEAD_DIM: tl.constexpr,
     BLOCK_ROWS: tl.constexpr, BLOCK_D: tl.constexpr, STAGES: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
@@ -71,12 +88,11 @@ def _qk_norm_backward_sweep(
     channel = tl.arange(0, BLOCK_D)[None, :]
     column = head * HEAD_DIM + channel
 
-    q_weight = tl.load(q_wgt + channel, channel < HEAD_DIM, other=0.0)
-    k_weight = tl.load(k_wgt + channel, channel < HEAD_DIM, other=0.0)
-    weight = tl.where(head < Q_HEADS, q_weight, k_weight).to(tl.float32)
+    weight = _load_row_weights(q_wgt, k_wgt, head < Q_HEADS, channel, HEAD_DIM)
     dweight = tl.zeros((BLOCK_ROWS, BLOCK_D), tl.float32)
     largest = tl.zeros((BLOCK_ROWS, 1), tl.int32)
-    for skipped in tl.range(0, tokens - program * BLOCK_ROWS // QK_HEADS, step, num_stages=STAGES):
+    remaining = tokens - program * BLOCK_ROWS // QK_HEADS
+    for skipped in tl.range(0, remaining, step, num_stages=STAGES):
         token = first_token + skipped
         inside = (token < tokens) & (channel < HEAD_DIM)
         dout_row = dout + token_offset(token, length, dout_batch, dout_token) * ALIGN
@@ -85,6 +101,9 @@ def _qk_norm_backward_sweep(
         dy = tl.load(dout_row + column, inside, other=0.0).to(tl.float32)
         x = tl.load(inp_row + column, inside, other=0.0).to(tl.float32)
         reciprocal_root = tl.load(r_rms_row + head, token < tokens, other=0.0)
+        if DEPENDENT_LAUNCH:  # noqa: SIM102 (decided at compile time, the next at run time)
+            if skipped + lead * step >= remaining:
+                gdc_launch_dependents()
 
         normed = x * reciprocal_root
         dweight += dy * normed
@@ -98,13 +117,9 @@ def _qk_norm_backward_sweep(
             magnitudes = tl.where(inside, _magnitude_bits(dx), 0)
             largest = tl.maximum(largest, tl.max(magnitudes, 1, keep_dims=True))
 
-    # Signalled before the loop, the V copy ends early and leaves the adding exposed: 7 to 10% on
-    # an H100 in bf16. With an ordinary second launch it is 8 to 12%.
-    if DEPENDENT_LAUNCH:
-        gdc_launch_dependents()
     partials += program * 2 * BLOCK_D + channel  # (programs, 2, BLOCK_D)
-    tl.store(partials, tl.sum(tl.where(head < Q_HEADS, dweight, 0.0), 0, keep_dims=True))
-    tl.store(partials + BLOCK_D, tl.sum(tl.where(head < Q_HEADS, 0.0, dweight), 0, keep_dims=True))
+    tl.store(partials, _sum_rows(tl.where(head < Q_HEADS, dweight, 0.0)))
+    tl.store(partials + BLOCK_D, _sum_rows(tl.where(head < Q_HEADS, 0.0, dweight)))
     if abs_max is not None:
         _raise_abs_max(abs_max, largest)
 
@@ -210,7 +225,8 @@ def qk_norm_backward(
         "DEPENDENT_LAUNCH": card.dependent_launch,
         **shape.constants(),
     }
-    sweep_rows = shape.tile_rows(_SWEEP_TILE_BYTES)
+    v_rows = 0 if in_place and abs_max is None else shape.tokens * shape.kv_heads
+    sweep_rows = max(shape.tile_rows(_SWEEP_TILE_BYTES), _LEAST_DOT_DEPTH)
     sweep_programs = min(
         max(card.multiprocessors, ceil_div(shape.qk_heads, sweep_rows)),  # at least one token
         ceil_div(shape.tokens * shape.qk_heads, sweep_rows),
@@ -225,6 +241,7 @@ def qk_norm_backward(
         r_rms=r_rms,
         q_wgt=q_wgt,
         k_wgt=k_wgt,
+        lead=_lead(v_rows // (sweep_programs * sweep_rows)),
         **stride_arguments({"dinp": dinp, "dout": dout, "inp": inp}, r_rms),
         BLOCK_ROWS=sweep_rows,
         STAGES=_SWEEP_STAGES,
@@ -233,7 +250,6 @@ def qk_norm_backward(
 
     block_d = next_power_of_2(shape.head_dim)
     channels = min(_FINISH_CHANNELS, block_d)
-    v_rows = 0 if in_place and abs_max is None else shape.tokens * shape.kv_heads
     finish_rows = shape.tile_rows(_FINISH_TILE_BYTES)
     launch(
         _qk_norm_backward_finish,
@@ -250,6 +266,15 @@ def qk_norm_backward(
         num_warps=_FINISH_WARPS,
         **({"launch_pdl": True} if card.dependent_launch else {}),  # AMD has no such option
     )
+
+
+def _lead(v_steps: int) -> int:
+    """How many steps before its end the sweep lets the finish start, given V's size in steps.
+
+    The V copy should end just after the sweep. On an H100 this is within 2% of the best lead for
+    each of 14 shapes, where a lead of 1 costs up to 11%.
+    """
+    return min(3 + v_steps, 10)
 
 
 def _partials_bytes(head_dim: int) -> int:
