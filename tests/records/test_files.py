@@ -108,8 +108,8 @@ def holds(read, stored):
 
 
 def test_every_committed_file_opens_whole():
-    paths = sorted((ROOT / "baselines").rglob("*.json"))
-    if not paths:
-        pytest.skip("no history is committed yet")
+    # Committed runs never change, but a baseline does, so each format keeps a copy of one.
+    paths = [*ROOT.glob("baselines/**/*.json"), *ROOT.glob("tests/records/format_*/*.json")]
+    assert len(paths) > 2
     for path in paths:
         assert holds(json.loads(to_json(read_document(path))), json.loads(path.read_bytes())), path
