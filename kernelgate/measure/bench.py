@@ -74,7 +74,7 @@ def _run_pytest(plugin: object, files: list[Path], keyword: str) -> None:
         f"--benchmark-json={local / BENCHMARK_JSON}",
         *("--benchmark-columns=median,iqr,min,rounds", "--benchmark-sort=name"),
     ]
-    display = ["--verbose", "--no-header", "--tb=short"]
+    display = ["--verbose", "--no-header", "--tb=short", "-Wignore::DeprecationWarning"]
     code = pytest.main(
         [*isolation, *benchmark, *display, f"-k={keyword}", *map(str, files)], plugins=[plugin]
     )

@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from kernelgate.measure.tensors import TensorFactory
-from kernelgate.measure.timing import Arguments, device_times, summarise
+from kernelgate.measure.timing import Arguments, allocate, device_times, summarise
 from kernelgate.records.schema import Rotation, Timing
 
 _COPY_BLOCK = 1024  # fp32 values
@@ -35,11 +35,12 @@ def copy_floor(bytes_moved: int, rotation: Rotation, device: torch.device) -> Ti
     """The faster of two copies that each read half the bytes and write the other half."""
     count = max(bytes_moved // (2 * torch.float32.itemsize * _COPY_GRANULE), 1) * _COPY_GRANULE
     source = TensorFactory(device, guarded=False).normal((count,), torch.float32)
-    sets = [
-        {"target": torch.empty_like(source), "source": source.clone()} for _ in range(rotation.sets)
-    ]
+    placements = allocate(
+        lambda: {"target": torch.empty_like(source), "source": source.clone()}, rotation
+    )
     timings = [
-        summarise(device_times(copy, sets, rotation.calls)) for copy in (torch_copy, triton_copy)
+        summarise(device_times(copy, placements, rotation.calls))
+        for copy in (torch_copy, triton_copy)
     ]
     return min(timings, key=lambda timing: timing.median_us)
 

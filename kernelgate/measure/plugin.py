@@ -16,7 +16,14 @@ from kernelgate.measure.discovery import stable_name
 from kernelgate.measure.environment import read_clocks
 from kernelgate.measure.peers import compile_reference, copy_floor
 from kernelgate.measure.tensors import TensorFactory
-from kernelgate.measure.timing import device_times, host_times, plan_rotation, summarise
+from kernelgate.measure.timing import (
+    Arguments,
+    allocate,
+    device_times,
+    host_times,
+    plan_rotation,
+    summarise,
+)
 from kernelgate.records.schema import COPY, CaseResult
 
 _INTERPRETER_ROUNDS = 3
@@ -119,22 +126,22 @@ class BenchPlugin:
     def _time_on_device(self, case: Case) -> list[float]:
         l2_bytes = torch.cuda.get_device_properties(self._device).L2_cache_size
         rotation = plan_rotation(case.bytes_moved, l2_bytes)
-        # Fresh memory, so that where a case's tensors lie does not depend on the cases before it.
-        torch.cuda.empty_cache()
-        sets = [self._arguments(case) for _ in range(rotation.sets)]
-        samples = device_times(case.kernel, sets, rotation.calls)
+        torch.cuda.empty_cache()  # what checking and earlier cases left
+        placements = allocate(lambda: self._arguments(case), rotation)
+        first_set = placements[0][0]
+        samples = device_times(case.kernel, placements, rotation.calls)
         clocks = read_clocks(self._device)
         peers = {COPY: copy_floor(case.bytes_moved, rotation, self._device)}
-        host = summarise(host_times(case.kernel, sets[0], _HOST_ROUNDS))
+        host = summarise(host_times(case.kernel, first_set, _HOST_ROUNDS))
         if self._with_peers:
             eager = case.eager or case.reference
-            compiled = compile_reference(eager, sets[0])
+            compiled = compile_reference(eager, first_set)
             for name, peer in {"eager": eager, "compile": compiled, **case.peers}.items():
-                peers[name] = summarise(device_times(peer, sets, rotation.calls))
+                peers[name] = summarise(device_times(peer, placements, rotation.calls))
         self._update(case.id, rotation=rotation, clocks=clocks, peers=peers, host_us=host.median_us)
         return samples
 
-    def _arguments(self, case: Case) -> Any:
+    def _arguments(self, case: Case) -> Arguments:
         return case.arguments(TensorFactory(self._device, guarded=False))
 
     def _update(self, case_id: str, **fields: Any) -> None:

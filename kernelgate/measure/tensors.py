@@ -71,12 +71,13 @@ def _unit_normal(count: int, draw: int, device: torch.device) -> Tensor:
         state *= multiplier
         state ^= (state >> 32) & 0xFFFFFFFF
     bucket, fraction = (state >> 16) & 0xFFFF, state & 0xFFFF
-    quantiles = _quantiles().to(device)
+    quantiles = _quantiles(device)
     low, high = quantiles[bucket], quantiles[bucket + 1]
     return (low + ((high - low) * fraction >> 16)).double() * (1 / _GRID)
 
 
 @functools.cache
-def _quantiles() -> Tensor:
+def _quantiles(device: torch.device) -> Tensor:
     edges, normal = 2**16 + 1, NormalDist()
-    return torch.tensor([round(normal.inv_cdf((i + 0.5) / edges) * _GRID) for i in range(edges)])
+    quantiles = [round(normal.inv_cdf((edge + 0.5) / edges) * _GRID) for edge in range(edges)]
+    return torch.tensor(quantiles, device=device)

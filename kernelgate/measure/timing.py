@@ -13,31 +13,45 @@ from kernelgate.records.schema import Rotation, Timing
 
 # Times taken by different methods are never compared. Raise the number with any change here or to
 # the copy floor that can move a time.
-DEVICE_METHOD = "cuda-graph-rotating-sets/1"
+DEVICE_METHOD = "cuda-graph-rotating-sets/2"
 INTERPRETER_METHOD = "interpreter-host-clock/1"
 
-ROUNDS = 31
+_LEAST_ROUNDS = 31
 _WARM_UP_SECONDS = 0.05
 _LEAST_CALLS = 16
 _LEAST_SETS, _MOST_SETS = 4, 64
 _L2_MULTIPLE = 8
+# Near L2's capacity, a time depends on which physical pages the tensors got. On an H100, single
+# placements of a 0.4 MB case lay 9% apart, and medians over five of them 2%.
+_WARM_PLACEMENTS = 7
 _STREAM_SWITCHES = 128
 
 Arguments = Mapping[str, Any]
+Placements = Sequence[Sequence[Arguments]]
 
 
 def plan_rotation(bytes_moved: int, l2_bytes: int) -> Rotation:
     """Enough sets of tensors that each is long gone from L2 when its turn comes again."""
     sets = min(max(math.ceil(_L2_MULTIPLE * l2_bytes / bytes_moved), _LEAST_SETS), _MOST_SETS)
     calls = sets * math.ceil(_LEAST_CALLS / sets)
-    return Rotation(sets=sets, calls=calls, warm=sets * bytes_moved < 2 * l2_bytes)
+    warm = sets * bytes_moved < 2 * l2_bytes
+    return Rotation(sets=sets, calls=calls, warm=warm, placements=_WARM_PLACEMENTS if warm else 1)
 
 
-def device_times(
-    function: Callable[..., Any], sets: Sequence[Arguments], calls: int
-) -> list[float]:
-    """Seconds per call in each of ROUNDS replays of a CUDA graph that cycles through the sets."""
+def allocate(make_set: Callable[[], Arguments], rotation: Rotation) -> Placements:
+    return [[make_set() for _ in range(rotation.sets)] for _ in range(rotation.placements)]
+
+
+def device_times(function: Callable[..., Any], placements: Placements, calls: int) -> list[float]:
+    """Seconds per call in each replay of CUDA graphs that cycle through a placement's sets."""
     _settle_driver(torch.cuda.current_device())
+    share = 1 / len(placements)
+    return [sample for sets in placements for sample in _replays(function, sets, calls, share)]
+
+
+def _replays(
+    function: Callable[..., Any], sets: Sequence[Arguments], calls: int, share: float
+) -> list[float]:
     # The events are nodes of the graph, so nothing that the host does can fall between them.
     start, end = (torch.cuda.Event(enable_timing=True, external=True) for _ in range(2))
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
@@ -55,10 +69,10 @@ def device_times(
         torch.cuda.synchronize()
         return float(start.elapsed_time(end)) / 1e3 / calls
 
-    warm_until = time.perf_counter() + _WARM_UP_SECONDS
+    warm_until = time.perf_counter() + _WARM_UP_SECONDS * share
     while time.perf_counter() < warm_until:
         replay()
-    samples = [replay() for _ in range(ROUNDS)]
+    samples = [replay() for _ in range(math.ceil(_LEAST_ROUNDS * share))]
     del results
     return samples
 

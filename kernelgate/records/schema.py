@@ -64,6 +64,7 @@ class Rotation(Struct, frozen=True, kw_only=True):
     sets: int
     calls: int
     warm: bool  # the sets together were too small to push each other out of L2
+    placements: int = 1  # how many times all the sets were allocated and timed
 
 
 class Clocks(Struct, frozen=True, kw_only=True):

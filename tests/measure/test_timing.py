@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kernelgate.measure.peers import compile_reference, copy_floor, triton_copy
-from kernelgate.measure.timing import device_times, plan_rotation, summarise
+from kernelgate.measure.timing import allocate, device_times, plan_rotation, summarise
 from tests.support import python
 
 L2 = 50 * 2**20
@@ -23,6 +23,8 @@ L2 = 50 * 2**20
 def test_sets_cover_eight_times_l2_within_limits(bytes_moved, sets, calls, warm):
     rotation = plan_rotation(bytes_moved, L2)
     assert (rotation.sets, rotation.calls, rotation.warm) == (sets, calls, warm)
+    placements = allocate(dict, rotation)
+    assert [len(placement) for placement in placements] == [sets] * (7 if warm else 1)
 
 
 def test_a_summary_is_in_microseconds_and_ignores_an_outlier():
@@ -55,7 +57,7 @@ def test_a_peer_that_was_not_compiled_is_an_error(device):
 
 
 def median_us(function, sets, calls=16):
-    return summarise(device_times(function, sets, calls)).median_us
+    return summarise(device_times(function, [sets], calls)).median_us
 
 
 @pytest.mark.gpu
@@ -84,7 +86,7 @@ FIRST_AND_LAST_OF_MANY_TIMINGS = """
 import torch
 from kernelgate.measure.timing import device_times, summarise
 sets = [{"input": torch.rand(4096, device="cuda"), "out": torch.empty(4096, device="cuda")}]
-times = [summarise(device_times(torch.neg, sets, 64)).median_us for _ in range(12)]
+times = [summarise(device_times(torch.neg, [sets], 64)).median_us for _ in range(12)]
 print(times[0], times[-1])
 """
 
@@ -104,7 +106,7 @@ def test_each_captured_call_gets_its_own_output(device):
         addresses.append(y.data_ptr())
         return y
 
-    device_times(allocating, [{"x": torch.zeros(1024, device=device)}], 16)
+    device_times(allocating, [[{"x": torch.zeros(1024, device=device)}]], 16)
     assert len(set(addresses[-16:])) == 16
 
 
