@@ -7,6 +7,7 @@ import shlex
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import kernelgate
@@ -16,7 +17,7 @@ from kernelgate.gate.build_report import print_build_report
 from kernelgate.gate.report import json_report, markdown_report, print_report
 from kernelgate.gate.text import print_line, printable
 from kernelgate.gate.verdicts import Judgement, Status, Verdict, judge
-from kernelgate.records.files import read_document, read_run, to_json, write_atomically
+from kernelgate.records.files import read_document, read_run, to_json, write_report
 from kernelgate.records.schema import Run
 from kernelgate.records.store import (
     Store,
@@ -47,7 +48,7 @@ def _build(options: argparse.Namespace) -> Status:
     result = build(options.path, options.arch)
     print_build_report(result)
     path = options.json or prepare_local_folder() / "build.json"
-    write_atomically(path, to_json(result))
+    write_report(path, to_json(result))
     print_line(f"Stored {path}")
     return Status.FAILED if result.failures else Status.PASSED
 
@@ -113,9 +114,20 @@ def _report(judgement: Judgement, options: argparse.Namespace) -> None:
             f'kernelgate accept{where} --reason "First baseline"'
         )
     if options.json:
-        write_atomically(options.json, json_report(judgement))
+        write_report(options.json, json_report(judgement))
     if options.markdown:
-        write_atomically(options.markdown, markdown_report(judgement))
+        write_report(options.markdown, markdown_report(judgement))
+
+
+def _report_path(text: str) -> Path:
+    """`gate --json RUN` and `bench --json PATH` read well, and would overwrite what they name."""
+    path = Path(text)
+    is_stored = path.name == "baseline.json"
+    with suppress(CannotJudge):
+        is_stored = is_stored or (path.is_file() and bool(read_document(path)))
+    if is_stored or path.suffix == ".py":
+        raise argparse.ArgumentTypeError(f"a report would overwrite {path}, which is no report")
+    return path
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -160,9 +172,13 @@ def _parser() -> argparse.ArgumentParser:
             "--store", type=Path, metavar="DIR", help="committed history (default: baselines/)"
         )
     for sub in (build, bench, gate):
-        sub.add_argument("--json", type=Path, metavar="FILE", help="write the table as JSON")
+        sub.add_argument(
+            "--json", type=_report_path, metavar="FILE", help="write the table as JSON"
+        )
     for sub in (bench, gate):
-        sub.add_argument("--markdown", type=Path, metavar="FILE", help="write it as Markdown")
+        sub.add_argument(
+            "--markdown", type=_report_path, metavar="FILE", help="write it as Markdown"
+        )
 
     build.add_argument(
         "--arch", nargs="+", action="extend", default=[], help="such as sm_90 (default: all six)"

@@ -50,6 +50,15 @@ def to_json(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value), indent=1).decode() + "\n"
 
 
+def write_report(path: Path, text: str) -> None:
+    """In place, so that it may be a pipe or `/dev/stdout`."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise CannotJudge(f"cannot write {path}: {error.strerror}") from error
+
+
 def write_atomically(path: Path, text: str) -> None:
     """Leave either the old file or the whole new one, whatever happens."""
     draft = path.parent / f".{secrets.token_hex(8)}.tmp"

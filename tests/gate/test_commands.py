@@ -126,6 +126,16 @@ def test_the_table_has_the_same_figures_in_every_form(measure, tmp_path, capsys,
     assert case["time_change"] == pytest.approx(-0.2)
 
 
+def test_a_report_never_overwrites_a_run_a_baseline_or_cases(store, measure, capsys):
+    stored = measure(result())
+    main(ACCEPT)
+    for precious in (stored, store.baseline_path(H100), "cases.py"):
+        with pytest.raises(SystemExit, match="2"):
+            main(["gate", "--json", str(precious)])
+        assert "would overwrite" in capsys.readouterr().err
+    assert [main(["gate", "--json=again.json"]) for _ in range(2)] == [0, 0]
+
+
 def test_interpreter_times_are_labelled_and_give_no_speedup(measure, tmp_path, capsys):
     main(["gate", measure(result(), device=INTERPRETER), "--json=r.json"])
     shown = capsys.readouterr().out
