@@ -26,7 +26,7 @@ def speed_chart(frame: pd.DataFrame, title: str) -> Any:
         alt.Tooltip("time_us:Q", title="time (µs)", format=".2f"),
     ]
     line = _line(base).encode(y=alt.Y("median(speedup):Q", title=title))
-    return (line + _points(base, details)).properties(height=380)
+    return (line + _points(base, details)).properties(height=440)
 
 
 def precision_chart(frame: pd.DataFrame, figure: str, title: str) -> Any:
@@ -44,7 +44,7 @@ def precision_chart(frame: pd.DataFrame, figure: str, title: str) -> Any:
             "source:N",
             title=None,
             scale=alt.Scale(domain=names, range=PALETTE),
-            legend=alt.Legend(orient="bottom"),
+            legend=alt.Legend(orient="bottom", symbolType="stroke", symbolStrokeWidth=3),
         ),
     )
     line = _line(base).encode(

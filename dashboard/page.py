@@ -57,8 +57,14 @@ def _choose_run(runs: list[Run], local_ids: frozenset[str]) -> Run:
         return f"{commit} · {origins[run_id]} · {run.measured_at:%Y-%m-%d %H:%M:%S}"
 
     committed = [place for place, origin in enumerate(origins.values()) if origin == "committed"]
-    chosen = st.sidebar.selectbox("Run", list(origins), min(committed, default=0), label)
-    st.caption(f"{markdown_text(describe_run(newest_first[chosen]))} · {origins[chosen]} run")
+    chosen = st.sidebar.selectbox(
+        "Run",
+        list(origins),
+        min(committed, default=0),
+        label,
+        help="Judged against the current baseline",
+    )
+    st.text(f"{describe_run(newest_first[chosen])} · {origins[chosen]} run")
     return newest_first[chosen]
 
 
@@ -69,7 +75,7 @@ def _show_verdict(run: Run, store: Store) -> None:
         st.error(f"Could not judge: {markdown_text(str(error))}")
         return
     banner = {Status.PASSED: st.success, Status.FAILED: st.error, Status.UNJUDGED: st.warning}
-    banner[judgement.status](f"**{summarise(judgement)}**, against the current baseline")
+    banner[judgement.status](f"**{summarise(judgement)}**")
     header, rows = tabulate(judgement)
     table = pd.DataFrame(rows, columns=header)
     if any(case.reason for case in judgement.cases):

@@ -113,7 +113,7 @@ def tabulate(judgement: Judgement) -> tuple[list[str], list[list[str]]]:
         ]
         interpreter = [_cell("{:.0f}", figures.interpreter_ms)]
         rows.append([case.id, case.verdict.value, *(speed if on_gpu else interpreter), *errors])
-    return [*header, "Rel. L2 error", "Eager's"], rows
+    return [*header, "Rel. L2 error", "Eager's error"], rows
 
 
 def _cell(template: str, value: float | None) -> str:

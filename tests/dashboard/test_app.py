@@ -8,7 +8,6 @@ import pyarrow as pa
 from streamlit.testing.v1 import AppTest
 
 from kernelgate.gate.accept import as_baseline
-from kernelgate.gate.text import markdown_text
 from kernelgate.records.store import Store
 from tests.support import AWKWARD_TEXT, H100, INTERPRETER, ROOT, commit, python, result, run
 
@@ -98,7 +97,7 @@ def test_users_text_stays_text(store):
     store.add_run(run(result(AWKWARD_TEXT), commit=commit(subject=AWKWARD_TEXT)))
     app = show()
     assert app.dataframe[0].value["Case"].tolist() == [AWKWARD_TEXT]
-    assert app.caption[0].value.startswith(markdown_text(AWKWARD_TEXT)[:3])
+    assert AWKWARD_TEXT in app.text[0].value
 
 
 def test_the_projects_own_history_shows_without_torch():
