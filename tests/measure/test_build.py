@@ -10,6 +10,7 @@ from kernelgate.measure.resources import widest_amd_access, widest_ptx_access
 CASES = """
 import dataclasses
 import torch, triton, triton.language as tl
+from kernelgate.kernels import qk_norm_backward
 from kernelgate.suite.qk_norm import Shape, backward_case, forward_case
 
 @triton.jit
@@ -22,6 +23,12 @@ def spilling(x):
     values = tl.load(x + index)
     tl.store(x + index, values - tl.sum(values))
 
+WIDEST_BACKWARD = backward_case(Shape(2, 9, 3, 1, 256, torch.float32))
+
+def with_options(inp, abs_max, **rest):
+    view = inp.transpose(0, 1).contiguous().transpose(0, 1)
+    qk_norm_backward(inp=view, abs_max=torch.empty(1, device=inp.device), **rest)
+
 def variant(name, length=64, head_dim=72, **changes):
     case = forward_case(Shape(2, length, 5, 1, head_dim, torch.bfloat16))
     return dataclasses.replace(case, id=name, **changes)
@@ -30,6 +37,7 @@ CASES = [
     variant("d72"),
     variant("another length", length=1001),
     variant("odd head size", head_dim=71),
+    dataclasses.replace(WIDEST_BACKWARD, id="options", kernel=with_options),
     variant("spilling", kernel=lambda r_rms, **_: spilling[(1,)](r_rms, num_warps=1)),
     variant("rejected", kernel=lambda r_rms, **_: rejected[(1,)](r_rms)),
 ]
@@ -53,6 +61,12 @@ def test_widths_follow_the_alignment_of_the_real_call(built, arch):
     _, kernels, _ = built
     assert (kernels["d72", arch]["load_bytes"], kernels["d72", arch]["store_bytes"]) == (16, 16)
     assert kernels["odd head size", arch]["store_bytes"] == 4  # r_rms; the heads go 2 at a time
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "gfx942"])
+def test_views_and_abs_max_compile_though_no_timed_case_uses_them(built, arch):
+    _, kernels, _ = built
+    assert kernels["options", arch]["load_bytes"] == 16
 
 
 def test_registers_and_spills_are_read(built):
