@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import io
 import os
 import shlex
 import sys
@@ -31,6 +32,8 @@ _EXIT_CODES = {Status.PASSED: 0, Status.FAILED: 1, Status.UNJUDGED: 2}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a locale without "µ" must not cost the verdict
     options = _parser().parse_args(argv)
     try:
         return _EXIT_CODES[options.command(options)]

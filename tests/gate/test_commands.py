@@ -156,6 +156,13 @@ def test_users_text_stays_text(measure, tmp_path, capsys):
     assert html.count("<td") == html.count("</th>")
 
 
+def test_an_ascii_terminal_still_gets_its_verdict(measure, tmp_path):
+    stored = measure(result())
+    arguments = ["-m", "kernelgate", "gate", "--baseline", stored]
+    done = python(*arguments, cwd=tmp_path, PYTHONIOENCODING="ascii")
+    assert (done.returncode, "Passed: 1 pass" in done.stdout) == (0, True)
+
+
 def test_gate_and_accept_do_not_load_torch(measure, tmp_path):
     measure(result())
     script = f"""
