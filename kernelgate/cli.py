@@ -22,6 +22,7 @@ from kernelgate.records.files import read_document, read_run, to_json, write_rep
 from kernelgate.records.schema import Run
 from kernelgate.records.store import (
     Store,
+    bench_in_progress,
     latest_local_run,
     prepare_local_folder,
     store_for_reading,
@@ -57,12 +58,13 @@ def _build(options: argparse.Namespace) -> Status:
 
 
 def _bench(options: argparse.Namespace) -> Status:
-    from kernelgate.measure.bench import run_benchmarks
+    with bench_in_progress():
+        from kernelgate.measure.bench import run_benchmarks
 
-    run = run_benchmarks(
-        options.path, keyword=options.keyword, group=options.group, peers=not options.no_peers
-    )
-    print_line(f"Stored {Store(prepare_local_folder()).add_run(run)}")
+        run = run_benchmarks(
+            options.path, keyword=options.keyword, group=options.group, peers=not options.no_peers
+        )
+        print_line(f"Stored {Store(prepare_local_folder()).add_run(run)}")
     # Chosen first: recording may create the project's store, which has no baseline yet.
     store = store_for_reading(options.store)
     if options.record:

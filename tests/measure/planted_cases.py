@@ -25,6 +25,8 @@ def scale_kernel(out, x, count, FAULT: tl.constexpr):
 def scale(out, x):
     if FAULT == "crash":
         raise RuntimeError("planted crash")
+    if FAULT == "die":
+        os._exit(9)
     if FAULT == "skip":
         pytest.skip("planted skip")
     for _ in range(2 if FAULT == "twice" else 1):

@@ -103,6 +103,16 @@ def test_choosing_nothing_is_no_pass(project, choice, cause):
     assert (code, cause in output) == (2, True), output
 
 
+def test_an_earlier_run_never_stands_in_for_a_bench_that_died(project):
+    def command(*arguments):
+        return python("-m", "kernelgate", *arguments, cwd=project)
+
+    assert bench(project, fault="die")[0] == 9
+    for done in (command("gate"), command("accept", "--reason=Stale")):
+        assert (done.returncode, "stored no run" in done.stderr) == (2, True)
+    assert (bench(project)[0], command("gate").returncode) == (0, 0)
+
+
 @pytest.mark.parametrize(
     ("content", "arguments", "cause"),
     [
@@ -114,7 +124,10 @@ def test_choosing_nothing_is_no_pass(project, choice, cause):
         ("from tests.measure.planted_cases import CASES", ["--group=x"], "groups: all, smoke"),
     ],
 )
-def test_a_bad_suite_is_refused_with_the_cause(content, arguments, cause, tmp_path, capsys):
+def test_a_bad_suite_is_refused_with_the_cause(
+    content, arguments, cause, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     if content is not None:
         (tmp_path / "cases.py").write_text(content)
     assert main(["bench", str(tmp_path / "cases.py"), *arguments]) == 2
