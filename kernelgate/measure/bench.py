@@ -61,8 +61,8 @@ def _select(suite: Suite, group: str, device: torch.device) -> dict[Path, list[C
 def _run_pytest(plugin: object, files: list[Path], keyword: str) -> None:
     # No setting or plugin from outside may drop a case or change how it is timed, and nothing may
     # be written beside the cases, which can be in site-packages.
-    os.environ.pop("PYTEST_ADDOPTS", None)
-    os.environ.pop("PYTEST_PLUGINS", None)
+    for name in [name for name in os.environ if name.startswith("PYTEST_")]:
+        del os.environ[name]
     sys.dont_write_bytecode = True
     root, local = files[0].parent, prepare_local_folder()
     isolation = [

@@ -52,7 +52,8 @@ def project(tmp_path_factory):
 
 def test_unchanged_code_passes_and_is_recorded(project):
     before = len(Store(project / "baselines").run_paths())
-    code, output = bench(project, "--record", PYTEST_ADDOPTS="--benchmark-disable -k nothing")
+    disabling = {"PYTEST_ADDOPTS": "--benchmark-disable -k nothing", "PYTEST_XDIST_WORKER": "gw0"}
+    code, output = bench(project, "--record", **disabling)
     assert (code, "Passed: 2 pass" in output) == (0, True), output
     run = latest(project)
     assert (run.commit.id, run.commit.dirty) == (git(project, "rev-parse", "HEAD"), False)
