@@ -102,7 +102,7 @@ def tabulate(judgement: Judgement) -> tuple[list[str], list[list[str]]]:
     for case, figures in zip(judgement.cases, results, strict=True):
         speed = [
             _cell("{:.2f}", figures.time_us) + _warm_mark(case),
-            _cell("{:+.1%}", case.time_change),
+            _cell("{:+z.1%}", case.time_change),
             _cell("{:.0f}", figures.gb_per_s),
             _cell("{:.0%}", figures.share_of_copy_speed),
             *(_cell("{:.2f}×", figures.speedups.get(peer)) for peer in peers),

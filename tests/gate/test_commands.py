@@ -126,6 +126,12 @@ def test_the_table_has_the_same_figures_in_every_form(measure, tmp_path, capsys,
     assert case["time_change"] == pytest.approx(-0.2)
 
 
+def test_a_change_that_rounds_to_zero_is_not_shown_as_a_gain(measure, capsys):
+    before = measure(result(us=20.001))
+    main(["gate", measure(result()), "--baseline", before])
+    assert "+0.0%" in capsys.readouterr().out.split()
+
+
 def test_a_report_never_overwrites_a_run_a_baseline_or_cases(store, measure, capsys):
     stored = measure(result())
     main(ACCEPT)
