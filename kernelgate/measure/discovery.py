@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+import pytest
+
 import kernelgate
 from kernelgate.errors import CannotJudge
 from kernelgate.measure.case import Case
@@ -17,6 +19,8 @@ from kernelgate.records.store import project_root
 
 _PACKAGE = Path(kernelgate.__file__).resolve().parent
 BUILT_IN_SUITE = _PACKAGE / "suite"
+# However users' code gives up. Not all are Exceptions, and sys.exit() would end a command with 0.
+USER_CODE_FAILURES = (Exception, SystemExit, pytest.skip.Exception, pytest.fail.Exception)
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ def stable_name(path: Path) -> str:
 def _cases_in(source: Path) -> list[Case]:
     try:
         module = _import(source)
-    except Exception as error:
+    except USER_CODE_FAILURES as error:
         details = "".join(traceback.format_exception(error, limit=-3))
         raise CannotJudge(f"cannot import {source}:\n{details}") from error
     cases = getattr(module, "CASES", [])

@@ -19,7 +19,7 @@ from rich.console import Console
 from rich.progress import track
 
 from kernelgate.errors import CannotJudge
-from kernelgate.measure.discovery import load_suite
+from kernelgate.measure.discovery import USER_CODE_FAILURES, load_suite
 from kernelgate.measure.resources import read_resources
 from kernelgate.measure.tensors import TensorFactory
 from kernelgate.records.schema import Build, BuildFailure, CompiledKernel
@@ -86,7 +86,7 @@ def _build_for(path: Path | None, arch: str) -> Build:
             launched.clear()
             try:
                 case.kernel(**case.arguments(TensorFactory("meta", guarded=False)))
-            except Exception as error:
+            except USER_CODE_FAILURES as error:
                 failures.append(BuildFailure(case=case.id, arch=arch, message=_describe(error)))
             kernels += [read_resources(compiled, case.id, arch) for compiled in launched]
     for kernel in kernels:
@@ -99,6 +99,6 @@ def _build_for(path: Path | None, arch: str) -> Build:
     return Build(triton=triton.__version__, kernels=kernels, failures=failures)
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException) -> str:
     """Triton names the faulty line in the outer error, and the fault in its cause."""
     return "".join(traceback.format_exception(error, limit=0)).strip()

@@ -27,6 +27,8 @@ def scale(out, x):
         raise RuntimeError("planted crash")
     if FAULT == "die":
         os._exit(9)
+    if FAULT == "exit":
+        raise SystemExit(0)
     if FAULT == "skip":
         pytest.skip("planted skip")
     for _ in range(2 if FAULT == "twice" else 1):

@@ -80,6 +80,7 @@ def assert_pytest_benchmark_holds_the_times(project):
         ("wrong", "wrong", "outside tolerance"),
         ("crash", "crashed", "planted crash"),
         ("skip", "crashed", "planted skip"),
+        ("exit", "crashed", "SystemExit"),
     ],
 )
 def test_a_planted_fault_fails_its_case_alone(project, fault, verdict, shown):
@@ -121,6 +122,7 @@ def test_an_earlier_run_never_stands_in_for_a_bench_that_died(project):
         ("", [], "no file there has a list named CASES"),
         ("CASES = [1]", [], "must be a list of"),
         ("import absent", [], "No module named 'absent'"),
+        ("import sys; sys.exit()", [], "SystemExit"),
         ("from tests.measure.planted_cases import CASES\nCASES = CASES * 2", [], "two cases"),
         ("from tests.measure.planted_cases import CASES", ["--group=x"], "groups: all, smoke"),
     ],
@@ -133,6 +135,13 @@ def test_a_bad_suite_is_refused_with_the_cause(
         (tmp_path / "cases.py").write_text(content)
     assert main(["bench", str(tmp_path / "cases.py"), *arguments]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_a_file_that_skips_itself_is_no_regression(tmp_path):
+    # In a process of its own, where a skip that got through would not skip this test.
+    (tmp_path / "cases.py").write_text("import pytest; pytest.importorskip('absent')")
+    code, output = bench(tmp_path)
+    assert (code, "could not import 'absent'" in output) == (2, True), output
 
 
 @pytest.mark.gpu

@@ -94,6 +94,24 @@ def test_code_that_the_compiler_rejects_fails_the_build(built):
     assert "power of 2" in failures[0]["message"]
 
 
+@pytest.mark.parametrize(
+    ("content", "code", "cause"),
+    [
+        ("sys.exit()", 2, "SystemExit"),
+        ("pytest.importorskip('absent')", 2, "kernelgate: cannot import"),
+        ("CASES = [case('gone', lambda out, x: sys.exit(), 8)]", 1, "SystemExit"),
+        ("CASES = [case('gone', lambda out, x: pytest.skip('no card'), 8)]", 1, "no card"),
+    ],
+    ids=["file-exits", "file-skips", "case-exits", "case-skips"],
+)
+def test_cases_that_exit_or_skip_are_no_pass(content, code, cause, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    imports = "import sys, pytest\nfrom tests.measure.planted_cases import case\n"
+    (tmp_path / "cases.py").write_text(imports + content)
+    assert main(["build", "cases.py", "--arch=sm_90"]) == code
+    assert cause in "".join(capsys.readouterr())
+
+
 def test_an_unknown_architecture_is_named(capsys):
     assert main(["build", "--arch", "sm90"]) == 2
     assert "'sm90'. Choose from: sm_80" in capsys.readouterr().err
