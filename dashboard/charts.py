@@ -24,8 +24,10 @@ def speed_chart(frame: pd.DataFrame, title: str) -> Any:
         alt.Tooltip("case:N"),
         alt.Tooltip("speedup:Q", format=".3f"),
         alt.Tooltip("time_us:Q", title="time (µs)", format=".2f"),
+        alt.Tooltip("method:N", title="timing method"),
     ]
-    line = _line(base).encode(y=alt.Y("median(speedup):Q", title=title))
+    # One line for each method, or a step caused by the timer would read as the kernel's.
+    line = _line(base).encode(y=alt.Y("median(speedup):Q", title=title), detail="method:N")
     return (line + _points(base, details)).properties(height=440)
 
 

@@ -49,4 +49,5 @@ def _about(run: Run, local_ids: frozenset[str]) -> dict[str, object]:
         "commit": run.commit.label if run.commit else f"{run.measured_at:%Y-%m-%d %H:%M}",
         "subject": run.commit.subject if run.commit else "no commit",
         "origin": origin_of(run, local_ids),
+        "method": run.method,
     }

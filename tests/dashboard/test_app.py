@@ -1,3 +1,4 @@
+import json
 import sys
 
 import pytest
@@ -36,8 +37,12 @@ def choose(app, label, value):
     return show(app)
 
 
+def charts_of(app):
+    return app.get("vega_lite_chart") or app.get("arrow_vega_lite_chart")
+
+
 def chart_data(app):
-    charts = app.get("vega_lite_chart") or app.get("arrow_vega_lite_chart")
+    charts = charts_of(app)
     return [pa.ipc.open_stream(c.proto.datasets[0].data.data).read_pandas() for c in charts]
 
 
@@ -56,6 +61,15 @@ def test_speedup_and_precision_are_charted_in_commit_order(store):
         choose(choose(app, "Against", "eager"), "Against float64", "max_abs")
     )
     assert (speed.speedup.tolist(), precision.error.tolist()) == ([10, 8], [8e-3, 16e-3])
+
+
+def test_no_line_joins_times_taken_by_different_methods(store):
+    store.add_run(run(result(), commit=commit(1), method="graph/1"))
+    store.add_run(run(result(us=25.0), commit=commit(2), method="graph/2"))
+    app = show()
+    assert chart_data(app)[0].method.tolist() == ["graph/1", "graph/2"]
+    line, _ = json.loads(charts_of(app)[0].proto.spec)["layer"]
+    assert line["encoding"]["detail"]["field"] == "method"
 
 
 def test_local_and_dirty_runs_are_marked_and_do_not_give_the_verdict(store, tmp_path):
