@@ -27,9 +27,13 @@ def largest_in_groups(x):
 
 @triton.jit
 def tile_scale(largest):
-    """g and 1/g. An infinite g is capped, so that the groups whose scale it zeroes give 0."""
-    scale = tl.div_rn(tl.maximum(largest, LEAST_TILE_MAGNITUDE), LARGEST_CODED)
-    return tl.minimum(scale, FLOAT32_MAX), tl.div_rn(1.0, scale)
+    """g and 1/g, from a magnitude of at least LEAST_TILE_MAGNITUDE.
+
+    An infinite g is capped, so that the groups whose scale it zeroes give 0.
+    """
+    scale = divide(largest, LARGEST_CODED, 1 / LARGEST_CODED)
+    finite = largest <= FLOAT32_MAX
+    return tl.where(finite, scale, FLOAT32_MAX), tl.where(finite, reciprocal(scale), 0.0)
 
 
 @triton.jit

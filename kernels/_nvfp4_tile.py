@@ -8,10 +8,21 @@ stored while the next is computed.
 import triton
 import triton.language as tl
 
-from ._nvfp4_math import largest_in_groups, quantize_groups, tile_scale
+from ._launch import Card
+from ._nvfp4_math import LEAST_TILE_MAGNITUDE, largest_in_groups, quantize_groups, tile_scale
 from ._rows import unsigned
 
 GROUP = tl.constexpr(16)  # channels that share a scale
+_MOST_PIECES = 8
+_LEAST_PIECE_GROUPS = 64
+_MOST_WARPS = 16  # 1,024 threads on AMD
+
+
+def launch_options(card: Card, block: int, head_dim: int) -> dict[str, int]:
+    """Each thread gets 8 values of each piece, in few enough registers for 16 warps to an SM."""
+    threads = 2 * _groups_in_piece(block, head_dim)
+    warps = min(max(threads // (32 if card.nvidia else 64), 1), _MOST_WARPS)
+    return {"num_warps": warps, **card.early_loads()}
 
 
 @triton.jit
@@ -43,10 +54,25 @@ def store_quantized(
         across_pieces = largest[0]
         for piece in tl.static_range(1, len(pieces)):
             across_pieces = tl.maximum(across_pieces, largest[piece])
-        global_scale = tile_scale(tl.max(tl.max(across_pieces, 0), 0))
+        global_scale = tile_scale(_largest_for_all(across_pieces, pieces[0].dtype))
     for piece in tl.static_range(len(pieces)):
-        pointers, inside = _piece(tile, tokens, piece, BLOCK, HEAD_DIM)
-        tl.store(pointers, quantize_groups(pieces[piece], largest[piece], global_scale), inside)
+        # Without a branch between pieces, ptxas leaves most stores until all are computed.
+        if piece == 0 or piece * pieces[0].numel // HEAD_DIM < tokens:
+            pointers, inside = _piece(tile, tokens, piece, BLOCK, HEAD_DIM)
+            tl.store(pointers, quantize_groups(pieces[piece], largest[piece], global_scale), inside)
+
+
+@triton.jit
+def _largest_for_all(by_group, DTYPE: tl.constexpr):
+    """(groups, 1) → their maximum, in each row. It takes one barrier, where `tl.max` takes two."""
+    groups: tl.constexpr = by_group.shape[0]
+    # Positive floats are ordered like their bits, and a warp finds the largest integer in one step.
+    bits = tl.maximum(by_group, LEAST_TILE_MAGNITUDE).to(tl.int32, bitcast=True)
+    warp_values: tl.constexpr = min(32 * 128 // DTYPE.primitive_bitwidth, groups * GROUP)
+    warps: tl.constexpr = groups * GROUP // warp_values
+    by_warp = tl.max(tl.reshape(tl.broadcast_to(bits, (groups, GROUP)), (warps, warp_values)), 1)
+    largest = tl.max(tl.broadcast_to(by_warp[None, :], (groups, warps)), 1, keep_dims=True)
+    return largest.to(tl.float32, bitcast=True)
 
 
 @triton.jit
@@ -76,5 +102,5 @@ def _piece_count(block, head_dim):
 
 @triton.constexpr_function
 def _groups_in_piece(block, head_dim):
-    # With more than 256, a tile of 128 × 128 spills registers.
-    return min(1 << (block * head_dim // 16 - 1).bit_length(), 256)
+    padded = 1 << (block * head_dim // 16 - 1).bit_length()
+    return max(padded // _MOST_PIECES, min(padded, _LEAST_PIECE_GROUPS))

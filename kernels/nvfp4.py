@@ -7,13 +7,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ._launch import Card, card_for, ceil_div, launch, next_power_of_2
+from ._launch import Card, card_for, ceil_div, launch
 from ._nvfp4_checks import check_input, check_outputs, check_tiling
-from ._nvfp4_tile import load_tile, locate_tile, store_quantized
+from ._nvfp4_tile import launch_options, load_tile, locate_tile, store_quantized
 from ._rows import LENGTH_NAMES, batch_and_row, length_arguments
 
-_VALUES_PER_WARP = 2048
-_MAX_WARPS = 16  # 1,024 threads on AMD
 _UNSCALED_TILE_VALUES = 4096
 
 
@@ -65,11 +63,9 @@ def _quantize(x: Tensor, out: Tensor, card: Card, block: int, use_global_sf: boo
     if x.numel() == 0:
         return out
     batch, heads, length, head_dim = x.shape
-    if use_global_sf:
-        warps = _warps_for(block * head_dim)
-    else:
+    if not use_global_sf:
         # No scale spans tokens, so tiles can be small enough to spread over the whole card.
-        block, warps = _UNSCALED_TILE_VALUES // head_dim, 4
+        block = _UNSCALED_TILE_VALUES // head_dim
     tiles = ceil_div(length, block)
     launch(
         _nvfp4_kernel,
@@ -85,16 +81,9 @@ def _quantize(x: Tensor, out: Tensor, card: Card, block: int, use_global_sf: boo
         BLOCK=block,
         HEAD_DIM=head_dim,
         USE_GLOBAL_SF=use_global_sf,
-        num_warps=warps,
-        **card.early_loads(),
+        **launch_options(card, block, head_dim),
     )
     return out
-
-
-def _warps_for(tile_values: int) -> int:
-    warps = next_power_of_2(ceil_div(tile_values, _VALUES_PER_WARP))
-    # A small tile is one piece, computed all at once, which spills at the usual share per warp.
-    return 2 * warps if warps < 4 else min(warps, _MAX_WARPS)
 
 
 @triton.jit(do_not_specialize=["tokens", *LENGTH_NAMES])
