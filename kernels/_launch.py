@@ -35,19 +35,28 @@ class Card(NamedTuple):
 def card_for(name: str, tensor: torch.Tensor) -> Card:
     """Describe the tensor's device, or refuse it if the kernels cannot run there."""
     device = tensor.device
-    if INTERPRETED and device.type in ("cpu", "cuda"):
-        # Few enough that small tests still go round a persistent kernel's loop.
-        return Card(multiprocessors=3, dependent_launch=False, nvidia=False)
-    if device.type == "cuda":
+    if device.type == "cuda" and not INTERPRETED:
         return _gpu(device.index)
+    if INTERPRETED and device.type in ("cpu", "cuda"):
+        return current_card()
     if device.type == "meta" and _driver_only_compiles():
-        target = driver.active.get_current_target()
-        nvidia = target.backend == "cuda"
-        return Card(1, dependent_launch=nvidia and target.arch >= 90, nvidia=nvidia)
+        return current_card()
     raise ValueError(
         f"{name}: expected a CUDA tensor, got one on {device}. To run CPU tensors in Triton's "
         "interpreter, set TRITON_INTERPRET=1 before triton is imported."
     )
+
+
+def current_card() -> Card:
+    """Where Triton would launch now."""
+    if INTERPRETED:
+        # Few enough that small tests still go round a persistent kernel's loop.
+        return Card(multiprocessors=3, dependent_launch=False, nvidia=False)
+    if _driver_only_compiles():
+        target = driver.active.get_current_target()
+        nvidia = target.backend == "cuda"
+        return Card(1, dependent_launch=nvidia and target.arch >= 90, nvidia=nvidia)
+    return _gpu(torch.cuda.current_device())
 
 
 def launch(kernel: Any, programs: int, device: torch.device, /, **arguments: Any) -> None:

@@ -1,7 +1,6 @@
 """Checks for the NVFP4 kernels that callers launch: grid and numbers must fit the tensors."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,29 +14,7 @@ _MAX_SECOND_GRID_AXIS = 65_535
 _MAX_INT64 = 2**63 - 1
 
 
-def checked_at_launch(inputs: Sequence[str], block_name: str) -> Callable[[Any], Any]:
-    """Check every `kernel[grid](...)`. The kernel stays a Triton kernel."""
-
-    def add_checks(kernel: Any) -> Any:
-        signature = inspect.signature(kernel.fn)
-
-        # Triton's pre-run hooks do not see the grid, and are not reached without a GPU.
-        def run(*positional: Any, grid: Any, warmup: bool, **named: Any) -> Any:
-            if not warmup:  # which only compiles, and may be given dtypes for tensors
-                options_removed = {name: named[name] for name in named.keys() & kernel.arg_names}
-                bound = signature.bind(*positional, **options_removed)
-                bound.apply_defaults()
-                grid = grid(bound.arguments) if callable(grid) else grid
-                _check_launch(grid, bound.arguments, inputs, block_name)
-            return type(kernel).run(kernel, *positional, grid=grid, warmup=warmup, **named)
-
-        kernel.run = run
-        return kernel
-
-    return add_checks
-
-
-def _check_launch(
+def check_launch(
     grid: Sequence[int], arguments: Mapping[str, Any], inputs: Sequence[str], block_name: str
 ) -> None:
     name, x = inputs[0], arguments[inputs[0]]

@@ -3,11 +3,11 @@
 import triton
 import triton.language as tl
 
-from ._nvfp4_launch_checks import checked_at_launch
+from ._nvfp4_launch import checked_and_tuned
 from ._nvfp4_tile import load_tile, locate_tile, store_quantized
 
 
-@checked_at_launch(inputs=["q"], block_name="BLOCK_M")
+@checked_and_tuned(inputs=["q"], block_name="BLOCK_M")
 @triton.jit(do_not_specialize=["H", "N"])
 def fake_quantize_q(
     q,
@@ -32,7 +32,7 @@ def fake_quantize_q(
     _quantize_tiles((q,), (fake_q,), strides, fake_strides, H, N, BLOCK_M, HEAD_DIM, use_global_sf)
 
 
-@checked_at_launch(inputs=["k", "v"], block_name="BLOCK_N")
+@checked_and_tuned(inputs=["k", "v"], block_name="BLOCK_N")
 @triton.jit(do_not_specialize=["H", "N"])
 def fake_quantize_kv(
     k,
@@ -76,7 +76,9 @@ def _quantize_tiles(
     batch, head = tl.program_id(1) // heads, tl.program_id(1) % heads
     first = tl.program_id(0) * BLOCK
     for index in tl.static_range(len(sources)):
-        source = locate_tile(sources[index], strides, batch, head, first)
-        pieces = load_tile(source, length - first, BLOCK, HEAD_DIM)
-        target = locate_tile(targets[index], fake_strides, batch, head, first)
-        store_quantized(target, pieces, length - first, BLOCK, HEAD_DIM, USE_GLOBAL_SF)
+        # Launched directly, a compiled kernel gets the caller's grid and takes K and V in turn.
+        if len(sources) == 1 or tl.program_id(2) == tl.minimum(index, tl.num_programs(2) - 1):
+            source = locate_tile(sources[index], strides, batch, head, first)
+            pieces = load_tile(source, length - first, BLOCK, HEAD_DIM)
+            target = locate_tile(targets[index], fake_strides, batch, head, first)
+            store_quantized(target, pieces, length - first, BLOCK, HEAD_DIM, USE_GLOBAL_SF)

@@ -172,6 +172,14 @@ def test_k_and_v_each_get_their_own_result(device):
     assert_same(fake_v, refs.fake_quantize_nvfp4(v, block=16))
 
 
+@pytest.mark.parametrize("head_dim", [80, 128])
+def test_a_tile_may_end_at_any_token(head_dim, device):
+    """A piece is skipped once the tokens end, and at D = 80 pieces end within a token."""
+    x = normal((1, 1, 40, head_dim), torch.bfloat16, device)
+    for length in range(1, 41):
+        assert_exact(x[:, :, :length], block=40)
+
+
 @pytest.mark.parametrize("length", [0, 1, 16, 21])
 def test_rows_past_n_take_no_part_and_are_not_written(length, device):
     q = normal((2, 2, 40, 32), torch.bfloat16, device)

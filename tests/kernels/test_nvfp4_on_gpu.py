@@ -66,6 +66,36 @@ def test_any_number_of_warps_gives_the_same_bits(launch, warps, device):
     assert same_bits(launch(x, block=32, num_warps=warps), refs.fake_quantize_nvfp4(x, block=32))
 
 
+@pytest.mark.parametrize(
+    ("given", "warps", "register_limit"),
+    [
+        ({}, 8, 128),
+        ({"num_warps": 8}, 8, 128),
+        ({"maxnreg": 200}, 8, 200),
+        ({"num_warps": 32}, 32, None),  # which 128 registers each would not fit
+    ],
+)
+def test_a_launch_is_tuned_unless_the_caller_says_otherwise(given, warps, register_limit, device):
+    if torch.version.hip:
+        pytest.skip("the options are NVIDIA's")
+    q = normal(MEDIUM, torch.bfloat16, device)
+    fake_q = torch.empty_like(q)
+    launch = kernels.fake_quantize_q[(3, 48, 1)]
+    compiled = launch(q, fake_q, *q.stride(), *q.stride(), 24, 300, **given)
+    assert (compiled.metadata.num_warps, compiled.metadata.maxnreg) == (warps, register_limit)
+    assert_same(fake_q, refs.fake_quantize_nvfp4(q))
+
+
+def test_warming_up_compiles_what_a_launch_runs_and_that_works_on_the_callers_grid(device):
+    k, v, fake_k, fake_v = normal((4, *MEDIUM), torch.bfloat16, device)
+    grid, numbers = (3, 48, 1), (*k.stride(), *k.stride(), 24, 300, 128, 128, True)
+    compiled = kernels.fake_quantize_kv.warmup(*[k.dtype] * 4, *numbers, grid=grid)
+    compiled[grid](k, v, fake_k, fake_v, *numbers)
+    assert_same(fake_k, refs.fake_quantize_nvfp4(k))
+    assert_same(fake_v, refs.fake_quantize_nvfp4(v))
+    assert kernels.fake_quantize_kv[grid](k, v, fake_k, fake_v, *numbers) is compiled
+
+
 def test_the_result_does_not_depend_on_fusing_multiplies_with_adds(device):
     x = normal(MEDIUM, torch.bfloat16, device)
     assert same_bits(launch_q(x, enable_fp_fusion=False), launch_q(x, enable_fp_fusion=True))

@@ -38,6 +38,11 @@ CASES = [
     nvfp4_case((1, 2, 512, 64), block=64),
 ]
 """
+LAUNCHED = """
+from kernelgate.suite.nvfp4 import kv_case, q_case
+
+CASES = [q_case((1, 24, 4096, 128)), kv_case((1, 24, 4096, 128))]
+"""
 
 
 def test_extreme_sizes_and_views_compile_and_the_usual_tile_stays_in_registers(tmp_path):
@@ -53,3 +58,10 @@ def test_small_tiles_stay_in_registers(tmp_path):
     (tmp_path / "cases.py").write_text(SMALL_TILES)
     built = build(tmp_path / "cases.py", ["sm_90"])
     assert [kernel.spill_bytes for kernel in built.kernels] == [0, 0, 0]
+
+
+def test_two_programs_of_the_launched_kernels_fit_on_a_multiprocessor(tmp_path):
+    (tmp_path / "cases.py").write_text(LAUNCHED)
+    built = build(tmp_path / "cases.py", ["sm_90"])
+    fits = [kernel.registers <= 128 and kernel.spill_bytes == 0 for kernel in built.kernels]
+    assert fits == [True, True]
