@@ -53,7 +53,7 @@ def memcheck(session: nox.Session) -> None:
     session.run(
         *("compute-sanitizer", "--tool=memcheck", "--error-exitcode=1", "--padding=4096"),
         "--target-processes=application-only",  # following child processes can hang
-        # Its host backtraces appear to keep Python's frames alive, whose tensors fill the card.
+        # With host backtraces, tensors are never freed, and fill the card.
         "--show-backtrace=device",
         "--kernel-name-exclude=kns=_ZN",  # PyTorch's own kernels, whose names C++ mangles
         *(interpreter, "-m", "pytest", "--memcheck", "--verbose", *session.posargs),
