@@ -57,7 +57,7 @@ def quantize_groups(x, largest, global_scale):
     units = tl.minimum(tl.abs(quotient), E2M1_MAX, propagate_nan=tl.PropagateNan.ALL)
     units = round_magnitude(units, MANTISSA_BITS=1, LEAST_NORMAL=1.0)
     # In this order, the first product is exact.
-    return _with_sign_of(value, units * scale * g).to(x.dtype)
+    return _with_sign_of(x, (units * scale * g).to(x.dtype))
 
 
 @triton.jit
@@ -105,5 +105,8 @@ def _sixth(value):
 
 @triton.jit
 def _with_sign_of(signed, magnitude):
-    sign = signed.to(tl.uint32, bitcast=True) & 0x80000000
-    return (magnitude.to(tl.uint32, bitcast=True) | sign).to(tl.float32, bitcast=True)
+    """In a 16-bit dtype, one instruction signs two values."""
+    width: tl.constexpr = signed.dtype.primitive_bitwidth
+    bits: tl.constexpr = tl.uint16 if width == 16 else tl.uint32
+    sign = signed.to(bits, bitcast=True) & (1 << (width - 1))
+    return (magnitude.to(bits, bitcast=True) | sign).to(signed.dtype, bitcast=True)

@@ -13,14 +13,15 @@ from ._nvfp4_math import LEAST_TILE_MAGNITUDE, largest_in_groups, quantize_group
 from ._rows import unsigned
 
 GROUP = tl.constexpr(16)  # channels that share a scale
-_MOST_PIECES = 8
-_LEAST_PIECE_GROUPS = 64
+# On an H100, at 50 MB, 8 pieces are 0.8% slower than 4.
+_MOST_PIECES = 4
+_LEAST_PIECE_GROUPS = 128
 _MOST_WARPS = 16  # 1,024 threads on AMD
 
 
 def launch_options(card: Card, block: int, head_dim: int) -> dict[str, int]:
-    """Each thread gets 8 values of each piece, in few enough registers for 16 warps to an SM."""
-    threads = 2 * _groups_in_piece(block, head_dim)
+    """Each thread gets 16 values of each piece, in few enough registers for 16 warps to an SM."""
+    threads = _groups_in_piece(block, head_dim)
     warps = min(max(threads // (32 if card.nvidia else 64), 1), _MOST_WARPS)
     return {"num_warps": warps, **card.early_loads()}
 
@@ -68,9 +69,12 @@ def _largest_for_all(by_group, DTYPE: tl.constexpr):
     groups: tl.constexpr = by_group.shape[0]
     # Positive floats are ordered like their bits, and a warp finds the largest integer in one step.
     bits = tl.maximum(by_group, LEAST_TILE_MAGNITUDE).to(tl.int32, bitcast=True)
-    warp_values: tl.constexpr = min(32 * 128 // DTYPE.primitive_bitwidth, groups * GROUP)
-    warps: tl.constexpr = groups * GROUP // warp_values
-    by_warp = tl.max(tl.reshape(tl.broadcast_to(bits, (groups, GROUP)), (warps, warp_values)), 1)
+    # How `launch_options` spreads a piece. With other warps this is only slower.
+    warps: tl.constexpr = max(groups // 32, 1)
+    per_load: tl.constexpr = min(32 * 128 // DTYPE.primitive_bitwidth, groups * GROUP)
+    loads: tl.constexpr = groups * GROUP // (warps * per_load)
+    bits = tl.reshape(tl.broadcast_to(bits, (groups, GROUP)), (loads, warps, per_load))
+    by_warp = tl.max(tl.max(bits, 0), 1)
     largest = tl.max(tl.broadcast_to(by_warp[None, :], (groups, warps)), 1, keep_dims=True)
     return largest.to(tl.float32, bitcast=True)
 

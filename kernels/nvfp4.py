@@ -12,7 +12,7 @@ from ._nvfp4_checks import check_input, check_outputs, check_tiling
 from ._nvfp4_tile import launch_options, load_tile, locate_tile, store_quantized
 from ._rows import LENGTH_NAMES, batch_and_row, length_arguments
 
-_UNSCALED_TILE_VALUES = 4096
+_UNSCALED_TILE_VALUES = 2048
 
 
 def fake_quantize_nvfp4(
