@@ -3,6 +3,9 @@
 A tile stays in registers between finding its scale and using it, so memory is read once. It is held
 as pieces of shape (groups, 16), so neither BLOCK nor D need be a power of 2, and each piece is
 stored while the next is computed.
+
+So few programs fit on an SM that memory would idle while they compute. Each therefore prefetches
+the tile of the program that will take its place.
 """
 
 import triton
@@ -10,6 +13,7 @@ import triton.language as tl
 
 from ._launch import Card
 from ._nvfp4_math import LEAST_TILE_MAGNITUDE, largest_in_groups, quantize_groups, tile_scale
+from ._prefetch import multiprocessors, prefetch
 from ._rows import unsigned
 
 GROUP = tl.constexpr(16)  # channels that share a scale
@@ -17,6 +21,7 @@ GROUP = tl.constexpr(16)  # channels that share a scale
 _MOST_PIECES = 4
 _LEAST_PIECE_GROUPS = 128
 _MOST_WARPS = 16  # 1,024 threads on AMD
+_RESIDENT_THREADS = tl.constexpr(512)  # on an SM, at 128 registers each
 
 
 def launch_options(card: Card, block: int, head_dim: int) -> dict[str, int]:
@@ -44,9 +49,30 @@ def load_tile(tile, tokens, BLOCK: tl.constexpr, HEAD_DIM: tl.constexpr):
 
 
 @triton.jit
+def programs_at_once(BLOCK: tl.constexpr, HEAD_DIM: tl.constexpr):
+    """How far ahead the upcoming tile is. A wrong figure costs only time."""
+    return multiprocessors() * max(_RESIDENT_THREADS // _groups_in_piece(BLOCK, HEAD_DIM), 1)
+
+
+@triton.jit
 def store_quantized(
-    tile, pieces, tokens, BLOCK: tl.constexpr, HEAD_DIM: tl.constexpr, USE_GLOBAL_SF: tl.constexpr
+    tile,
+    pieces,
+    tokens,
+    upcoming,
+    upcoming_tokens,
+    BLOCK: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+    USE_GLOBAL_SF: tl.constexpr,
 ):
+    """`upcoming` is the tile to prefetch, and `upcoming_tokens` is 0 if there is none."""
+    # Smaller tiles leave room for more programs, and without a global scale none waits long.
+    prefetches: tl.constexpr = USE_GLOBAL_SF and len(pieces) > 2
+    # A program alone on its SM asks at once (1.06 against 1.14 times a copy on an H100). The
+    # others first let their own loads arrive (1.03 against 1.04).
+    alone: tl.constexpr = pieces[0].shape[0] >= _RESIDENT_THREADS
+    if prefetches and alone:
+        _prefetch_tile(upcoming, upcoming_tokens, BLOCK, HEAD_DIM)
     largest = ()
     for piece in tl.static_range(len(pieces)):
         largest += (largest_in_groups(pieces[piece]),)
@@ -56,11 +82,21 @@ def store_quantized(
         for piece in tl.static_range(1, len(pieces)):
             across_pieces = tl.maximum(across_pieces, largest[piece])
         global_scale = tile_scale(_largest_for_all(across_pieces, pieces[0].dtype))
+    if prefetches and not alone:
+        _prefetch_tile(upcoming, upcoming_tokens, BLOCK, HEAD_DIM)
     for piece in tl.static_range(len(pieces)):
         # Without a branch between pieces, ptxas leaves most stores until all are computed.
         if piece == 0 or piece * pieces[0].numel // HEAD_DIM < tokens:
             pointers, inside = _piece(tile, tokens, piece, BLOCK, HEAD_DIM)
             tl.store(pointers, quantize_groups(pieces[piece], largest[piece], global_scale), inside)
+
+
+@triton.jit
+def _prefetch_tile(tile, tokens, BLOCK: tl.constexpr, HEAD_DIM: tl.constexpr):
+    if tokens > 0:
+        for piece in tl.static_range(_piece_count(BLOCK, HEAD_DIM)):
+            pointers, _ = _piece(tile, tokens, piece, BLOCK, HEAD_DIM, OF_EACH_GROUP=1)
+            prefetch(pointers)
 
 
 @triton.jit
@@ -80,7 +116,14 @@ def _largest_for_all(by_group, DTYPE: tl.constexpr):
 
 
 @triton.jit
-def _piece(tile, tokens, PIECE: tl.constexpr, BLOCK: tl.constexpr, HEAD_DIM: tl.constexpr):
+def _piece(
+    tile,
+    tokens,
+    PIECE: tl.constexpr,
+    BLOCK: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+    OF_EACH_GROUP: tl.constexpr = GROUP,
+):
     """Pointers, and which of them are inside the tile.
 
     The others point to the tile's last row again. That changes no maximum, so loads need no mask.
@@ -89,7 +132,7 @@ def _piece(tile, tokens, PIECE: tl.constexpr, BLOCK: tl.constexpr, HEAD_DIM: tl.
     count: tl.constexpr = _groups_in_piece(BLOCK, HEAD_DIM)
     group = PIECE * count + tl.arange(0, count)[:, None]
     token = group // (HEAD_DIM // GROUP)
-    channel = group % (HEAD_DIM // GROUP) * GROUP + tl.arange(0, GROUP)[None, :]
+    channel = group % (HEAD_DIM // GROUP) * GROUP + tl.arange(0, OF_EACH_GROUP)[None, :]
     last = tl.minimum(tokens, BLOCK) - 1
     # In bytes, an address is one multiply-add. In elements it takes more, and registers spill.
     itemsize: tl.constexpr = start.dtype.element_ty.primitive_bitwidth // 8

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ._launch import Card, card_for, ceil_div, launch
 from ._nvfp4_checks import check_input, check_outputs, check_tiling
-from ._nvfp4_tile import launch_options, load_tile, locate_tile, store_quantized
+from ._nvfp4_tile import launch_options, load_tile, locate_tile, programs_at_once, store_quantized
 from ._rows import LENGTH_NAMES, batch_and_row, length_arguments
 
 _UNSCALED_TILE_VALUES = 2048
@@ -101,9 +101,24 @@ def _nvfp4_kernel(
     HEAD_DIM: tl.constexpr,
     USE_GLOBAL_SF: tl.constexpr,
 ):
-    sequence, tile = batch_and_row(tl.program_id(0), length, reciprocal, shift)
-    batch, head, first = sequence // HEADS, sequence % HEADS, tile * BLOCK
+    program = tl.program_id(0)
+    batch, head, first = _place_of_tile(program, length, reciprocal, shift, HEADS, BLOCK)
     source = locate_tile(x, strides, batch, head, first)
-    pieces = load_tile(source, tokens - first, BLOCK, HEAD_DIM)
     target = locate_tile(out, out_strides, batch, head, first)
-    store_quantized(target, pieces, tokens - first, BLOCK, HEAD_DIM, USE_GLOBAL_SF)
+    remaining = tokens - first
+    pieces = load_tile(source, remaining, BLOCK, HEAD_DIM)
+
+    program += programs_at_once(BLOCK, HEAD_DIM)
+    batch, head, first = _place_of_tile(program, length, reciprocal, shift, HEADS, BLOCK)
+    upcoming = locate_tile(x, strides, batch, head, first)
+    upcoming_tokens = tl.where(program < tl.num_programs(0), tokens - first, 0)
+    store_quantized(
+        target, pieces, remaining, upcoming, upcoming_tokens, BLOCK, HEAD_DIM, USE_GLOBAL_SF
+    )
+
+
+@triton.jit
+def _place_of_tile(program, length, reciprocal, shift, HEADS: tl.constexpr, BLOCK: tl.constexpr):
+    """Its batch row, head and first token."""
+    sequence, tile = batch_and_row(program, length, reciprocal, shift)
+    return sequence // HEADS, sequence % HEADS, tile * BLOCK

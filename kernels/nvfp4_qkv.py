@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from ._nvfp4_launch import checked_and_tuned
-from ._nvfp4_tile import load_tile, locate_tile, store_quantized
+from ._nvfp4_tile import load_tile, locate_tile, programs_at_once, store_quantized
 
 
 @checked_and_tuned(inputs=["q"], block_name="BLOCK_M")
@@ -81,4 +81,29 @@ def _quantize_tiles(
             source = locate_tile(sources[index], strides, batch, head, first)
             pieces = load_tile(source, length - first, BLOCK, HEAD_DIM)
             target = locate_tile(targets[index], fake_strides, batch, head, first)
-            store_quantized(target, pieces, length - first, BLOCK, HEAD_DIM, USE_GLOBAL_SF)
+            upcoming, tokens = _upcoming(sources, index, strides, heads, length, BLOCK, HEAD_DIM)
+            store_quantized(
+                target, pieces, length - first, upcoming, tokens, BLOCK, HEAD_DIM, USE_GLOBAL_SF
+            )
+
+
+@triton.jit
+def _upcoming(
+    sources,
+    INDEX: tl.constexpr,
+    strides,
+    heads,
+    length,
+    BLOCK: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+):
+    """The tile to prefetch, and its tokens. Programs start in order, so V's tiles follow K's."""
+    tiles, sequences = tl.num_programs(0), tl.num_programs(1)
+    tile = tl.program_id(0) + programs_at_once(BLOCK, HEAD_DIM)
+    sequence, first = tl.program_id(1) + tile // tiles, tile % tiles * BLOCK
+    source = sources[INDEX]
+    if len(sources) > INDEX + 1:
+        source = tl.where(sequence < sequences, source, sources[INDEX + 1])
+        sequence = tl.where(sequence < sequences, sequence, sequence - sequences)
+    upcoming = locate_tile(source, strides, sequence // heads, sequence % heads, first)
+    return upcoming, tl.where(sequence < sequences, length - first, 0)

@@ -96,6 +96,15 @@ def test_warming_up_compiles_what_a_launch_runs_and_that_works_on_the_callers_gr
     assert kernels.fake_quantize_kv[grid](k, v, fake_k, fake_v, *numbers) is compiled
 
 
+@every_entry_point
+@pytest.mark.parametrize("head_dim", [80, 128, 256])
+def test_writing_in_place_is_exact_while_other_programs_prefetch(quantize, head_dim, device):
+    x = normal((2, 13, 4001, head_dim), torch.bfloat16, device)
+    expected = refs.fake_quantize_nvfp4(x)
+    quantize(x, out=x)
+    assert_same(x, expected)
+
+
 def test_the_result_does_not_depend_on_fusing_multiplies_with_adds(device):
     x = normal(MEDIUM, torch.bfloat16, device)
     assert same_bits(launch_q(x, enable_fp_fusion=False), launch_q(x, enable_fp_fusion=True))
