@@ -102,9 +102,9 @@ def test_the_dashboard_serves_on_localhost_and_shows_the_history(site, installed
     script = f"""
 from streamlit.testing.v1 import AppTest
 app = AppTest.from_file({str(site / "kernelgate/dashboard/app.py")!r}, default_timeout=60).run()
-print(len(app.exception), len(app.dataframe))
+print(len(app.exception), app.dataframe[0].value["Verdict"].size > 0)
 """
-    assert python("-c", script, cwd=tmp_path, **installed).stdout == "0 1\n"
+    assert python("-c", script, cwd=tmp_path, **installed).stdout == "0 True\n"
 
 
 def wait_for(url):
