@@ -17,8 +17,7 @@ from ._prefetch import multiprocessors, prefetch
 from ._rows import unsigned
 
 GROUP = tl.constexpr(16)  # channels that share a scale
-# On an H100, at 50 MB, 8 pieces are 0.8% slower than 4.
-_MOST_PIECES = 4
+_MOST_PIECES = 4  # on an H100, both 2 and 8 are slower
 _LEAST_PIECE_GROUPS = 128
 _MOST_WARPS = 16  # 1,024 threads on AMD
 _RESIDENT_THREADS = tl.constexpr(512)  # on an SM, at 128 registers each
@@ -68,8 +67,8 @@ def store_quantized(
     """`upcoming` is the tile to prefetch, and `upcoming_tokens` is 0 if there is none."""
     # Smaller tiles leave room for more programs, and without a global scale none waits long.
     prefetches: tl.constexpr = USE_GLOBAL_SF and len(pieces) > 2
-    # A program alone on its SM asks at once (1.06 against 1.14 times a copy on an H100). The
-    # others first let their own loads arrive (1.03 against 1.04).
+    # On an H100, a program alone on its SM does best to ask at once, and the others to let their
+    # own loads arrive first.
     alone: tl.constexpr = pieces[0].shape[0] >= _RESIDENT_THREADS
     if prefetches and alone:
         _prefetch_tile(upcoming, upcoming_tokens, BLOCK, HEAD_DIM)

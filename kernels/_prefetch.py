@@ -20,7 +20,7 @@ def prefetch(pointers):
 
 @triton.jit
 def multiprocessors():
-    """For kernels whose signature is fixed. It is 1 where nothing is prefetched."""
+    """Read here, as a fixed signature has no argument for it. 1 where nothing is prefetched."""
     if _COMPILED and is_cuda():
         count = tl.inline_asm_elementwise("mov.u32 $0, %nsmid;", "=r", [], tl.int32, True, 1)
     else:
