@@ -19,6 +19,7 @@ class Card(NamedTuple):
     """What launch parameters may depend on. They are chosen by rule, so results are repeatable."""
 
     multiprocessors: int
+    shared_bytes: int  # the most that one program may have
     dependent_launch: bool  # a kernel may start before its predecessor ends: sm_90 and later
     nvidia: bool
 
@@ -51,11 +52,14 @@ def current_card() -> Card:
     """Where Triton would launch now."""
     if INTERPRETED:
         # Few enough that small tests still go round a persistent kernel's loop.
-        return Card(multiprocessors=3, dependent_launch=False, nvidia=False)
+        return Card(
+            multiprocessors=3, shared_bytes=227 * 1024, dependent_launch=False, nvidia=False
+        )
     if _driver_only_compiles():
         target = driver.active.get_current_target()
         nvidia = target.backend == "cuda"
-        return Card(1, dependent_launch=nvidia and target.arch >= 90, nvidia=nvidia)
+        multiprocessors, shared_bytes = driver.active.size
+        return Card(multiprocessors, shared_bytes, nvidia and target.arch >= 90, nvidia)
     return _gpu(torch.cuda.current_device())
 
 
@@ -84,7 +88,9 @@ def next_power_of_2(count: int) -> int:
 def _gpu(index: int) -> Card:
     properties = torch.cuda.get_device_properties(index)
     nvidia = torch.version.hip is None
-    return Card(properties.multi_processor_count, nvidia and properties.major >= 9, nvidia)
+    shared_bytes = driver.active.utils.get_device_properties(index)["max_shared_mem"]
+    dependent_launch = nvidia and properties.major >= 9
+    return Card(properties.multi_processor_count, shared_bytes, dependent_launch, nvidia)
 
 
 def _driver_only_compiles() -> bool:

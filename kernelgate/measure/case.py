@@ -9,23 +9,30 @@ from kernelgate.measure.tensors import TensorFactory
 MAX_ID_CHARACTERS = 200
 _BUILT_IN_PEERS = {"copy", "eager", "compile"}
 
+BackEnds = Mapping[str, Callable[..., Any]]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Tolerance:
     """An element passes if `|kernel − reference| ≤ atol + rtol·|reference|`.
 
     With `p99`, 99% of the elements must also be within that absolute error of the reference.
+    With `error_ratio`, the relative L2 error against float64 must also be at most so many times the
+    reference's own.
     """
 
     rtol: float
     atol: float
     p99: float | None = None
+    error_ratio: float | None = None
 
     def __post_init__(self) -> None:
         if not (0 <= self.rtol < float("inf") and 0 <= self.atol < float("inf")):
             raise ValueError(f"expected a finite rtol and atol of at least 0, got {self}")
         if self.p99 is not None and not 0 <= self.p99 < float("inf"):
             raise ValueError(f"expected a finite p99 of at least 0, got {self}")
+        if self.error_ratio is not None and not 0 <= self.error_ratio < float("inf"):
+            raise ValueError(f"expected a finite error_ratio of at least 0, got {self}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +51,9 @@ class Case:
         groups: Shape groups that select this case, besides `all`.
         eager: What the eager and `torch.compile` peers run, if not the reference. Give a form
             that returns its results: writing into given tensors costs PyTorch one more copy.
-        peers: Further implementations to time, by name, with the same signature.
+        peers: Further implementations to time, by name, with the same signature. A peer may be
+            several back ends, by name, of which the fastest counts. One that raises
+            `NotImplementedError` is passed over.
         interpretable: Whether it also runs without a GPU, in Triton's interpreter.
         quantised_from: For an output that is a quantised input, that input's name. Their
             difference is recorded apart from the kernel's own error, and is not gated.
@@ -58,7 +67,7 @@ class Case:
     bytes_moved: int
     groups: tuple[str, ...] = ()
     eager: Callable[..., Any] | None = None
-    peers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    peers: Mapping[str, Callable[..., Any] | BackEnds] = field(default_factory=dict)
     interpretable: bool = False
     quantised_from: Mapping[str, str] = field(default_factory=dict)
 

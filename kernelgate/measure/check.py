@@ -11,6 +11,7 @@ from torch import Tensor
 from kernelgate.measure.case import Case
 from kernelgate.measure.precision import (
     describe_error,
+    describe_figure,
     digest_of,
     measure_precision,
     measure_quantisation,
@@ -68,6 +69,8 @@ def check_case(case: Case, device: torch.device) -> Check:
             problems.append(
                 f"{name}: the p99 error against the reference is {p99:g}, above {tolerance.p99:g}"
             )
+        elif tolerance.error_ratio is not None:
+            problems += _error_ratio_problems(name, outputs[name], tolerance.error_ratio)
 
     for name, description in _describe_inputs(arguments, factory).items():
         is_output = any(arguments[name] is output for output in actual.values())
@@ -77,6 +80,16 @@ def check_case(case: Case, device: torch.device) -> Check:
         problems.append("memory beside a tensor was overwritten")
     input_digest = hashlib.sha256(repr(sorted(inputs.items())).encode()).hexdigest()[:16]
     return Check(input_digest, outputs, quantisation_errors, problems)
+
+
+def _error_ratio_problems(name: str, precision: Precision, ratio: float) -> list[str]:
+    ours, theirs = precision.rel_l2, precision.eager_rel_l2
+    if ours is not None and theirs is not None and ours <= ratio * theirs:
+        return []
+    return [
+        f"{name}: expected a relative L2 error against float64 of at most {ratio:g} times the "
+        f"reference's {describe_figure(theirs)}, got {describe_figure(ours)}"
+    ]
 
 
 def _unquantised(case: Case, arguments: Mapping[str, Any]) -> dict[str, Tensor]:

@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from rich.console import Console
@@ -24,14 +24,27 @@ from kernelgate.measure.resources import read_resources
 from kernelgate.measure.tensors import TensorFactory
 from kernelgate.records.schema import Build, BuildFailure, CompiledKernel
 
-# The most shared memory that one program may have, in KiB.
-SHARED_KIB = {"sm_80": 163, "sm_89": 99, "sm_90": 227, "sm_100": 227, "sm_120": 99, "gfx942": 64}
+
+class CardSize(NamedTuple):
+    multiprocessors: int
+    shared_bytes: int  # the most that one program may have
+
+
+# Launch rules may depend on the card, so a common one stands for each architecture.
+CARDS = {
+    "sm_80": CardSize(108, 163 * 1024),  # A100
+    "sm_89": CardSize(142, 99 * 1024),  # L40S
+    "sm_90": CardSize(132, 227 * 1024),  # H100 SXM
+    "sm_100": CardSize(148, 227 * 1024),  # B200
+    "sm_120": CardSize(170, 99 * 1024),  # RTX 5090
+    "gfx942": CardSize(304, 64 * 1024),  # MI300X
+}
 
 
 def build(path: Path | None, archs: Sequence[str] = ()) -> Build:
-    archs = list(dict.fromkeys(archs or SHARED_KIB))
-    if unknown := [arch for arch in archs if arch not in SHARED_KIB]:
-        raise CannotJudge(f"cannot build for {unknown[0]!r}. Choose from: {', '.join(SHARED_KIB)}")
+    archs = list(dict.fromkeys(archs or CARDS))
+    if unknown := [arch for arch in archs if arch not in CARDS]:
+        raise CannotJudge(f"cannot build for {unknown[0]!r}. Choose from: {', '.join(CARDS)}")
     workers = min(len(archs), len(os.sched_getaffinity(0)))
     # Fresh processes, because Triton fixes at import whether it compiles or interprets.
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
@@ -51,6 +64,10 @@ def build(path: Path | None, archs: Sequence[str] = ()) -> Build:
 class _StandInDriver:
     arch: str
     compiles_only = True  # lets the launchers accept meta tensors
+
+    @property
+    def size(self) -> CardSize:
+        return CARDS[self.arch]
 
     def get_current_target(self) -> Any:
         from triton.backends.compiler import GPUTarget
@@ -90,10 +107,10 @@ def _build_for(path: Path | None, arch: str) -> Build:
                 failures.append(BuildFailure(case=case.id, arch=arch, message=_describe(error)))
             kernels += [read_resources(compiled, case.id, arch) for compiled in launched]
     for kernel in kernels:
-        if kernel.shared_bytes > SHARED_KIB[arch] * 1024:
+        if kernel.shared_bytes > CARDS[arch].shared_bytes:
             message = (
                 f"{kernel.kernel} needs {kernel.shared_bytes} bytes of shared memory, "
-                f"and {arch} has {SHARED_KIB[arch] * 1024}"
+                f"and {arch} has {CARDS[arch].shared_bytes}"
             )
             failures.append(BuildFailure(case=kernel.case, arch=arch, message=message))
     return Build(triton=triton.__version__, kernels=kernels, failures=failures)

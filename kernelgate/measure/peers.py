@@ -1,5 +1,6 @@
-"""What a kernel is timed against: a plain copy of its bytes, and the compiled reference."""
+"""What a kernel is timed against: a copy of its bytes, the compiled reference, and back ends."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from kernelgate.measure.case import BackEnds
 from kernelgate.measure.tensors import TensorFactory
-from kernelgate.measure.timing import Arguments, allocate, device_times, summarise
+from kernelgate.measure.timing import Arguments, Placements, allocate, device_times, summarise
 from kernelgate.records.schema import Rotation, Timing
 
 _COPY_BLOCK = 1024  # fp32 values
@@ -43,6 +45,18 @@ def copy_floor(bytes_moved: int, rotation: Rotation, device: torch.device) -> Ti
         for copy in (torch_copy, triton_copy)
     ]
     return min(timings, key=lambda timing: timing.median_us)
+
+
+def fastest_back_end(
+    peer: str, back_ends: BackEnds, placements: Placements, calls: int
+) -> tuple[str, Timing]:
+    timings = {}
+    for name, back_end in back_ends.items():
+        with contextlib.suppress(NotImplementedError):
+            timings[name] = summarise(device_times(back_end, placements, calls))
+    if not timings:
+        raise NotImplementedError(f"peer {peer!r}: none of {list(back_ends)} can run this case")
+    return min(timings.items(), key=lambda item: item[1].median_us)
 
 
 def compile_reference(

@@ -14,7 +14,7 @@ from kernelgate.measure.case import Case
 from kernelgate.measure.check import check_case
 from kernelgate.measure.discovery import stable_name
 from kernelgate.measure.environment import read_clocks
-from kernelgate.measure.peers import compile_reference, copy_floor
+from kernelgate.measure.peers import compile_reference, copy_floor, fastest_back_end
 from kernelgate.measure.tensors import TensorFactory
 from kernelgate.measure.timing import (
     Arguments,
@@ -137,12 +137,18 @@ class BenchPlugin:
         clocks = read_clocks(self._device)
         peers = {COPY: copy_floor(case.bytes_moved, rotation, self._device)}
         host = summarise(host_times(case.kernel, first_set, _HOST_ROUNDS))
+        back_ends = {}
         if self._with_peers:
             eager = case.eager or case.reference
             compiled = compile_reference(eager, first_set)
             for name, peer in {"eager": eager, "compile": compiled, **case.peers}.items():
-                peers[name] = summarise(device_times(peer, placements, rotation.calls))
-        self._update(case.id, rotation=rotation, clocks=clocks, peers=peers, host_us=host.median_us)
+                if callable(peer):
+                    peers[name] = summarise(device_times(peer, placements, rotation.calls))
+                else:
+                    fastest = fastest_back_end(name, peer, placements, rotation.calls)
+                    back_ends[name], peers[name] = fastest
+        self._update(case.id, rotation=rotation, clocks=clocks, host_us=host.median_us)
+        self._update(case.id, peers=peers, back_ends=back_ends)
         return samples
 
     def _arguments(self, case: Case) -> Arguments:

@@ -71,14 +71,18 @@ def p99_difference(actual: Tensor, reference: Tensor) -> float:
     return _p99(difference.abs()).item() if difference.numel() else 0.0
 
 
-def describe_error(name: str, precision: Precision) -> str:
-    def show(value: float | None) -> str:
-        return "not finite" if value is None else f"{value:.3g}"
+def describe_figure(value: float | None) -> str:
+    return "not finite" if value is None else f"{value:.3g}"
 
+
+def describe_error(name: str, precision: Precision) -> str:
+    most, p99, mean = map(
+        describe_figure, (precision.max_abs, precision.p99_abs, precision.mean_abs)
+    )
     return (
         f"{name}: {precision.outside_tolerance} outside tolerance (rtol {precision.rtol:g}, atol "
         f"{precision.atol:g}) among {precision.elements} elements; error against float64: max "
-        f"{show(precision.max_abs)}, p99 {show(precision.p99_abs)}, mean {show(precision.mean_abs)}"
+        f"{most}, p99 {p99}, mean {mean}"
     )
 
 

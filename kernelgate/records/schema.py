@@ -113,6 +113,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     quantisation_errors: dict[str, QuantisationError] = {}
     time: Timing | None = None
     peers: dict[str, Timing] = {}
+    back_ends: dict[str, str] = {}  # the fastest, for each peer that has several
     rotation: Rotation | None = None
     clocks: Clocks | None = None
     host_us: NonNegative | None = None

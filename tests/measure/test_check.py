@@ -82,6 +82,30 @@ def test_a_p99_that_bounds_nothing_is_refused(p99):
         Tolerance(rtol=0, atol=0, p99=p99)
 
 
+@pytest.mark.parametrize(("error", "passes"), [(0.019, True), (0.021, False)])
+def test_an_error_ratio_bounds_the_error_by_the_references_own(error, passes, device):
+    def reference(out, x):
+        return x * (1.0 if x.dtype == torch.float64 else 1.01)
+
+    problems = check(
+        device,
+        kernel=lambda out, x: x * (1 + error),
+        reference=reference,
+        outputs={"y": Tolerance(rtol=1, atol=0, error_ratio=2)},
+    ).problems
+    expected = (
+        "y: expected a relative L2 error against float64 of at most 2 times the reference's 0.01, "
+        "got 0.021"
+    )
+    assert problems == ([] if passes else [expected])
+
+
+@pytest.mark.parametrize("ratio", [-1, math.nan, math.inf])
+def test_an_error_ratio_that_bounds_nothing_is_refused(ratio):
+    with pytest.raises(ValueError, match="a finite error_ratio"):
+        Tolerance(rtol=0, atol=0, error_ratio=ratio)
+
+
 def test_an_unwritten_output_is_found(device):
     (found,) = check(device, kernel=lambda out, x: None).problems
     assert "200 outside tolerance" in found

@@ -3,7 +3,7 @@ import time
 import pytest
 import torch
 
-from kernelgate.measure.peers import compile_reference, copy_floor, triton_copy
+from kernelgate.measure.peers import compile_reference, copy_floor, fastest_back_end, triton_copy
 from kernelgate.measure.timing import allocate, device_times, plan_rotation, summarise
 from tests.support import python
 
@@ -118,3 +118,25 @@ def test_the_copy_floor_is_in_proportion_to_the_bytes(device):
         for size in (200_000_000, 400_000_000)
     )
     assert large / small == pytest.approx(2, rel=0.1)
+
+
+def refusing(x):
+    raise NotImplementedError
+
+
+@pytest.mark.gpu
+def test_the_fastest_back_end_that_runs_is_the_peer(device):
+    back_ends = {"refusing": refusing, "twice": lambda x: x * 2 * 2, "once": lambda x: x * 4}
+    placements = [[{"x": torch.ones(2**20, device=device)}]]
+    name, timing = fastest_back_end("peer", back_ends, placements, 16)
+    assert name == "once"
+    assert timing.median_us > 0
+
+
+@pytest.mark.gpu
+def test_a_back_end_that_fails_is_not_passed_over_and_nor_are_all(device):
+    placements = [[{"x": torch.ones(4, device=device)}]]
+    with pytest.raises(RuntimeError, match="invalid for input of size 4"):
+        fastest_back_end("peer", {"broken": lambda x: x.view(3)}, placements, 16)
+    with pytest.raises(NotImplementedError, match=r"peer 'peer': none of \['refusing'\] can run"):
+        fastest_back_end("peer", {"refusing": refusing}, placements, 16)
