@@ -1,5 +1,6 @@
 """Triton kernels for the attention path. docs/kernels.md says what each computes."""
 
+from .attention import decode_attention, fmha_multihead_decode_raw
 from .decode_norm_rope import (
     decode_k_norm_rope_kvwrite_bf16,
     decode_k_norm_rope_kvwrite_devpos_bf16,
@@ -14,12 +15,14 @@ from .qkv_split import qkv_split_joint3_cat_bf16, qkv_split_norm_rope_bf16
 from .rope_3d import triton_qk_norm_rope
 
 __all__ = [
+    "decode_attention",
     "decode_k_norm_rope_kvwrite_bf16",
     "decode_k_norm_rope_kvwrite_devpos_bf16",
     "decode_q_norm_rope_stage_bf16",
     "fake_quantize_kv",
     "fake_quantize_nvfp4",
     "fake_quantize_q",
+    "fmha_multihead_decode_raw",
     "get_qknorm_backward_scratch_size",
     "qk_norm_backward",
     "qk_norm_forward",

@@ -18,6 +18,7 @@ def repair() -> None:
         )
     _round_bfloat16_to_nearest_even()
     _compute_with_bfloat16_values()
+    _multiply_bfloat16_matrices()
     _round_fused_multiply_add_once()
     _ignore_nan_in_minimum_and_maximum()
     _allow_runtime_loop_bounds()
@@ -50,6 +51,18 @@ def _compute_with_bfloat16_values() -> None:
         return result if result.data.dtype == bool else builder.cast_impl(result, tl.bfloat16)
 
     interpreter.InterpreterBuilder.binary_op = binary_op
+
+
+def _multiply_bfloat16_matrices() -> None:
+    # Here too, the interpreter takes their bits for integers.
+    original = interpreter.InterpreterBuilder.create_dot
+
+    def create_dot(builder: Any, left: Any, right: Any, *rest: Any) -> Any:
+        if left.dtype.scalar == tl.bfloat16:
+            left, right = (builder.cast_impl(operand, tl.float32) for operand in (left, right))
+        return original(builder, left, right, *rest)
+
+    interpreter.InterpreterBuilder.create_dot = create_dot
 
 
 def _round_fused_multiply_add_once() -> None:

@@ -4,6 +4,7 @@ A reference rounds where the model rounds. Given float64 tensors it rounds nowhe
 quantised format, which makes it the truth that errors are measured against.
 """
 
+from .attention import decode_attention, fmha_multihead_decode_raw
 from .decode_norm_rope import (
     decode_k_norm_rope_kvwrite_bf16,
     decode_k_norm_rope_kvwrite_devpos_bf16,
@@ -16,12 +17,14 @@ from .qkv_split import qkv_split_joint3_cat_bf16, qkv_split_norm_rope_bf16
 from .rope_3d import triton_qk_norm_rope
 
 __all__ = [
+    "decode_attention",
     "decode_k_norm_rope_kvwrite_bf16",
     "decode_k_norm_rope_kvwrite_devpos_bf16",
     "decode_q_norm_rope_stage_bf16",
     "fake_quantize_kv",
     "fake_quantize_nvfp4",
     "fake_quantize_q",
+    "fmha_multihead_decode_raw",
     "qk_norm_backward",
     "qk_norm_forward",
     "qkv_split_joint3_cat_bf16",

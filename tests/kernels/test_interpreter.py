@@ -32,6 +32,12 @@ def multiply_add(target, first, second, third, COUNT: tl.constexpr):
 
 
 @triton.jit
+def matrix_product(target, first, second):
+    index = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    tl.store(target + index, tl.dot(tl.load(first + index), tl.load(second + index)))
+
+
+@triton.jit
 def extremes(target, pair):
     a, b, both = tl.load(pair), tl.load(pair + 1), tl.load(pair + tl.arange(0, 2))
     tl.store(target, tl.minimum(a, b))
@@ -118,3 +124,12 @@ def test_a_loop_may_have_a_runtime_bound(device):
     total = torch.zeros(1, dtype=torch.int32, device=device)
     sum_below[(1,)](total, 5)
     assert total.item() == 10
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_matrix_product_multiplies_values_and_sums_in_fp32(dtype, device):
+    make = TensorFactory(device)
+    first, second = make.normal((16, 16), dtype), make.normal((16, 16), dtype)
+    target = make.output((16, 16), torch.float32)
+    matrix_product[(1,)](target, first, second)
+    torch.testing.assert_close(target, (first.double() @ second.double()).float())

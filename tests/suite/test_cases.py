@@ -72,6 +72,13 @@ def test_the_compiled_peer_is_one_graph(case_id):
         ("nvfp4-1x12x32768x128-bf16", 201.3),
         ("nvfp4_q-1x24x4096x128-bf16", 50.3),
         ("nvfp4_kv-1x24x4096x128-bf16", 100.7),
+        ("fmha_decode-1x128-q1kv1d64-bf16", 0.03),
+        ("fmha_decode-1x32768-q1kv1d64-window128-bf16", 0.03),
+        ("fmha_decode-1x4096-q32kv8d128-bf16", 16.8),
+        ("fmha_decode-1x1152-q128kv1d512-bf16", 2.6),
+        ("fmha_decode-32x1152-q128kv1d512-bf16", 83.9),
+        ("decode_attention-1x32768-q32kv8d128-page16-bf16", 134.2),
+        ("decode_attention-16ragged32768-q32kv8d128-page16-bf16", 134.5),
     ],
 )
 def test_bytes_moved_counts_each_input_and_output_once(case_id, megabytes):

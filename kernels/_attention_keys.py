@@ -1,0 +1,103 @@
+"""Which keys a sequence reads, and which programs read them.
+
+Keys that no query of a sequence can see are left out, and the rest are cut into tiles. A share is
+the tiles that one program takes for one KV head. There are two schedules:
+
+- Even: each sequence is cut into the same number of shares.
+- Balanced: the tiles of all sequences are laid end to end and cut into equal shares, so a share
+  may hold a piece of a long sequence or several short ones. Lengths are on the device, so every
+  program works this out for itself.
+
+`extent` is (lengths, sequences, capacity, prefix, window), and only the counts are never `None`.
+"""
+
+import triton
+import triton.language as tl
+
+EXTENT_COUNTS = ["sequences", "capacity", "prefix", "window"]
+_BLOCK_SEQUENCES = tl.constexpr(128)
+
+
+@triton.jit
+def length_of(batch, extent):
+    """Whatever `seq_lens` holds, this is between 0 and the cache's capacity."""
+    lengths, sequences, capacity, _, _ = extent
+    if lengths is None:
+        length = capacity
+    else:
+        length = tl.load(lengths + batch, batch < sequences, other=0)
+        length = tl.minimum(tl.maximum(length, 0), capacity)
+    return length
+
+
+@triton.jit
+def skipped_keys(length, extent, TILING: tl.constexpr):
+    """How many keys, from the end of the prefix on, are before every query's window."""
+    _, _, _, prefix, window = extent
+    if window is None:
+        skipped = 0
+    else:
+        skipped = length - (TILING.queries - 1) - window
+        if prefix is not None:
+            skipped -= prefix
+        skipped = tl.maximum(skipped, 0)
+    return skipped
+
+
+@triton.jit
+def tiles_of(length, extent, TILING: tl.constexpr):
+    """At least one, which is empty if there are no keys, so that some program writes a result."""
+    keys = length - skipped_keys(length, extent, TILING)
+    return tl.maximum(tl.cdiv(keys, TILING.block_keys), 1)
+
+
+@triton.jit
+def keys_of_tile(tile, prefix, skipped, TILING: tl.constexpr):
+    key = tile * TILING.block_keys + tl.arange(0, TILING.block_keys)
+    if prefix is None:
+        key += skipped
+    else:
+        key += tl.where(key < aligned(prefix, TILING), 0, aligned(skipped, TILING))
+    return key
+
+
+@triton.jit
+def aligned(count, TILING: tl.constexpr):
+    """Changes no count that matters, but shows the compiler that loads along keys can be wide."""
+    return count // TILING.key_granule * TILING.key_granule
+
+
+@triton.jit
+def tiles_before(end, extent, TILING: tl.constexpr):
+    """Of all the sequences before this one."""
+    tiles = tl.zeros([_BLOCK_SEQUENCES], tl.int32)
+    for first in tl.range(0, end, _BLOCK_SEQUENCES, num_stages=1):
+        tiles += _tiles_of_sequences(first, end, extent, TILING)
+    return tl.sum(tiles)
+
+
+@triton.jit
+def share_size(shares, extent, TILING: tl.constexpr):
+    """In tiles, in the balanced schedule."""
+    return tl.cdiv(tiles_before(extent[1], extent, TILING), shares)
+
+
+@triton.jit
+def locate_tile(tile, extent, TILING: tl.constexpr):
+    """From a tile's number in the batch to its sequence, and its number in that sequence."""
+    batch, passed, first = 0, 0, 0
+    while (batch == first) & (first < extent[1]):
+        tiles = _tiles_of_sequences(first, extent[1], extent, TILING)
+        is_passed = passed + tl.cumsum(tiles) <= tile
+        counts = tl.where(is_passed[:, None], tl.join(tl.minimum(tiles, 1), tiles), 0)
+        more_sequences, more_tiles = tl.split(tl.sum(counts, 0))
+        batch += more_sequences
+        passed += more_tiles
+        first += _BLOCK_SEQUENCES
+    return batch, tile - passed
+
+
+@triton.jit
+def _tiles_of_sequences(first, end, extent, TILING: tl.constexpr):
+    batch = first + tl.arange(0, _BLOCK_SEQUENCES)
+    return tl.where(batch < end, tiles_of(length_of(batch, extent), extent, TILING), 0)

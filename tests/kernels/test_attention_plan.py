@@ -1,0 +1,45 @@
+"""How attention calls are cut up for a real card, which the interpreter's tests cannot show."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kernelgate.kernels._attention_plan import plan_for
+from kernelgate.kernels._attention_shapes import Problem
+from kernelgate.kernels._launch import Card
+
+H100 = Card(132, 227 * 1024, dependent_launch=True, nvidia=True)
+LLAMA = Problem(1, heads=32, kv_heads=8, queries=1, head_dim=128, itemsize=2, most_keys=4096)
+
+
+@settings(derandomize=True, max_examples=300, database=None)
+@given(
+    st.integers(1, 3000),
+    st.sampled_from([(1, 1), (32, 8), (28, 4), (128, 1), (1024, 1024)]),
+    st.sampled_from([64, 72, 128, 256, 512]),
+    st.integers(0, 2**22),
+    st.booleans(),
+)
+def test_the_workspace_is_bounded_by_the_card_and_not_by_the_cache(
+    sequences, heads, head_dim, keys, lengths_vary
+):
+    plan = plan_for(Problem(sequences, *heads, 1, head_dim, 2, keys, lengths_vary), H100)
+    assert plan.slots * plan.tiling.slot_values * 4 <= 18 * 2**20
+
+
+@pytest.mark.parametrize("group", [1, 4, 7, 24, 64])
+def test_query_heads_that_share_a_kv_head_share_a_program(group):
+    assert plan_for(LLAMA._replace(heads=8 * group), H100).tiling.row_blocks == 1
+
+
+@pytest.mark.parametrize("sequences", [1, 2, 16, 64, 1000])
+def test_device_lengths_are_spread_over_the_whole_card(sequences):
+    plan = plan_for(LLAMA._replace(sequences=sequences, lengths_vary=True), H100)
+    assert plan.programs >= 128
+    assert plan.balanced == (sequences > 1)
+
+
+@pytest.mark.parametrize("lengths_vary", [False, True])
+def test_a_short_window_takes_one_launch(lengths_vary):
+    plan = plan_for(LLAMA._replace(sequences=4, most_keys=128, lengths_vary=lengths_vary), H100)
+    assert (plan.merge_jobs, plan.slots) == (0, 0)
