@@ -64,8 +64,7 @@ def launch_attention(
         **common,
         num_warps=4,
         num_stages=plan.stages,
-        # Without a limit, ptxas gives large fp32 tiles 32 registers, and spills 9 KB.
-        **({"maxnreg": 255} if card.nvidia and problem.itemsize == 4 else {}),
+        **({"maxnreg": plan.registers} if plan.registers else {}),
     )
     if plan.merge_jobs:
         launch(

@@ -3,6 +3,7 @@
 The times here are an H100's, for 32 heads of 128 on 8 KV heads unless they say otherwise.
 """
 
+import math
 from typing import NamedTuple
 
 from ._attention_shapes import Problem, Tiling
@@ -35,6 +36,7 @@ class MergeTile(NamedTuple):
 class Plan(NamedTuple):
     tiling: Tiling
     stages: int
+    registers: int | None  # the most for a thread
     balanced: bool
     shares: int  # of the batch if balanced, else of each sequence
     programs: int
@@ -49,18 +51,24 @@ class _Blocks(NamedTuple):
     keys: int
     stages: int
     per_multiprocessor: int = 1  # how many programs splitting aims for
+    registers: int | None = None
 
 
 def plan_for(problem: Problem, card: Card) -> Plan:
     splittable = problem.most_bytes > _UNSPLIT_BYTES
     balanced = splittable and problem.lengths_vary and problem.sequences > 1
     blocks = _fit_shared_memory(_fastest_blocks(problem, balanced, card), problem, card)
-    tiling = Tiling.of(problem, blocks.rows, blocks.channels, blocks.keys)
+    # One page number for a run of keys saves registers, which the balanced schedule is short of.
+    in_runs = balanced and not problem.starts_anywhere
+    page_run = math.gcd(problem.page_size, blocks.keys) if in_runs else 1
+    tiling = Tiling.of(problem, blocks.rows, blocks.channels, blocks.keys, page_run)
     per_share = problem.programs_per_share(blocks.rows, blocks.channels)
     room = max(card.multiprocessors * blocks.per_multiprocessor // per_share, 1)
 
     if balanced:
-        shares, all_shares = room, room
+        # If it leaves little of the card idle, cut so that equal sequences end where shares do.
+        spare = room % problem.sequences
+        shares = all_shares = room - spare if spare <= room // 16 else room
         jobs, slots = min(problem.sequences, shares - 1), 2 * shares
     else:
         room = max(room // problem.sequences, 1)
@@ -68,10 +76,18 @@ def plan_for(problem: Problem, card: Card) -> Plan:
         shares = ceil_div(tiles, ceil_div(tiles, room)) if splittable else 1
         all_shares = shares * problem.sequences
         jobs, slots = (problem.sequences, all_shares) if shares > 1 else (0, 0)
-    # From the room and not the shares, so that a new length compiles nothing.
-    merge_tile = _merge_tile(tiling, jobs, room, card)
-    programs = all_shares * per_share
-    return Plan(tiling, blocks.stages, balanced, shares, programs, slots, jobs, merge_tile)
+    return Plan(
+        tiling=tiling,
+        stages=blocks.stages,
+        registers=blocks.registers if card.nvidia else None,
+        balanced=balanced,
+        shares=shares,
+        programs=all_shares * per_share,
+        slots=slots,
+        merge_jobs=jobs,
+        # From the room and not the shares, so that a new length compiles nothing.
+        merge_tile=_merge_tile(tiling, jobs, room, card),
+    )
 
 
 def _fastest_blocks(problem: Problem, balanced: bool, card: Card) -> _Blocks:
@@ -79,10 +95,16 @@ def _fastest_blocks(problem: Problem, balanced: bool, card: Card) -> _Blocks:
     channels = min(problem.block_dim, _MOST_ACCUMULATORS // rows)
     keys = min(max(_TILE_VALUES // problem.block_dim, 32), 128)
     usual = _Blocks(rows, channels, keys, stages=3)
-    if rows > _WARP_ROWS or problem.itemsize == 4 or problem.block_dim == 512:
+    if problem.itemsize == 4:
+        # Without a limit, ptxas may give up on large tiles, take 32 registers and spill kilobytes.
+        return usual._replace(registers=255)
+    if rows > _WARP_ROWS or problem.block_dim == 512:
         return usual  # arithmetic counts here, and a program fills a multiprocessor
     if balanced:
-        # While one program moves on to its next sequence, the other keeps memory busy.
+        # While one program moves on to its next sequence, the others keep memory busy. Four small
+        # ones take 93.8 µs for 64 × 1,024 keys and two take 96.0, but four need small outputs.
+        if rows * channels <= 1024 and keys > 32:
+            return usual._replace(keys=keys // 2, stages=2, per_multiprocessor=4, registers=128)
         return usual._replace(stages=2, per_multiprocessor=2)
     if problem.keys_innermost and problem.key_granule == 1:
         # V's loads are too narrow for Triton's pipeline, so a second program covers their latency.
@@ -139,9 +161,9 @@ def _shared_bytes(blocks: _Blocks, problem: Problem) -> int:
 
 def _merge_tile(tiling: Tiling, jobs: int, most_shares: int, card: Card) -> MergeTile:
     """As many slots at once as leaves every program resident beside the first launch."""
-    for slots in (128, 64, 16, 8):
+    for slots, least_shares in ((128, 34), (16, 10), (8, 6)):
         tile = MergeTile.of(slots, tiling)
         resident = jobs * tile.programs_per_job(tiling) <= 8 * card.multiprocessors
-        if resident and most_shares - 1 > slots // 2:
+        if resident and most_shares >= least_shares:
             return tile
     return MergeTile.of(4, tiling)

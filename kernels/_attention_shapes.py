@@ -16,6 +16,7 @@ class Problem(NamedTuple):
     most_keys: int  # that one sequence can read
     lengths_vary: bool = False
     causal: bool = False
+    starts_anywhere: bool = False  # a window's first key need not be a page's first
     page_size: int = 0  # 0 without a block table
     keys_innermost: bool = False  # of V
     key_granule: int = 1  # every run of keys that is read starts and ends on a multiple of this
@@ -49,18 +50,20 @@ class Tiling(NamedTuple):
     page_size: int
     keys_innermost: bool
     key_granule: int
+    page_run: int  # tiles consist of runs of so many keys, each in one page
     rows: int  # of one sequence
     group_rows: int
     block_rows: int
     row_blocks: int
     block_keys: int
     block_dim: int
+    part_dim: int  # of Q and K
     block_channels: int  # of V
     channel_blocks: int
     slot_values: int  # in the workspace, for the partial states of all rows
 
     @classmethod
-    def of(cls, problem: Problem, rows: int, channels: int, keys: int) -> "Tiling":
+    def of(cls, problem: Problem, rows: int, channels: int, keys: int, page_run: int) -> "Tiling":
         all_rows = problem.heads * problem.queries
         return cls(
             kv_heads=problem.kv_heads,
@@ -70,12 +73,14 @@ class Tiling(NamedTuple):
             page_size=problem.page_size,
             keys_innermost=problem.keys_innermost,
             key_granule=problem.key_granule,
+            page_run=page_run,
             rows=all_rows,
             group_rows=problem.group_rows,
             block_rows=rows,
             row_blocks=ceil_div(problem.group_rows, rows),
             block_keys=keys,
             block_dim=problem.block_dim,
+            part_dim=min(problem.block_dim, 128),
             block_channels=channels,
             channel_blocks=ceil_div(problem.head_dim, channels),
             slot_values=ceil_div(all_rows * (problem.head_dim + STATISTICS.value), 32) * 32,

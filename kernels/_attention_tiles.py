@@ -8,8 +8,8 @@ from ._attention_state import exp, finite_top
 from ._launch import INTERPRETED
 from ._rows import row_start
 
-# For fp32 only: six bf16 products are as exact as an fp32 one, and Triton's fp32 product spills
-# kilobytes for large heads. The interpreter multiplies in fp32 whatever it is asked.
+# For fp32 only. Six bf16 products are as exact as one in fp32, and up to 1.6 times as fast on an
+# H100; three tf32 products had twice the error. The interpreter always multiplies in fp32.
 _PRECISION = tl.constexpr("ieee" if INTERPRETED else "bf16x6")
 
 
@@ -20,22 +20,20 @@ def attend(inputs, extent, place, kv_head, batch, length, first, end, TILING: tl
     _, _, _, prefix, window = extent
     row, is_row, first_channel = place
     head, query = row // TILING.queries, row % TILING.queries
-    channel = tl.arange(0, TILING.block_dim)
     value_channel = first_channel + tl.arange(0, TILING.block_channels)
     skipped = skipped_keys(length, extent, TILING)
 
     if table is not None:
         next_page = _pages_of_tile(table, batch, first, skipped, length, TILING)
-    queries = _load_rows(
-        q, (batch, head[:, None], query[:, None]), is_row[:, None], channel, TILING
-    )
+    queries = _load_parts(q, (batch, head[:, None], query[:, None]), is_row[:, None], TILING)
     if bias is not None:
         row_bias = tl.load(row_start(bias, (batch,)) + head, is_row, other=0.0)
 
     BLOCK_ROWS: tl.constexpr = TILING.block_rows
-    BLOCK_KEYS: tl.constexpr = TILING.block_keys
+    # Where warps share a row, summing it takes barriers, so that waits until after the loop.
+    TOTALS: tl.constexpr = TILING.block_keys if BLOCK_ROWS < 64 else 1
     top = tl.full([BLOCK_ROWS], float("-inf"), tl.float32)
-    totals = tl.zeros([BLOCK_ROWS, BLOCK_KEYS], tl.float32)  # summed across threads only at the end
+    totals = tl.zeros([BLOCK_ROWS, TOTALS], tl.float32)
     weighted = tl.zeros([BLOCK_ROWS, value_channel.shape[0]], tl.float32)
     for tile in range(first, end):
         key = keys_of_tile(tile, prefix, skipped, TILING)
@@ -46,13 +44,13 @@ def attend(inputs, extent, place, kv_head, batch, length, first, end, TILING: tl
             visible = key[None, :] < aligned(length, TILING)
         else:
             # One tile ahead. Left to Triton's pipeline, page numbers would queue behind K and V.
-            page = next_page
+            page = _page_of_each_key(next_page, key, length, TILING)
             next_page = _pages_of_tile(table, batch, tile + 1, skipped, length, TILING)
             index = page[:, None], kv_head, key[:, None].to(tl.uint32) % TILING.page_size
             is_read = page[:, None].to(tl.uint32) < pages.to(tl.uint32)  # also rules out negatives
             visible = page[None, :].to(tl.uint32) < pages.to(tl.uint32)
 
-        keys = _load_rows(k, index, is_read, channel, TILING)
+        keys = _load_parts(k, index, is_read, TILING)
         if TILING.keys_innermost:
             start = row_start(v, (batch, kv_head, value_channel[:, None]))
             inside = (value_channel < TILING.head_dim)[:, None] & visible
@@ -60,7 +58,10 @@ def attend(inputs, extent, place, kv_head, batch, length, first, end, TILING: tl
         else:
             values = _load_rows(v, index, is_read, value_channel, TILING)
 
-        scores = tl.dot(queries, tl.trans(keys), input_precision=_PRECISION) * scale
+        scores = tl.dot(queries[0], tl.trans(keys[0]), input_precision=_PRECISION)
+        for part in tl.static_range(1, len(keys)):
+            scores = tl.dot(queries[part], tl.trans(keys[part]), scores, input_precision=_PRECISION)
+        scores *= scale
         if softcap is not None:
             scores = softcap * _tanh(scores / softcap)
         if bias is not None:
@@ -83,7 +84,20 @@ def _absorb(top, totals, weighted, scores, values):
         weighted = tl.fma(weighted, shrink, tl.dot(weights, values, input_precision=_PRECISION))
     else:
         weighted = tl.dot(weights.to(values.dtype), values, weighted * shrink)
+    if totals.shape[1] == 1:
+        weights = tl.sum(weights, 1, keep_dims=True)
     return new_top, totals * shrink + weights, weighted
+
+
+@triton.jit
+def _load_parts(rows, index, is_row, TILING: tl.constexpr):
+    """A wide head in parts. Each thread then has fewer rows, and keeps fewer addresses."""
+    parts = ()
+    PARTS: tl.constexpr = (TILING.head_dim + TILING.part_dim - 1) // TILING.part_dim
+    for part in tl.static_range(PARTS):
+        channel = part * TILING.part_dim + tl.arange(0, TILING.part_dim)
+        parts += (_load_rows(rows, index, is_row, channel, TILING),)
+    return parts
 
 
 @triton.jit
@@ -94,10 +108,20 @@ def _load_rows(rows, index, is_row, channel, TILING: tl.constexpr):
 
 @triton.jit
 def _pages_of_tile(table, batch, tile, skipped, length, TILING: tl.constexpr):
-    """One for each key, and −1 past the end."""
-    key = keys_of_tile(tile, None, skipped, TILING)
+    """One for each run of keys that is sure to lie in one page, and −1 past the end."""
+    runs = tl.arange(0, TILING.block_keys // TILING.page_run)
+    key = skipped + tile * TILING.block_keys + runs * TILING.page_run
     entry = key.to(tl.uint32) // TILING.page_size
     return tl.load(row_start(table, (batch,)) + entry, key < length, other=-1)
+
+
+@triton.jit
+def _page_of_each_key(pages, key, length, TILING: tl.constexpr):
+    RUN: tl.constexpr = TILING.page_run
+    if RUN > 1:
+        pages = tl.broadcast_to(pages[:, None], (pages.shape[0], RUN)).reshape(key.shape)
+        pages = tl.where(key < length, pages, -1)
+    return pages
 
 
 @triton.jit

@@ -175,6 +175,7 @@ def decode_attention(
         itemsize=q.element_size(),
         most_keys=min(window or capacity, capacity),
         lengths_vary=True,
+        starts_anywhere=window > 0,
         page_size=page_size,
     )
     lse = q.new_empty(q.shape[:2], dtype=torch.float32)

@@ -7,6 +7,8 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from kernelgate import kernels
+from kernelgate.kernels import _attention_kernel
+from kernelgate.kernels._launch import INTERPRETED
 from kernelgate.measure import TensorFactory
 from kernelgate.suite.attention import cache_case, fmha_case
 from tests.kernels.attention_support import (
@@ -70,7 +72,7 @@ def test_more_rows_or_channels_than_one_program_takes(case, shares, device, monk
     assert_right(case, device)
 
 
-@pytest.mark.parametrize("shares", [4, 8, 20, 40, 70])
+@pytest.mark.parametrize("shares", [4, 8, 20, 40, 140])
 def test_each_size_of_merge(shares, device, monkeypatch):
     split_into(monkeypatch, shares)
     assert_right(cache_case([128 * shares], (3, 1, 40), sinks=True), device)
@@ -158,3 +160,16 @@ def test_the_same_inputs_give_the_same_bits_and_may_require_grad(case, device, m
     first = case.kernel(**arguments)
     arguments["q"].requires_grad_()
     assert all(map(same_bits, first, case.kernel(**arguments)))
+
+
+@pytest.mark.skipif(not INTERPRETED, reason="only the interpreter shows addresses")
+def test_only_the_queries_and_tables_of_later_sequences_are_prefetched(monkeypatch):
+    addresses = set()
+    monkeypatch.setattr(
+        _attention_kernel, "prefetch", lambda pointers: addresses.update(pointers.handle.data.flat)
+    )
+    split_into(monkeypatch, 2)
+    arguments = arguments_of(cache_case([900, 20, 20], (3, 1, 72)), torch.device("cpu"))
+    kernels.decode_attention(**arguments)
+    lines = [head[first:] for q in arguments["q"][1:] for head in q for first in (0, 64)]
+    assert addresses == {start.data_ptr() for start in [*lines, *arguments["block_table"][1:]]}

@@ -24,10 +24,15 @@ def assert_all(tensor, value, tolerance=1e-5):
     torch.testing.assert_close(tensor.double(), expected, rtol=tolerance, atol=1e-30)
 
 
+def widest(library):
+    """In fp32, PyTorch's sum of a thousand equal weights is 1e-5 off."""
+    return torch.float64 if library is refs else torch.float32
+
+
 def over_ones(library, device, keys, sinks=None, room=1000, score=0.0):
     """Every score is the same, and every value is 1. Rows that are not in use hold NaN."""
-    q = torch.ones(len(keys), len(sinks or [0]), 16, device=device)
-    v = torch.full((len(keys), room, 1, 16), math.nan, device=device)
+    q = torch.ones(len(keys), len(sinks or [0]), 16, dtype=widest(library), device=device)
+    v = q.new_full((len(keys), room, 1, 16), math.nan)
     for row, count in zip(v, keys, strict=True):
         row[:count] = 1
     sinks = sinks and torch.tensor(sinks, device=device)
@@ -92,7 +97,8 @@ def test_no_keys_give_zero_and_the_sink_alone(library, keys, room, device):
 
 
 def test_the_bias_goes_to_the_keys_after_the_history(library, device):
-    q, k = torch.zeros(2, 2, 1, 16, device=device), torch.zeros(2, 1, 900, 16, device=device)
+    q = torch.zeros(2, 2, 1, 16, dtype=widest(library), device=device)
+    k = q.new_zeros(2, 1, 900, 16)
     v = k.clone()
     v[:, :, 300:] = 1
     bias = torch.tensor([[math.log(2), -math.inf], [1e4, 0]], device=device)

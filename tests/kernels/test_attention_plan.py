@@ -39,6 +39,13 @@ def test_device_lengths_are_spread_over_the_whole_card(sequences):
     assert plan.balanced == (sequences > 1)
 
 
+@pytest.mark.parametrize("sequences", [2, 16, 21, 64])
+def test_a_share_does_not_straddle_equal_sequences_where_that_costs_little(sequences):
+    plan = plan_for(LLAMA._replace(sequences=sequences, lengths_vary=True), H100)
+    assert plan.shares % sequences == 0
+    assert plan.programs >= 0.93 * 4 * H100.multiprocessors
+
+
 @pytest.mark.parametrize("lengths_vary", [False, True])
 def test_a_short_window_takes_one_launch(lengths_vary):
     plan = plan_for(LLAMA._replace(sequences=4, most_keys=128, lengths_vary=lengths_vary), H100)

@@ -1,0 +1,46 @@
+"""What the compiler makes of decode attention, beyond the timed cases."""
+
+from kernelgate.measure.offline import build
+
+LARGEST = """
+import torch
+from kernelgate.suite.attention import cache_case, fmha_case
+
+CASES = [
+    fmha_case((32, 8, 1, 1153, 512), queries=16, n_comp=3, swa_len=900, bias=True, dense_v=True),
+    cache_case([4096] * 4, (16, 1, 512), torch.float32),
+    cache_case([9000] * 2, (1, 1, 1), page_size=0),
+]
+"""
+USUAL = """
+from kernelgate.suite.attention import cache_case, fmha_case
+
+CASES = [
+    fmha_case((64, 32, 8, 1024, 128)),
+    fmha_case((16, 32, 8, 4096, 128), n_comp=1024, swa_len=128, dense_v=True),
+    cache_case([1024] * 64),
+    cache_case([4096] * 64, window=1000, softcap=30, sinks=True),
+]
+"""
+
+
+def test_the_largest_tiles_fit_cards_with_little_shared_memory(tmp_path):
+    (tmp_path / "cases.py").write_text(LARGEST)
+    built = build(tmp_path / "cases.py", ["sm_89", "gfx942"])
+    assert built.failures == []
+    assert len({(kernel.case, kernel.arch) for kernel in built.kernels}) == 3 * 2
+
+
+def test_usual_calls_load_16_bytes_at_a_time_and_fit_four_to_a_multiprocessor(tmp_path):
+    (tmp_path / "cases.py").write_text(USUAL)
+    built = build(tmp_path / "cases.py", ["sm_90"])
+    dense, dense_v, paged, with_options = (
+        kernel for kernel in built.kernels if kernel.kernel == "attention_kernel"
+    )
+    for kernel in (dense, paged, with_options):
+        assert kernel.registers <= 128
+        assert kernel.shared_bytes <= 227 * 1024 // 4
+    for kernel in (dense, dense_v, paged):
+        assert (kernel.spill_bytes, kernel.load_bytes) == (0, 16)
+    # Only wide loads are pipelined, so V has its two buffers of 128 keys just if its loads are.
+    assert dense_v.shared_bytes >= 4 * 128 * 128 * 2
