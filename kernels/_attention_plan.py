@@ -6,7 +6,7 @@ The times here are an H100's, for 32 heads of 128 on 8 KV heads unless they say 
 import math
 from typing import NamedTuple
 
-from ._attention_shapes import Problem, Tiling
+from ._attention_shapes import PART_DIM, Problem, Tiling
 from ._launch import Card, ceil_div, next_power_of_2
 
 # Up to this much K and V, one program is done sooner than several and a merge.
@@ -154,9 +154,11 @@ def _shared_bytes(blocks: _Blocks, problem: Problem) -> int:
     """An upper bound on what Triton takes for K and V's buffers, the queries and the weights."""
     buffers = blocks.stages if blocks.rows >= _WARPGROUP_ROWS else blocks.stages - 1
     tile = blocks.keys * (problem.block_dim + blocks.channels)
-    rest = blocks.rows * (problem.block_dim + blocks.keys)
-    operand_bytes = 6 if problem.itemsize == 4 else 2  # fp32 is multiplied as three bf16 parts
-    return buffers * tile * problem.itemsize + rest * operand_bytes + 2048
+    staged = blocks.rows * (problem.block_dim + blocks.keys)
+    if problem.itemsize == 4:
+        # Each operand becomes three of bf16, and Triton 3.8 stages those of K or V as well.
+        staged = 3 * (staged + blocks.keys * max(blocks.channels, PART_DIM))
+    return buffers * tile * problem.itemsize + 2 * staged + 2048
 
 
 def _merge_tile(tiling: Tiling, jobs: int, most_shares: int, card: Card) -> MergeTile:

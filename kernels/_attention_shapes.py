@@ -5,6 +5,8 @@ from typing import NamedTuple
 from ._attention_state import STATISTICS
 from ._launch import ceil_div, next_power_of_2
 
+PART_DIM = 128  # the most channels of Q and K that one load takes
+
 
 class Problem(NamedTuple):
     sequences: int
@@ -80,7 +82,7 @@ class Tiling(NamedTuple):
             row_blocks=ceil_div(problem.group_rows, rows),
             block_keys=keys,
             block_dim=problem.block_dim,
-            part_dim=min(problem.block_dim, 128),
+            part_dim=min(problem.block_dim, PART_DIM),
             block_channels=channels,
             channel_blocks=ceil_div(problem.head_dim, channels),
             slot_values=ceil_div(all_rows * (problem.head_dim + STATISTICS.value), 32) * 32,

@@ -44,8 +44,9 @@ def test_each_back_end_does_the_references_work(back_end, name, device):
         pytest.skip(f"on this card, {refusal}")
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("back_end", ["cudnn", "flash"])
 def test_a_back_end_that_refuses_says_so(back_end, device):
-    arguments = fmha_case((1, 4, 1, 16, 512)).arguments(TensorFactory(device))
+    arguments = fmha_case((1, 4, 1, 16, 64), torch.float32).arguments(TensorFactory(device))
     with pytest.raises(NotImplementedError, match="refuses"):
         SDPA_BACK_ENDS[back_end](**arguments)
