@@ -111,7 +111,7 @@ def _fastest_blocks(problem: Problem, balanced: bool, card: Card) -> _Blocks:
         return usual._replace(per_multiprocessor=2)
 
     load = problem.sequences * problem.programs_per_share(rows, channels) / card.multiprocessors
-    if problem.keys_innermost:
+    if problem.keys_innermost and keys < 128:
         # Rows of V that are 256 bytes long, not 128: 90.7 against 94.9 µs for 16 × 4,096 keys.
         return usual._replace(keys=2 * keys, stages=3 if load <= 1 else 2)
     if 1 / 2 < load <= 2 / 3:

@@ -46,6 +46,12 @@ def test_a_share_does_not_straddle_equal_sequences_where_that_costs_little(seque
     assert plan.programs >= 0.93 * 4 * H100.multiprocessors
 
 
+@pytest.mark.parametrize("head_dim", [16, 64, 128])
+def test_a_dense_v_is_read_128_keys_at_a_time(head_dim):
+    problem = LLAMA._replace(head_dim=head_dim, keys_innermost=True, key_granule=8)
+    assert plan_for(problem, H100).tiling.block_keys == 128
+
+
 @pytest.mark.parametrize("lengths_vary", [False, True])
 def test_a_short_window_takes_one_launch(lengths_vary):
     plan = plan_for(LLAMA._replace(sequences=4, most_keys=128, lengths_vary=lengths_vary), H100)
