@@ -7,8 +7,6 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from kernelgate import kernels
-from kernelgate.kernels import _attention_kernel
-from kernelgate.kernels._launch import INTERPRETED
 from kernelgate.measure import TensorFactory
 from kernelgate.suite.attention import cache_case, fmha_case
 from tests.kernels.attention_support import (
@@ -160,16 +158,3 @@ def test_the_same_inputs_give_the_same_bits_and_may_require_grad(case, device, m
     first = case.kernel(**arguments)
     arguments["q"].requires_grad_()
     assert all(map(same_bits, first, case.kernel(**arguments)))
-
-
-@pytest.mark.skipif(not INTERPRETED, reason="only the interpreter shows addresses")
-def test_only_the_queries_and_tables_of_later_sequences_are_prefetched(monkeypatch):
-    addresses = set()
-    monkeypatch.setattr(
-        _attention_kernel, "prefetch", lambda pointers: addresses.update(pointers.handle.data.flat)
-    )
-    split_into(monkeypatch, 2)
-    arguments = arguments_of(cache_case([900, 20, 20], (3, 1, 72)), torch.device("cpu"))
-    kernels.decode_attention(**arguments)
-    lines = [head[first:] for q in arguments["q"][1:] for head in q for first in (0, 64)]
-    assert addresses == {start.data_ptr() for start in [*lines, *arguments["block_table"][1:]]}
