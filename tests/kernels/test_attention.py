@@ -1,12 +1,15 @@
 """Decode attention on random inputs: sizes, dtypes, views, and its error beside PyTorch's."""
 
 import math
+from collections import Counter
 
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
+from triton.runtime.interpreter import InterpreterBuilder
 
 from kernelgate import kernels
+from kernelgate.kernels._launch import INTERPRETED
 from kernelgate.measure import TensorFactory
 from kernelgate.suite.attention import cache_case, fmha_case
 from tests.kernels.attention_support import (
@@ -158,3 +161,28 @@ def test_the_same_inputs_give_the_same_bits_and_may_require_grad(case, device, m
     first = case.kernel(**arguments)
     arguments["q"].requires_grad_()
     assert all(map(same_bits, first, case.kernel(**arguments)))
+
+
+@pytest.mark.skipif(not INTERPRETED, reason="only the interpreter shows addresses")
+@pytest.mark.parametrize("shares", [1, 4])
+@pytest.mark.parametrize(
+    "case",
+    [
+        fmha_case((1, 14, 2, 500, 24)),
+        fmha_case((1, 48, 2, 100, 24), queries=3),
+        cache_case([900, 5, 0, 70, 200], (6, 2, 24)),
+    ],
+    ids=lambda case: case.id,
+)
+def test_no_address_is_written_twice(case, shares, monkeypatch):
+    """A GPU would race. The interpreter runs programs in order, so the right one can come last."""
+    written, store = Counter(), InterpreterBuilder.create_masked_store
+
+    def counting_store(builder, pointers, values, mask, *rest):
+        written.update(pointers.data[mask.data.astype(bool)].tolist())
+        return store(builder, pointers, values, mask, *rest)
+
+    split_into(monkeypatch, shares)
+    monkeypatch.setattr(InterpreterBuilder, "create_masked_store", counting_store)
+    case.kernel(**arguments_of(case, torch.device("cpu")))
+    assert set(written.values()) == {1}

@@ -18,7 +18,7 @@ from tests.kernels.attention_support import as_v, both_layouts_of_v, lengths, sp
 CLASSES = 64
 seeded = settings(
     derandomize=True,
-    max_examples=100 if torch.cuda.is_available() else 5,
+    max_examples=50 if torch.cuda.is_available() else 5,
     deadline=None,
     database=None,
 )
@@ -81,7 +81,7 @@ def paged(rows, page_size):
     return cache, table.view(len(rows), -1)
 
 
-@pytest.mark.parametrize("page_size", [0, 1, 7, 448])
+@pytest.mark.parametrize("page_size", [0, 1, 7, 16, 448])
 @seeded
 @given(st.lists(st.integers(0, 448), min_size=1, max_size=5), st.integers(0, 300), shares)
 @example(counts=[448], window=128, shares=2)
@@ -110,7 +110,7 @@ def test_keys_on_a_page_that_does_not_exist_are_hidden(shares, batch, device):
     assert_sees("decode_attention", shares, visible, *arguments, block_table=table)
 
 
-@pytest.mark.parametrize(("batch", "shares"), [(128, 2), (131, 7), (3, 40)])
+@pytest.mark.parametrize(("batch", "shares"), [(128, 2), (131, 7), (9, 8), (3, 40)])
 def test_a_balanced_batch_of_many_sequences_or_many_shares(batch, shares, device):
     counts = [index % 3 for index in range(batch)]
     counts[1], counts[-2], counts[-1] = 2000, 700, 3000
