@@ -10,7 +10,7 @@ from ._prefetch import prefetch
 from ._rows import row_start
 
 # For fp32 only. Six bf16 products are as exact as one in fp32, and up to 1.6 times as fast on an
-# H100; three tf32 products had twice the error. The interpreter always multiplies in fp32.
+# H100; three tf32 products had twice the error. The interpreter ignores the choice.
 _PRECISION = tl.constexpr("ieee" if INTERPRETED else "bf16x6")
 
 

@@ -18,7 +18,8 @@ def repair() -> None:
         )
     _round_bfloat16_to_nearest_even()
     _compute_with_bfloat16_values()
-    _multiply_bfloat16_matrices()
+    _multiply_matrices_in_float64()
+    _round_exp2_and_log_from_float64()
     _round_fused_multiply_add_once()
     _ignore_nan_in_minimum_and_maximum()
     _allow_runtime_loop_bounds()
@@ -53,16 +54,30 @@ def _compute_with_bfloat16_values() -> None:
     interpreter.InterpreterBuilder.binary_op = binary_op
 
 
-def _multiply_bfloat16_matrices() -> None:
-    # Here too, the interpreter takes their bits for integers.
+def _multiply_matrices_in_float64() -> None:
+    # The interpreter multiplies bf16's bits here too. In fp32 it sums in the order of the host's
+    # BLAS, which makes the error twice as large on one CPU as on another.
     original = interpreter.InterpreterBuilder.create_dot
 
-    def create_dot(builder: Any, left: Any, right: Any, *rest: Any) -> Any:
-        if left.dtype.scalar == tl.bfloat16:
-            left, right = (builder.cast_impl(operand, tl.float32) for operand in (left, right))
-        return original(builder, left, right, *rest)
+    def create_dot(builder: Any, left: Any, right: Any, addend: Any, *options: Any) -> Any:
+        if left.dtype.scalar not in (tl.bfloat16, tl.float16, tl.float32):
+            return original(builder, left, right, addend, *options)
+        first, second = (builder.cast_impl(x, tl.float32).data for x in (left, right))
+        total = np.matmul(first, second, dtype=np.float64) + addend.data
+        return interpreter.TensorHandle(total.astype(addend.data.dtype), addend.dtype.scalar)
 
     interpreter.InterpreterBuilder.create_dot = create_dot
+
+
+def _round_exp2_and_log_from_float64() -> None:
+    # In fp32, numpy's last bits depend on the host's vector unit.
+    def precise(function: Any) -> Any:
+        return lambda builder, x: builder.unary_op(
+            x, lambda data: function(data, dtype=np.float64).astype(data.dtype)
+        )
+
+    interpreter.InterpreterBuilder.create_exp2 = precise(np.exp2)
+    interpreter.InterpreterBuilder.create_log = precise(np.log)
 
 
 def _round_fused_multiply_add_once() -> None:

@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-import kernelgate.kernels  # noqa: F401 (makes the repairs)
+from kernelgate.kernels._launch import INTERPRETED  # importing it makes the repairs
 from kernelgate.measure import TensorFactory
 
 
@@ -35,6 +35,13 @@ def multiply_add(target, first, second, third, COUNT: tl.constexpr):
 def matrix_product(target, first, second):
     index = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
     tl.store(target + index, tl.dot(tl.load(first + index), tl.load(second + index)))
+
+
+@triton.jit
+def exp2_and_log(target, source):
+    index = tl.arange(0, 256)
+    tl.store(target + index, tl.exp2(tl.load(source + index)))
+    tl.store(target + 256 + index, tl.log(tl.abs(tl.load(source + index))))
 
 
 @triton.jit
@@ -133,3 +140,14 @@ def test_a_matrix_product_multiplies_values_and_sums_in_fp32(dtype, device):
     target = make.output((16, 16), torch.float32)
     matrix_product[(1,)](target, first, second)
     torch.testing.assert_close(target, (first.double() @ second.double()).float())
+
+
+@pytest.mark.skipif(not INTERPRETED, reason="a GPU's last bits are its own")
+def test_products_exponentials_and_logarithms_do_not_depend_on_the_host():
+    make = TensorFactory("cpu")
+    first, second = (make.normal((16, 16), torch.float32) for _ in range(2))
+    target = make.output((3, 16, 16), torch.float32)
+    matrix_product[(1,)](target, first, second)
+    exp2_and_log[(1,)](target[1:], first)
+    x = first.double()
+    assert target.equal(torch.stack([x @ second.double(), x.exp2(), x.abs().log()]).float())
