@@ -40,6 +40,15 @@ def test_the_nvfp4_example_runs(device):
         assert names[f"fake_{name}"].equal(refs.fake_quantize_nvfp4(names[name]))
 
 
+def test_the_attention_example_runs(device):
+    names = {}
+    exec(example("docs/attention.md"), names)
+    assert names["lse"].device.type == device.type
+    assert names["lse"].isfinite().all()
+    only_value = names["v_cache"][9, 0].repeat_interleave(4, dim=0)
+    assert names["o"][1].equal(only_value)
+
+
 def test_the_example_of_cases_is_measured_accepted_and_gated(tmp_path):
     (tmp_path / "cases.py").write_text(example("docs/cases.md"))
     for command in (["bench", "cases.py", "--no-peers"], ["accept", "--reason=First"], ["gate"]):

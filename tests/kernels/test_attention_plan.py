@@ -19,11 +19,15 @@ LLAMA = Problem(1, heads=32, kv_heads=8, queries=1, head_dim=128, itemsize=2, mo
     st.sampled_from([64, 72, 128, 256, 512]),
     st.integers(0, 2**22),
     st.booleans(),
+    st.integers(1, 16),
+    st.sampled_from([2, 4]),
 )
 def test_the_workspace_is_bounded_by_the_card_and_not_by_the_cache(
-    sequences, heads, head_dim, keys, lengths_vary
+    sequences, heads, head_dim, keys, lengths_vary, queries, itemsize
 ):
-    plan = plan_for(Problem(sequences, *heads, 1, head_dim, 2, keys, lengths_vary), H100)
+    queries = 1 if lengths_vary else queries
+    problem = Problem(sequences, *heads, queries, head_dim, itemsize, keys, lengths_vary)
+    plan = plan_for(problem, H100)
     assert plan.slots * plan.tiling.slot_values * 4 <= 18 * 2**20
 
 
