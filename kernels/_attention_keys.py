@@ -58,6 +58,9 @@ def keys_of_tile(tile, prefix, skipped, TILING: tl.constexpr):
         key += skipped
     else:
         key += tl.where(key < aligned(prefix, TILING), 0, aligned(skipped, TILING))
+    if TILING.key_granule > 1:  # Triton 3.8 does not see this through the `where`
+        granule: tl.constexpr = TILING.key_granule
+        key = tl.max_contiguous(tl.multiple_of(key, granule), granule)
     return key
 
 
