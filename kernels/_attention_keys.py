@@ -8,7 +8,8 @@ the tiles that one program takes for one KV head. There are two schedules:
   may hold a piece of a long sequence or several short ones. Lengths are on the device, so every
   program works this out for itself.
 
-`extent` is (lengths, sequences, capacity, prefix, window), and only the counts are never `None`.
+`extent` is (lengths, sequences, capacity, prefix, window). The lengths, the prefix of keys that are
+always visible, and the window may each be `None`.
 """
 
 import triton

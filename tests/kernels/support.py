@@ -43,6 +43,17 @@ def on_meta(tensor):
     return torch.empty_like(tensor, device="meta")
 
 
+# Ways to spoil any tensor argument, and the error that each should raise.
+SPOILERS = {
+    "no-tensor": (lambda tensor: tensor.tolist(), TypeError),
+    "another-dtype": (lambda tensor: tensor.double(), TypeError),
+    "another-device": (on_meta, ValueError),
+    "one-more-dimension": (lambda tensor: tensor.expand(2, *tensor.shape), ValueError),
+    "no-dimension": (lambda tensor: tensor.flatten()[0], ValueError),
+    "last-dimension-not-dense": (every_other_channel, ValueError),
+}
+
+
 def padded(shape, spare, start):
     parent_shape = [size + 1 for size in shape[:-1]] + [shape[-1] + spare]
     corner = (*(slice(1, None) for _ in shape[:-1]), slice(start, start + shape[-1]))

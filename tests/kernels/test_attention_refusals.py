@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from kernelgate.suite.attention import cache_case, fmha_case
-from tests.kernels.support import arguments_of, every_other_channel, on_meta
+from tests.kernels.support import SPOILERS, arguments_of
 
 FMHA = fmha_case((2, 6, 2, 20, 16), queries=2, bias=True)
 PAGED = cache_case([20, 3], (6, 2, 16), sinks=True)
@@ -23,14 +23,6 @@ def assert_refused(case, device, name, spoil, error, message=""):
     assert out.isnan().all()
 
 
-SPOILERS = {
-    "no-tensor": (lambda tensor: tensor.tolist(), TypeError),
-    "another-dtype": (lambda tensor: tensor.double(), TypeError),
-    "another-device": (on_meta, ValueError),
-    "one-more-dimension": (lambda tensor: tensor.expand(2, *tensor.shape), ValueError),
-    "no-dimension": (lambda tensor: tensor.flatten()[0], ValueError),
-    "last-dimension-not-dense": (every_other_channel, ValueError),
-}
 TENSORS = [
     *((FMHA, name) for name in ("q", "k", "v", "sink_bias")),
     *((PAGED, name) for name in ("q", "k_cache", "v_cache", "seq_lens", "block_table")),

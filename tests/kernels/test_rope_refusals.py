@@ -16,7 +16,7 @@ from tests.kernels.rope_support import (
     rope_3d,
     split,
 )
-from tests.kernels.support import arguments_of, every_other_channel, on_meta
+from tests.kernels.support import SPOILERS, arguments_of
 
 
 def assert_refused(case, arguments, changes, error, message):
@@ -25,21 +25,13 @@ def assert_refused(case, arguments, changes, error, message):
     assert all(arguments[name].isnan().all() for name in given_outputs(arguments))
 
 
-SPOILERS = {
-    "no-tensor": (lambda tensor: tensor.tolist(), TypeError),
-    "another-dtype": (lambda tensor: tensor.double(), TypeError),
-    "another-device": (on_meta, ValueError),
-    "one-more-dimension": (lambda tensor: tensor.expand(2, *tensor.shape), ValueError),
-    "no-dimension": (lambda tensor: tensor.flatten()[0], ValueError),
-    "one-channel-short": (lambda tensor: tensor[..., :-1], ValueError),
-    "last-dimension-not-dense": (every_other_channel, ValueError),
-}
+ROPE_SPOILERS = SPOILERS | {"one-channel-short": (lambda tensor: tensor[..., :-1], ValueError)}
 
 
 @every_operation
-@pytest.mark.parametrize("spoiler", SPOILERS)
+@pytest.mark.parametrize("spoiler", ROPE_SPOILERS)
 def test_each_tensor_is_checked(operation, spoiler, device):
-    spoil, error = SPOILERS[spoiler]
+    spoil, error = ROPE_SPOILERS[spoiler]
     case = operation()
     arguments = arguments_of(case, device)
     names = [name for name, value in arguments.items() if isinstance(value, torch.Tensor)]
