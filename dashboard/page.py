@@ -8,19 +8,23 @@ import streamlit as st
 from kernelgate.dashboard.charts import PALETTE, precision_chart, speed_chart
 from kernelgate.dashboard.frames import origin_of, precision_frame, speed_frame
 from kernelgate.errors import CannotJudge
+from kernelgate.gate.judgement import Status
 from kernelgate.gate.report import (
     INTERPRETER_NOTE,
     QUANTISATION_TITLE,
     describe_run,
+    explain,
     summarise,
     tabulate,
     tabulate_quantisation,
 )
 from kernelgate.gate.text import markdown_text
-from kernelgate.gate.verdicts import Status, judge
+from kernelgate.gate.verdicts import judge
+from kernelgate.project import project_root
 from kernelgate.records.history import read_history
 from kernelgate.records.schema import COPY, Run
-from kernelgate.records.store import Store, local_folder, store_for_reading
+from kernelgate.records.store import Store, local_stores, store_for_reading
+from kernelgate.settings import read_settings
 
 _ERROR_FIGURES = {
     "rel_l2": "Relative L2 error",
@@ -39,7 +43,7 @@ def show_page(chosen_store: Path | None) -> None:
     st.title("kernelgate")
     store = store_for_reading(chosen_store)
     # This project's everyday runs do not belong in another project's history.
-    history = read_history(store, None if chosen_store else Store(local_folder()))
+    history = read_history(store, *(() if chosen_store else local_stores()))
     for problem in history.problems:
         st.warning(f"Left out: {markdown_text(problem)}")
     if not history.runs:
@@ -50,7 +54,7 @@ def show_page(chosen_store: Path | None) -> None:
     card = st.sidebar.selectbox("Card", [device.label for device in devices])
     runs = [run for run in history.runs if run.device.label == card]
     run = _choose_run(runs, history.local_ids)
-    _show_verdict(run, store)
+    _show_verdict(run, store, project_root(chosen_store))
     _show_speed(runs, history.local_ids)
     _show_precision(runs, history.local_ids)
     _show_quantisation(run)
@@ -77,9 +81,9 @@ def _choose_run(runs: list[Run], local_ids: frozenset[str]) -> Run:
     return newest_first[chosen]
 
 
-def _show_verdict(run: Run, store: Store) -> None:
+def _show_verdict(run: Run, store: Store, project: Path) -> None:
     try:
-        judgement = judge(run, store.read_baseline(run.device))
+        judgement = judge(run, store.read_baseline(run.device), read_settings(project))
     except CannotJudge as error:
         st.error(f"Could not judge: {markdown_text(str(error))}")
         return
@@ -88,7 +92,7 @@ def _show_verdict(run: Run, store: Store) -> None:
     header, rows = tabulate(judgement)
     table = pd.DataFrame(rows, columns=header)
     if any(case.reason for case in judgement.cases):
-        table["Reason"] = [case.reason for case in judgement.cases]
+        table["Reason"] = [explain(case) for case in judgement.cases]
     st.dataframe(table, hide_index=True, height="content")
 
 
@@ -96,7 +100,7 @@ def _show_speed(runs: list[Run], local_ids: frozenset[str]) -> None:
     st.header("Speedup over commits")
     frame = speed_frame(runs, local_ids)
     if frame.empty:
-        st.info("No case was timed." if runs[0].device.is_gpu else INTERPRETER_NOTE)
+        st.info(INTERPRETER_NOTE if runs[0].device.is_interpreter else "No case has a timed peer.")
         return
     left, right = st.columns([1, 4])
     peers = sorted(frame["peer"].unique(), key=lambda peer: (peer != "compile", peer))

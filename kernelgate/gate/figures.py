@@ -32,7 +32,9 @@ def figures_of(result: CaseResult | None, device: Device) -> Figures:
     if result.time is None or result.time.median_us == 0:
         return Figures(**errors)
     time_us = result.time.median_us
-    if not device.is_gpu:
+    if device.is_host:
+        return Figures(time_us=time_us)
+    if device.is_interpreter:
         return Figures(interpreter_ms=time_us / 1e3, **errors)
     speedups = {name: peer.median_us / time_us for name, peer in result.peers.items()}
     return Figures(

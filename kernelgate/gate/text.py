@@ -2,12 +2,19 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from rich import box
 from rich.console import Console
+from rich.progress import track
 from rich.table import Table
 from rich.text import Text
+
+from kernelgate.gate.judgement import Status
+
+STATUS_STYLES = {Status.PASSED: "green", Status.FAILED: "red", Status.UNJUDGED: "yellow"}
+_Item = TypeVar("_Item")
 
 
 def printable(text: str) -> str:
@@ -38,6 +45,12 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str | Text]], lef
         table.add_row(*(Text(printable(cell)) if isinstance(cell, str) else cell for cell in row))
     # At its own width: fitted to a narrow terminal or a log, Rich would cut digits off.
     Console(width=sys.maxsize).print(table)
+
+
+def in_progress(items: Sequence[_Item], title: str) -> Iterable[_Item]:
+    """The items, with a bar on a terminal. The title is Rich's markup."""
+    console = Console(stderr=True)
+    return track(items, title, console=console, transient=True, disable=not console.is_terminal)
 
 
 def print_line(text: str, style: str = "") -> None:

@@ -1,91 +1,51 @@
 """Judging a run against a baseline. docs/gate.md gives the rules and their reasons."""
 
-import math
-from dataclasses import dataclass
-from enum import Enum, StrEnum
-from pathlib import PurePosixPath
+from dataclasses import replace
 
-from kernelgate.records.schema import COPY, Baseline, CaseResult, Precision, Run
-
-# Fixed launch costs, which vary from card to card, weigh more in a short call.
-SHORT_CASE_US = 8.0
-TIME_THRESHOLD = 0.02
-SHORT_TIME_THRESHOLD = 0.07
-# Nothing that really moves a case's bytes does so in less than this share of a copy's time.
-LEAST_SHARE_OF_COPY_TIME = 0.5
-
-ERROR_THRESHOLD = 0.02
-# Rounding n values in another order moves their mean error by about 1/√n. Allow four times that.
-ERROR_SCATTER = 4.0
-MAX_ERROR_FACTOR = 3.0
+from kernelgate.gate.causes import Pair
+from kernelgate.gate.drift import describe_drift
+from kernelgate.gate.judgement import CaseVerdict, Judgement, Verdict
+from kernelgate.gate.speed import judge_speed, time_flaw
+from kernelgate.project import covers
+from kernelgate.records.schema import Acceptance, Baseline, CaseResult, Device, Run
+from kernelgate.settings import DEFAULTS, Settings, matches
 
 
-class Verdict(StrEnum):
-    PASS = "pass"
-    FASTER = "faster"
-    SLOWER = "slower"
-    DRIFT = "precision drift"
-    WRONG = "wrong"
-    CRASHED = "crashed"
-    MISSING = "missing"
-    NEW = "new"
-    NOT_COMPARABLE = "not comparable"
-
-
-FAILURES = {Verdict.SLOWER, Verdict.DRIFT, Verdict.WRONG, Verdict.CRASHED, Verdict.MISSING}
-
-
-class Status(Enum):
-    PASSED = "passed"
-    FAILED = "failed"
-    UNJUDGED = "could not judge"
-
-
-@dataclass(frozen=True)
-class CaseVerdict:
-    id: str
-    verdict: Verdict
-    reason: str = ""
-    result: CaseResult | None = None
-    time_change: float | None = None  # +0.03 is 3% slower than the baseline
-
-
-@dataclass(frozen=True)
-class Judgement:
-    run: Run
-    cases: list[CaseVerdict]
-
-    @property
-    def verdicts(self) -> set[Verdict]:
-        return {case.verdict for case in self.cases}
-
-    @property
-    def status(self) -> Status:
-        if self.verdicts & FAILURES:
-            return Status.FAILED
-        if not self.cases or self.verdicts & {Verdict.NEW, Verdict.NOT_COMPARABLE}:
-            return Status.UNJUDGED
-        return Status.PASSED
-
-    @property
-    def lacks_only_a_baseline(self) -> bool:
-        return self.verdicts - {Verdict.PASS, Verdict.FASTER} == {Verdict.NEW}
-
-
-def judge(run: Run, baseline: Baseline | None) -> Judgement:
-    accepted = {case.id: case for case in baseline.cases} if baseline else {}
-    cases = [_judge_case(result, accepted.get(result.id), run, baseline) for result in run.cases]
+def judge(
+    run: Run, baseline: Baseline | None, settings: Settings = DEFAULTS, *, is_whole: bool = False
+) -> Judgement:
+    """With `is_whole`, the run was asked for every case of the baseline, whatever its selection."""
+    pairs = pair_up(run, baseline)
+    cases = []
+    for result in run.cases:
+        pair = pairs.get(result.id)
+        case = _judge_case(result, pair, run, baseline, settings)
+        cases.append(replace(case, changed=pair.changes()) if pair else case)
     if baseline and baseline.device == run.device:
         cases += [
             CaseVerdict(case.id, Verdict.MISSING, "in the baseline, but not in this run")
-            for case in missing_cases(run, baseline)
+            for case in _missing_cases(run, baseline, is_whole)
         ]
-    return Judgement(run, cases)
+    return Judgement(run, cases, _idle_overrides(run, baseline, settings))
 
 
-def missing_cases(run: Run, baseline: Baseline) -> list[CaseResult]:
+def pair_up(run: Run, baseline: Baseline | None) -> dict[str, Pair]:
+    if baseline is None or baseline.device != run.device:
+        return {}
+    accepted, origins = {case.id: case for case in baseline.cases}, baseline.acceptances_by_case()
+    unknown = Acceptance(
+        run_id="", accepted_at=run.measured_at, reason="", commit=None, versions={}, cases=[]
+    )
+    return {
+        case.id: Pair(case, accepted[case.id], run, origins.get(case.id, unknown))
+        for case in run.cases
+        if case.id in accepted
+    }
+
+
+def _missing_cases(run: Run, baseline: Baseline, is_whole: bool) -> list[CaseResult]:
     """The baseline's cases that the run was asked for and does not have."""
-    if run.selection.is_filtered:
+    if run.selection.is_filtered and not is_whole:
         return []
     measured = {case.id for case in run.cases}
     # A file that was renamed is still recognised by the cases that it kept.
@@ -94,67 +54,53 @@ def missing_cases(run: Run, baseline: Baseline) -> list[CaseResult]:
         case
         for case in baseline.cases
         if case.id not in measured
-        and (
-            case.file in known_files or PurePosixPath(case.file).is_relative_to(run.selection.path)
-        )
+        and (case.file in known_files or covers(run.selection.path, case.file))
     ]
 
 
-def time_threshold(baseline_us: float) -> float:
-    return SHORT_TIME_THRESHOLD if baseline_us < SHORT_CASE_US else TIME_THRESHOLD
-
-
 def _judge_case(
-    result: CaseResult, accepted: CaseResult | None, run: Run, baseline: Baseline | None
+    result: CaseResult, pair: Pair | None, run: Run, baseline: Baseline | None, settings: Settings
 ) -> CaseVerdict:
-    def verdict(kind: Verdict, reason: str, change: float | None = None) -> CaseVerdict:
-        return CaseVerdict(result.id, kind, reason, result, change)
+    def verdict(kind: Verdict, reason: str) -> CaseVerdict:
+        return CaseVerdict(result.id, kind, reason, result)
 
     if result.outcome != "ok":
         return verdict(Verdict(result.outcome), result.message)
-    if flaw := _measurement_flaw(result, run.device.is_gpu):
+    if flaw := _check_flaw(result, run.device):
         return verdict(Verdict.NOT_COMPARABLE, flaw)
     if baseline and baseline.device != run.device:
         return verdict(Verdict.NOT_COMPARABLE, f"the baseline is for {baseline.device.label}")
-    if baseline is None or accepted is None:
-        return verdict(Verdict.NEW, "")
-    if mismatch := _mismatch(result, accepted, run, baseline):
+    untimed = time_flaw(result, run.device)
+    if baseline is None or pair is None:
+        return verdict(Verdict.NOT_COMPARABLE if untimed else Verdict.NEW, untimed)
+    if mismatch := _mismatch(pair, baseline):
         return verdict(Verdict.NOT_COMPARABLE, mismatch)
 
-    kind, time_reason, change = (
-        _judge_time(result, accepted) if run.device.is_gpu else (Verdict.PASS, "", None)
-    )
-    changed = {
-        name: _drift(output, accepted.outputs[name])
+    speed = None if untimed or run.device.is_interpreter else judge_speed(pair, settings)
+    kind = speed.verdict if speed else Verdict.NOT_COMPARABLE if untimed else Verdict.PASS
+    threshold = settings.for_case(result.id, "error_threshold")
+    drifts = {
+        name: describe_drift(output, pair.before.outputs[name], threshold)
         for name, output in result.outputs.items()
-        if output.digest != accepted.outputs[name].digest
+        if output.digest != pair.before.outputs[name].digest
     }
-    reasons = [f"{name}: {drift or 'other bits, no more error'}" for name, drift in changed.items()]
-    if any(changed.values()):
-        kind = Verdict.DRIFT
-    return verdict(kind, "; ".join(filter(None, [time_reason, *reasons])), change)
+    reasons = [
+        speed.reason if speed else untimed,
+        *(f"{name}: {drift or 'other bits, no more error'}" for name, drift in drifts.items()),
+    ]
+    kind = Verdict.DRIFT if any(drifts.values()) else kind
+    return CaseVerdict(result.id, kind, "; ".join(filter(None, reasons)), result, speed)
 
 
-def _measurement_flaw(result: CaseResult, on_gpu: bool) -> str:
+def _check_flaw(result: CaseResult, device: Device) -> str:
     if result.outcome != "ok":
         return f"its outcome is {result.outcome}"
-    if not result.outputs:
-        return "no output was checked"
-    if not on_gpu:
-        return ""
-    copy = result.peers.get(COPY)
-    if result.time is None or copy is None or copy.median_us == 0:
-        return "the time or the copy floor was not measured"
-    if result.time.median_us < LEAST_SHARE_OF_COPY_TIME * copy.median_us:
-        return (
-            f"{result.time.median_us:.2f} µs is far below the copy floor of {copy.median_us:.2f} "
-            "µs, so work escaped the timer or bytes_moved is too high"
-        )
-    return ""
+    return "" if result.outputs or device.is_host else "no output was checked"
 
 
-def _mismatch(result: CaseResult, accepted: CaseResult, run: Run, baseline: Baseline) -> str:
-    if flaw := _measurement_flaw(accepted, run.device.is_gpu):
+def _mismatch(pair: Pair, baseline: Baseline) -> str:
+    result, accepted, run = pair.now, pair.before, pair.run
+    if flaw := _check_flaw(accepted, run.device) or time_flaw(accepted, run.device):
         return f"in the baseline, {flaw}"
     if run.method != baseline.method:
         return f"timed by {run.method}, but the baseline by {baseline.method}"
@@ -165,34 +111,13 @@ def _mismatch(result: CaseResult, accepted: CaseResult, run: Run, baseline: Base
     return ""
 
 
-def _judge_time(result: CaseResult, accepted: CaseResult) -> tuple[Verdict, str, float]:
-    assert result.time and accepted.time  # noqa: PT018
-    now, before = result.time.median_us, accepted.time.median_us
-    change, threshold = now / before - 1, time_threshold(before)
-    reason = f"{before:.2f} → {now:.2f} µs ({change:+.1%}, threshold {threshold:.0%})"
-    if change < -threshold:
-        return Verdict.FASTER, reason, change
-    if change <= threshold:
-        return Verdict.PASS, "", change
-    copy_change = result.peers[COPY].median_us / accepted.peers[COPY].median_us - 1
-    same_copy = result.bytes_moved == accepted.bytes_moved
-    if same_copy and copy_change > threshold and (1 + change) / (1 + copy_change) <= 1 + threshold:
-        reason += f", but so did a plain copy ({copy_change:+.1%}): the card is busy or throttled"
-        return Verdict.NOT_COMPARABLE, reason, change
-    return Verdict.SLOWER, reason, change
-
-
-def _drift(now: Precision, before: Precision) -> str:
-    growth = 1 + max(ERROR_THRESHOLD, ERROR_SCATTER / math.sqrt(max(now.elements, 1)))
-    for label, error, accepted_error, factor in (
-        ("relative L2 error", now.rel_l2, before.rel_l2, growth),
-        ("mean error", now.mean_abs, before.mean_abs, growth),
-        ("max error", now.max_abs, before.max_abs, max(growth, MAX_ERROR_FACTOR)),
-    ):
-        if accepted_error is None:
-            continue
-        if error is None:
-            return f"{label} is no longer finite"
-        if error > accepted_error * factor:
-            return f"{label} grew from {accepted_error:.3g} to {error:.3g}"
-    return ""
+def _idle_overrides(run: Run, baseline: Baseline | None, settings: Settings) -> tuple[str, ...]:
+    """A mistyped pattern would leave its case at the default without a word."""
+    if run.selection.is_filtered or run.device.is_interpreter:
+        return ()
+    known = [case.id for case in (*run.cases, *(baseline.cases if baseline else ()))]
+    return tuple(
+        f"The override {pattern!r} in pyproject.toml matches no case on this card."
+        for pattern in settings.overrides
+        if not any(matches(pattern, case_id) for case_id in known)
+    )

@@ -1,7 +1,7 @@
 """Is a case's result right? Tests and benchmarks ask in the same way."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kernelgate.measure.case import Case
 from kernelgate.measure.precision import (
+    bytes_of,
     describe_error,
     describe_figure,
     digest_of,
@@ -33,14 +34,17 @@ def check_case(case: Case, device: torch.device) -> Check:
     factory = TensorFactory(device)
     arguments = case.arguments(factory)
     inputs = _describe_inputs(arguments, factory)
+    unchanged = {
+        name: bytes_of(arguments[name]) for name in inputs if isinstance(arguments[name], Tensor)
+    }
     # The references get copies made beforehand, so all three see the same values in any case.
     rounding = _copy(arguments, widen=False)
     exact = _copy(arguments, widen=True)
     unquantised = _unquantised(case, arguments)
 
-    actual = _outputs(case, case.kernel, arguments)
-    reference = _outputs(case, case.reference, rounding)
-    truth = _outputs(case, case.reference, exact)
+    actual = outputs_of(case, case.kernel(**arguments), arguments)
+    reference = outputs_of(case, case.reference(**rounding), rounding)
+    truth = outputs_of(case, case.reference(**exact), exact)
 
     problems, outputs, quantisation_errors = [], {}, {}
     for name, tolerance in case.outputs.items():
@@ -72,9 +76,9 @@ def check_case(case: Case, device: torch.device) -> Check:
         elif tolerance.error_ratio is not None:
             problems += _error_ratio_problems(name, outputs[name], tolerance.error_ratio)
 
-    for name, description in _describe_inputs(arguments, factory).items():
+    for name, content in unchanged.items():
         is_output = any(arguments[name] is output for output in actual.values())
-        if description != inputs[name] and not is_output:
+        if not is_output and not bytes_of(arguments[name]).equal(content):
             problems.append(f"{name}: this input was changed")
     if not factory._guards_intact():
         problems.append("memory beside a tensor was overwritten")
@@ -127,10 +131,8 @@ def _copy(arguments: Mapping[str, Any], *, widen: bool) -> dict[str, Any]:
     return {name: copies.get(id(value), value) for name, value in arguments.items()}
 
 
-def _outputs(
-    case: Case, function: Callable[..., Any], arguments: Mapping[str, Any]
-) -> dict[str, Tensor]:
-    result = function(**arguments)
+def outputs_of(case: Case, result: Any, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
+    """By name, from what a call returned and what it was given."""
     returned = [] if result is None else [result] if isinstance(result, Tensor) else list(result)
     names = list(case.outputs)
     if len(returned) > len(names):

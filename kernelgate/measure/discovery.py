@@ -10,15 +10,11 @@ from types import ModuleType
 
 import pytest
 
-import kernelgate
+import kernelgate.suite
 from kernelgate.errors import CannotJudge
 from kernelgate.measure.case import Case
-from kernelgate.records.git import commit_of
-from kernelgate.records.schema import Commit
-from kernelgate.records.store import project_root
+from kernelgate.project import BUILT_IN_SUITE, project_root
 
-_PACKAGE = Path(kernelgate.__file__).resolve().parent
-BUILT_IN_SUITE = _PACKAGE / "suite"
 # However users' code gives up. Not all are Exceptions, and sys.exit() would end a command with 0.
 USER_CODE_FAILURES = (Exception, SystemExit, pytest.skip.Exception, pytest.fail.Exception)
 
@@ -31,13 +27,6 @@ class Suite:
     @property
     def cases(self) -> list[Case]:
         return [case for cases in self.files.values() for case in cases]
-
-    def commit(self) -> Commit | None:
-        """The commit of the code under test, which need not be that of the current folder."""
-        # An installed package has none, even if its environment lies inside some repository.
-        if self.path.is_relative_to(BUILT_IN_SUITE) and (_PACKAGE / "kernels").is_dir():
-            return None
-        return commit_of(self.path if self.path.is_dir() else self.path.parent)
 
 
 def load_suite(path: Path | None = None) -> Suite:
@@ -58,12 +47,6 @@ def load_suite(path: Path | None = None) -> Suite:
     return suite
 
 
-def stable_name(path: Path) -> str:
-    """A path as records hold it: the same on every machine, installed or not."""
-    root = _PACKAGE.parent if path.is_relative_to(BUILT_IN_SUITE) else project_root()
-    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
-
-
 def _cases_in(source: Path) -> list[Case]:
     try:
         module = _import(source)
@@ -77,7 +60,8 @@ def _cases_in(source: Path) -> list[Case]:
 
 
 def _import(source: Path) -> ModuleType:
-    if source.parent == BUILT_IN_SUITE:
+    # Not BUILT_IN_SUITE, since the suite may be another commit's.
+    if source.parent == Path(kernelgate.suite.__path__[0]).resolve():
         return importlib.import_module(f"kernelgate.suite.{source.stem}")
     # A user's file may import its neighbours and its project's packages.
     sys.path += [str(folder) for folder in (source.parent, project_root())]

@@ -22,6 +22,8 @@ from kernelgate.errors import CannotJudge
 from kernelgate.measure.discovery import USER_CODE_FAILURES, load_suite
 from kernelgate.measure.resources import read_resources
 from kernelgate.measure.tensors import TensorFactory
+from kernelgate.project import BUILT_IN_SUITE, stable_name
+from kernelgate.records.git import commit_of
 from kernelgate.records.schema import Build, BuildFailure, CompiledKernel
 
 
@@ -45,6 +47,8 @@ def build(path: Path | None, archs: Sequence[str] = ()) -> Build:
     archs = list(dict.fromkeys(archs or CARDS))
     if unknown := [arch for arch in archs if arch not in CARDS]:
         raise CannotJudge(f"cannot build for {unknown[0]!r}. Choose from: {', '.join(CARDS)}")
+    path = (path or BUILT_IN_SUITE).resolve()
+    commit = commit_of(path)
     workers = min(len(archs), len(os.sched_getaffinity(0)))
     # Fresh processes, because Triton fixes at import whether it compiles or interprets.
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
@@ -52,6 +56,8 @@ def build(path: Path | None, archs: Sequence[str] = ()) -> Build:
         parts = list(track(pending, "Compiling", len(archs), console=Console(stderr=True)))
     whole = Build(
         triton=parts[0].triton,
+        commit=commit,
+        path=stable_name(path),
         kernels=[kernel for part in parts for kernel in part.kernels],
         failures=[failure for part in parts for failure in part.failures],
     )
@@ -83,7 +89,7 @@ class _StandInDriver:
         return 0
 
 
-def _build_for(path: Path | None, arch: str) -> Build:
+def _build_for(path: Path, arch: str) -> Build:
     os.environ.pop("TRITON_INTERPRET", None)
     # So that the code's hash does not depend on paths, comments or line numbers.
     os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
@@ -99,13 +105,16 @@ def _build_for(path: Path | None, arch: str) -> Build:
     kernels: list[CompiledKernel] = []
     failures = []
     with patch.object(triton.JITFunction, "run", compile_only):
-        for case in load_suite(path).cases:
+        files = load_suite(path).files
+        for file, case in [
+            (stable_name(source), case) for source in files for case in files[source]
+        ]:
             launched.clear()
             try:
                 case.kernel(**case.arguments(TensorFactory("meta", guarded=False)))
             except USER_CODE_FAILURES as error:
                 failures.append(BuildFailure(case=case.id, arch=arch, message=_describe(error)))
-            kernels += [read_resources(compiled, case.id, arch) for compiled in launched]
+            kernels += [read_resources(compiled, case.id, file, arch) for compiled in launched]
     for kernel in kernels:
         if kernel.shared_bytes > CARDS[arch].shared_bytes:
             message = (

@@ -9,6 +9,8 @@ from torch import Tensor
 from kernelgate.measure.case import Tolerance
 from kernelgate.records.schema import Precision, QuantisationError
 
+_DIGEST_PIECE_BYTES = 4 * 2**20  # small enough for the host to reuse one buffer
+
 
 def measure_precision(
     actual: Tensor, reference: Tensor, truth: Tensor, tolerance: Tolerance
@@ -87,9 +89,17 @@ def describe_error(name: str, precision: Precision) -> str:
 
 
 def digest_of(tensor: Tensor) -> str:
-    dense = torch.empty(tensor.numel(), dtype=tensor.dtype)
+    digest = hashlib.sha256()
+    for piece in bytes_of(tensor).split(_DIGEST_PIECE_BYTES):
+        digest.update(piece.cpu().numpy().data)
+    return digest.hexdigest()[:16]
+
+
+def bytes_of(tensor: Tensor) -> Tensor:
+    """A copy, on the tensor's device."""
+    dense = torch.empty(tensor.numel(), dtype=tensor.dtype, device=tensor.device)
     dense.view(tensor.shape).copy_(tensor.detach())
-    return hashlib.sha256(dense.view(torch.uint8).numpy().data).hexdigest()[:16]
+    return dense.view(torch.uint8)
 
 
 def _absolute_error(values: Tensor, exact: Tensor) -> Tensor:

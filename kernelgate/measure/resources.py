@@ -11,7 +11,7 @@ from kernelgate.records.schema import CompiledKernel
 _AMD_WIDTHS = {"byte": 1, "short": 2, "dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
 
 
-def read_resources(compiled: Any, case_id: str, arch: str) -> CompiledKernel:
+def read_resources(compiled: Any, case_id: str, file: str, arch: str) -> CompiledKernel:
     if "amdgcn" in compiled.asm:
         assembly = compiled.asm["amdgcn"]
         registers = _number(r"\.vgpr_count:\s*(\d+)", assembly)
@@ -26,6 +26,7 @@ def read_resources(compiled: Any, case_id: str, arch: str) -> CompiledKernel:
         )
     return CompiledKernel(
         case=case_id,
+        file=file,
         arch=arch,
         kernel=compiled.name,
         registers=registers,

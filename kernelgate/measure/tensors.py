@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import NormalDist
 
 import torch
@@ -22,6 +22,7 @@ class TensorFactory:
         self.device = torch.device(device)
         self._guarded = guarded
         self._draws = 0
+        self._drawn: dict[object, Tensor] | None = None
         self._guards: list[tuple[Tensor, int]] = []
         self._uninitialised: set[int] = set()
 
@@ -31,9 +32,15 @@ class TensorFactory:
         """An input of normally distributed values."""
         tensor = self._allocate(shape, dtype, _INPUT_GUARD)
         self._draws += 1
-        if not tensor.is_meta:
-            values = _unit_normal(tensor.numel(), self._draws, self.device) * std + mean
-            tensor.copy_(values.float().view(tensor.shape))
+        if tensor.is_meta:
+            return tensor
+        key = self._draws, tensor.shape, dtype, mean, std
+        if self._drawn and key in self._drawn:
+            return tensor.copy_(self._drawn[key])
+        values = _unit_normal(tensor.numel(), self._draws, self.device) * std + mean
+        tensor.copy_(values.float().view(tensor.shape))
+        if self._drawn is not None:
+            self._drawn[key] = tensor.clone()  # a case may go on to change its own
         return tensor
 
     def output(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -58,6 +65,15 @@ class TensorFactory:
         )
         self._guards += [(memory[:_GUARD_BYTES], guard), (memory[-_GUARD_BYTES:], guard)]
         return memory[_GUARD_BYTES:-_GUARD_BYTES].view(dtype).view(tuple(shape))
+
+
+def repeating_factories(device: torch.device) -> Iterator[TensorFactory]:
+    """For the hundreds of equal sets that timing takes. Each tensor is drawn once, then copied."""
+    drawn: dict[object, Tensor] = {}
+    while True:
+        factory = TensorFactory(device, guarded=False)
+        factory._drawn = drawn
+        yield factory
 
 
 def _unit_normal(count: int, draw: int, device: torch.device) -> Tensor:

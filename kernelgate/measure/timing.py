@@ -54,11 +54,8 @@ def _replays(
 ) -> list[float]:
     # The events are nodes of the graph, so nothing that the host does can fall between them.
     start, end = (torch.cuda.Event(enable_timing=True, external=True) for _ in range(2))
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        function(**sets[0])  # compilation and lazy set-up cannot be captured
-    with torch.cuda.graph(graph, stream=stream):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=prepared_stream(function, sets[0])):
         start.record()
         # Results stay alive, or the allocator would give every call the same, cached, address.
         results = [function(**sets[call % len(sets)]) for call in range(calls)]
@@ -75,6 +72,15 @@ def _replays(
     samples = [replay() for _ in range(math.ceil(_LEAST_ROUNDS * share))]
     del results
     return samples
+
+
+def prepared_stream(function: Callable[..., Any], arguments: Arguments) -> torch.cuda.Stream:
+    """One to capture on, where a first call has done the compiling and set-up that cannot be."""
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        function(**arguments)
+    return stream
 
 
 @functools.cache

@@ -1,15 +1,21 @@
 """Reading and writing single files."""
 
+import gzip
 import os
 import secrets
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
 from kernelgate.errors import CannotJudge
-from kernelgate.records.schema import FORMAT_VERSION, Baseline, Run
+from kernelgate.records.schema import FORMAT_VERSION, Baseline, Build, BuildBaseline, Run
 
 MAX_FILE_BYTES = 64 * 2**20  # some 20,000 cases
+
+AnyDocument = Run | Baseline | Build | BuildBaseline
 
 
 class _Header(msgspec.Struct):
@@ -17,32 +23,45 @@ class _Header(msgspec.Struct):
     format: int
 
 
-def read_document(path: Path) -> Run | Baseline:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise CannotJudge(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        text = content.decode("utf-8-sig")
+def read_document(path: Path) -> AnyDocument:
+    return parse_document(read_text(path, MAX_FILE_BYTES), path)
+
+
+def read_run(path: Path) -> Run:
+    document = read_document(path)
+    if not isinstance(document, Run):
+        raise CannotJudge(f"{path} is a {document.kind_name}, where a run was expected")
+    return document
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    with naming_damage(path), (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+        content = file.read(most_bytes + 1)
+        if len(content) > most_bytes:
+            raise CannotJudge(f"{path} is larger than the limit of {most_bytes >> 20} MiB")
+        return content.decode("utf-8-sig")
+
+
+def parse_document(text: str, path: Path) -> AnyDocument:
+    with naming_damage(path):
         version = msgspec.json.decode(text, type=_Header).format
         if version != FORMAT_VERSION:
             raise CannotJudge(
                 f"{path} has format {version}, and this release reads format {FORMAT_VERSION}. "
                 "Upgrade kernelgate."
             )
-        document: Run | Baseline = msgspec.json.decode(text, type=Run | Baseline)
+        document: AnyDocument = msgspec.json.decode(text, type=AnyDocument)
+        return document
+
+
+@contextmanager
+def naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise CannotJudge(f"cannot read {path}: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise CannotJudge(f"cannot read {path}: {error.strerror or error}") from error
+    except (msgspec.DecodeError, ValueError, EOFError, RecursionError, zlib.error) as error:
         raise CannotJudge(f"{path} is damaged, or is no run or baseline: {error}") from error
-    return document
-
-
-def read_run(path: Path) -> Run:
-    document = read_document(path)
-    if not isinstance(document, Run):
-        raise CannotJudge(f"{path} is a baseline, where a run was expected")
-    return document
 
 
 def to_json(value: object) -> str:

@@ -1,45 +1,66 @@
 """Which commit a measurement belongs to."""
 
+import os
 import shutil
 import subprocess
 from datetime import datetime
 from pathlib import Path
 
 from kernelgate.errors import CannotJudge
+from kernelgate.project import BUILT_IN_SUITE, IS_INSTALLED
 from kernelgate.records.schema import Commit
 
 
-def commit_of(folder: Path) -> Commit | None:
-    """The commit checked out in the repository that holds `folder`, if there is one."""
-    if not shutil.which("git") or not any(
-        (up / ".git").exists() for up in (folder, *folder.parents)
-    ):
+def repository_of(path: Path) -> Path | None:
+    """The top of the work tree that holds `path`, which need not be the current folder's."""
+    # An installed package has none, even if its environment lies inside some repository.
+    if not shutil.which("git") or (IS_INSTALLED and path.is_relative_to(BUILT_IN_SUITE)):
         return None
-    if not _git(folder, "rev-list", "--max-count=1", "--ignore-missing", "HEAD"):
-        return None  # no commit yet
-    summary = _git(folder, "log", "-1", "--no-show-signature", "--format=%H%n%cI%n%s", "HEAD", "--")
+    return next((up for up in (path, *path.parents) if (up / ".git").exists()), None)
+
+
+def commit_of(path: Path) -> Commit | None:
+    """The commit checked out in the repository that holds `path`, if there is one."""
+    repository = repository_of(path)
+    if not repository or not git(repository, "rev-list", "-1", "--ignore-missing", "HEAD"):
+        return None
+    return describe_commit(repository, "HEAD", dirty=_is_dirty(repository))
+
+
+def describe_commit(repository: Path, name: str, *, dirty: bool = False) -> Commit:
+    summary = git(
+        repository, "log", "-1", "--no-show-signature", "--format=%H%n%cI%n%s", name, "--"
+    )
     commit_id, date, subject = summary.removesuffix("\n").split("\n", 2)
     return Commit(
         id=commit_id,
         subject=subject,
         date=datetime.fromisoformat(date),
-        depth=int(_git(folder, "rev-list", "--count", "HEAD", "--")),
-        dirty=_is_dirty(folder),
+        depth=int(git(repository, "rev-list", "--count", commit_id, "--")),
+        dirty=dirty,
     )
 
 
-def _is_dirty(folder: Path) -> bool:
+def _is_dirty(repository: Path) -> bool:
     """Changed tracked files and new Python files count. Results and reports do not."""
-    results = [":(top,exclude,glob)**/baseline.json", ":(top,exclude,glob)**/runs/*.json"]
-    changed = _git(folder, "status", "--porcelain", "--untracked-files=no", "--", ":/", *results)
-    new_code = _git(folder, "ls-files", "--others", "--exclude-standard", "--", ":/*.py")
+    results = [
+        f":(top,exclude,glob)**/{pattern}"
+        for pattern in ("baseline.json", "runs/*.json", "builds/triton-*.json")
+    ]
+    changed = git(repository, "status", "--porcelain", "--untracked-files=no", "--", ":/", *results)
+    new_code = git(repository, "ls-files", "--others", "--exclude-standard", "--", ":/*.py")
     return bool(changed or new_code)
 
 
-def _git(folder: Path, *arguments: str) -> str:
+def git(repository: Path, *arguments: str, **variables: str) -> str:
     done = subprocess.run(
-        ["git", "-C", folder, *arguments], capture_output=True, encoding="utf-8", errors="replace"
+        ["git", "-C", repository, *arguments],
+        # Without optional locks, `git status` leaves the user's index alone.
+        env=os.environ | {"GIT_OPTIONAL_LOCKS": "0"} | variables,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
     )
     if done.returncode:
-        raise CannotJudge(f"git {arguments[0]} failed in {folder}: {done.stderr.strip()}")
+        raise CannotJudge(f"git {arguments[0]} failed in {repository}: {done.stderr.strip()}")
     return done.stdout

@@ -16,7 +16,7 @@ class History:
     problems: list[str]  # one for each file that could not be read
 
 
-def read_history(store: Store, local: Store | None = None) -> History:
+def read_history(store: Store, *local: Store) -> History:
     problems: list[str] = []
 
     def runs_in(source: Store) -> dict[str, Run]:
@@ -30,7 +30,7 @@ def read_history(store: Store, local: Store | None = None) -> History:
         return runs
 
     committed = runs_in(store)
-    everyday = runs_in(local) if local else {}
+    everyday = {run_id: run for source in local for run_id, run in runs_in(source).items()}
     runs = sorted((everyday | committed).values(), key=_commit_order)
     return History(runs, frozenset(everyday.keys() - committed.keys()), problems)
 

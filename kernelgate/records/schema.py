@@ -11,11 +11,13 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 FORMAT_VERSION = 1
-CPU_ARCH = "cpu"
+CPU_ARCH = "cpu"  # Triton's interpreter
+HOST_ARCH = "host"  # times imported from plain pytest-benchmark files
 COPY = "copy"  # the peer that is the floor
 
 Moment = Annotated[datetime, Meta(tz=True)]
 FileName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][\w.-]*\Z", max_length=100)]
+TritonVersion = Annotated[str, Meta(pattern=r"\A[\w.+-]+\Z", max_length=100)]  # names a file
 NonNegative = Annotated[float, Meta(ge=0)]
 Error = NonNegative | None  # None is infinite or NaN, which JSON cannot hold
 
@@ -40,11 +42,19 @@ class Device(Struct, frozen=True, kw_only=True):
 
     @property
     def is_gpu(self) -> bool:
-        return self.arch != CPU_ARCH
+        return not (self.is_interpreter or self.is_host)
+
+    @property
+    def is_interpreter(self) -> bool:
+        return self.arch == CPU_ARCH
+
+    @property
+    def is_host(self) -> bool:
+        return self.arch == HOST_ARCH
 
     @property
     def folder_name(self) -> str:
-        return re.sub(r"[^a-z0-9]+", "-", self.name.lower()).strip("-") or "unnamed"
+        return re.sub(r"[^a-z0-9]+", "-", self.name.lower()).strip("-")[:200] or "unnamed"
 
     @property
     def label(self) -> str:
@@ -102,6 +112,16 @@ class QuantisationError(Struct, frozen=True, kw_only=True):
     cosine: float | None
 
 
+class Launch(Struct, frozen=True, kw_only=True):
+    """A Triton kernel that a call launched on a GPU."""
+
+    kernel: str
+    code_hash: str
+    registers: int
+    spill_bytes: int
+    shared_bytes: int
+
+
 class CaseResult(Struct, frozen=True, kw_only=True):
     id: str
     file: str  # where the case is declared
@@ -117,6 +137,18 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     rotation: Rotation | None = None
     clocks: Clocks | None = None
     host_us: NonNegative | None = None
+    source_digest: str = ""
+    launches: list[Launch] = []
+    work_digest: str = ""  # of all that the device was given to do; empty if some is unknown
+
+
+class Retrial(Struct, frozen=True, kw_only=True):
+    """A suspect measured again, in turn with its baseline's commit. Or why it could not be."""
+
+    baseline_run_id: str  # it says nothing about any other baseline
+    baseline_time: Timing | None = None
+    time: Timing | None = None
+    obstacle: str = ""
 
 
 class Selection(Struct, frozen=True, kw_only=True):
@@ -134,6 +166,10 @@ class Selection(Struct, frozen=True, kw_only=True):
 class Document(Struct, frozen=True, kw_only=True, tag_field="kind"):
     format: int = FORMAT_VERSION
 
+    @property
+    def kind_name(self) -> str:
+        return str(self.__struct_config__.tag)
+
 
 class Run(Document, frozen=True, kw_only=True, tag="run"):
     id: FileName
@@ -145,6 +181,7 @@ class Run(Document, frozen=True, kw_only=True, tag="run"):
     method: str
     selection: Selection
     cases: list[CaseResult]
+    retrials: dict[str, Retrial] = {}
 
     def __post_init__(self) -> None:
         _require_unique_ids(self.cases)
@@ -156,6 +193,7 @@ class Acceptance(Struct, frozen=True, kw_only=True):
     reason: str
     commit: Commit | None
     versions: dict[str, str]
+    card_id: str = ""
     cases: list[str]
 
 
@@ -168,9 +206,13 @@ class Baseline(Document, frozen=True, kw_only=True, tag="baseline"):
     def __post_init__(self) -> None:
         _require_unique_ids(self.cases)
 
+    def acceptances_by_case(self) -> dict[str, Acceptance]:
+        return {case: acceptance for acceptance in self.acceptances for case in acceptance.cases}
+
 
 class CompiledKernel(Struct, frozen=True, kw_only=True):
     case: str
+    file: str = ""
     arch: str
     kernel: str
     registers: int
@@ -188,9 +230,23 @@ class BuildFailure(Struct, frozen=True, kw_only=True):
 
 
 class Build(Document, frozen=True, kw_only=True, tag="build"):
-    triton: str
+    triton: TritonVersion
+    commit: Commit | None = None
+    path: str = ""
     kernels: list[CompiledKernel]
     failures: list[BuildFailure]
+
+
+class BuildAcceptance(Struct, frozen=True, kw_only=True):
+    accepted_at: Moment
+    reason: str
+    commit: Commit | None
+
+
+class BuildBaseline(Document, frozen=True, kw_only=True, tag="build baseline"):
+    triton: TritonVersion
+    acceptances: list[BuildAcceptance]  # oldest first
+    kernels: list[CompiledKernel]
 
 
 def _require_unique_ids(cases: list[CaseResult]) -> None:

@@ -1,18 +1,33 @@
 """A folder of runs and baselines, and where a project keeps its own."""
 
+import fcntl
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 import kernelgate
 from kernelgate.errors import CannotJudge
-from kernelgate.records.files import read_document, to_json, write_atomically
-from kernelgate.records.schema import Baseline, Commit, Device, Run
+from kernelgate.project import project_root
+from kernelgate.records.files import (
+    MAX_FILE_BYTES,
+    parse_document,
+    read_document,
+    read_run,
+    read_text,
+    to_json,
+    write_atomically,
+)
+from kernelgate.records.schema import Baseline, BuildBaseline, Commit, Device, Run
 
 _UNFINISHED_MARK = "bench-unfinished"
+_Kind = TypeVar("_Kind", Baseline, BuildBaseline)
 
 
 @dataclass(frozen=True)
@@ -31,18 +46,21 @@ class Store:
         """In the order of measurement, with which their names begin."""
         return sorted(self.root.glob("*/*/runs/*.json"), key=lambda path: path.name)
 
-    def read_baseline(self, device: Device) -> Baseline | None:
-        path = self.baseline_path(device)
-        if not path.exists():
-            return None
-        document = read_document(path)
-        if not isinstance(document, Baseline):
-            raise CannotJudge(f"{path} is a run. `kernelgate accept` makes a baseline of a run.")
-        return document
+    def build_baseline_path(self, triton: str) -> Path:
+        return self.root / "builds" / f"triton-{triton}.json"
 
-    def write_baseline(self, baseline: Baseline) -> Path:
-        path = self.baseline_path(baseline.device)
-        write_atomically(path, to_json(baseline))
+    def read_baseline(self, device: Device) -> Baseline | None:
+        return _read_if_present(self.baseline_path(device), Baseline)
+
+    def read_build_baseline(self, triton: str) -> BuildBaseline | None:
+        return _read_if_present(self.build_baseline_path(triton), BuildBaseline)
+
+    def write_baseline(self, baseline: Baseline | BuildBaseline) -> Path:
+        if isinstance(baseline, Baseline):
+            path = self.baseline_path(baseline.device)
+        else:
+            path = self.build_baseline_path(baseline.triton)
+        write_atomically(path, to_json(_as_already_spelt(baseline, path)))
         return path
 
     def add_run(self, run: Run) -> Path:
@@ -50,22 +68,52 @@ class Store:
         path = self.run_path(run)
         if not path.exists():
             write_atomically(path, to_json(run))
+        elif read_run(path) != run:
+            raise CannotJudge(f"{path} holds another run with the same id")
         return path
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """For reading a baseline and writing it back, which two commands must not do at once."""
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            folder = os.open(self.root, os.O_RDONLY)
+        except OSError as error:
+            raise CannotJudge(f"cannot write {self.root}: {error.strerror}") from error
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)  # the system lets go of it even after a kill
+            yield
+        finally:
+            os.close(folder)
 
-def new_run_id(measured_at: datetime, commit: Commit | None) -> str:
+
+def _read_if_present(path: Path, kind: type[_Kind]) -> _Kind | None:
+    if not path.exists():
+        return None
+    document = read_document(path)
+    if not isinstance(document, kind):
+        raise CannotJudge(
+            f"{path} is a {document.kind_name}. Only `kernelgate accept` should write that file."
+        )
+    return document
+
+
+def _as_already_spelt(baseline: Baseline | BuildBaseline, path: Path) -> object:
+    """Unchanged entries keep their stored form, or each new field would show in all their lines."""
+    content = msgspec.to_builtins(baseline)
+    if path.exists():
+        text = read_text(path, MAX_FILE_BYTES)
+        stored, read = msgspec.json.decode(text), parse_document(text, path)
+        for name in [name for name, value in content.items() if isinstance(value, list)]:
+            spellings = dict(zip(map(to_json, getattr(read, name)), stored[name], strict=True))
+            content[name] = [spellings.get(to_json(entry), entry) for entry in content[name]]
+    return content
+
+
+def new_run_id(measured_at: datetime, commit: Commit | None, suffix: str = "") -> str:
     """Sorts by time, and never collides with another machine's in a merge."""
     source = commit.id[:7] if commit else "nocommit"
-    return f"{measured_at:%Y%m%dT%H%M%S.%f}Z-{source}-{secrets.token_hex(4)}"
-
-
-def project_root() -> Path:
-    """The nearest folder from here upwards with a `pyproject.toml` or `.git`; else this one."""
-    here = Path.cwd()
-    for folder in (here, *here.parents):
-        if (folder / "pyproject.toml").exists() or (folder / ".git").exists():
-            return folder
-    return here
+    return f"{measured_at:%Y%m%dT%H%M%S.%f}Z-{source}-{suffix or secrets.token_hex(4)}"
 
 
 def local_folder() -> Path:
@@ -79,6 +127,11 @@ def prepare_local_folder() -> Path:
     if not (folder / ".gitignore").exists():
         write_atomically(folder / ".gitignore", "*\n")
     return folder
+
+
+def local_stores() -> tuple[Store, Store]:
+    """The work tree's runs, and other commits'. Those must never pass for the latest run here."""
+    return Store(local_folder()), Store(local_folder() / "revisions")
 
 
 def store_for_writing(chosen: Path | None) -> Store:

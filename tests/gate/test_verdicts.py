@@ -1,7 +1,8 @@
 import pytest
 
 from kernelgate.gate.accept import as_baseline
-from kernelgate.gate.verdicts import Status, judge
+from kernelgate.gate.judgement import Status
+from kernelgate.gate.verdicts import judge
 from kernelgate.records.schema import Selection
 from tests.support import H200, INTERPRETER, precision, result, run
 

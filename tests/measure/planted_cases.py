@@ -1,6 +1,9 @@
 """A user's file of cases, whose kernel has whichever fault the variable FAULT names."""
 
+import ctypes
 import os
+import signal
+import time
 
 import pytest
 import torch
@@ -27,6 +30,15 @@ def scale(out, x):
         raise RuntimeError("planted crash")
     if FAULT == "die":
         os._exit(9)
+    if FAULT == "segfault":
+        ctypes.string_at(0)
+    if FAULT == "hang":
+        time.sleep(600)
+    if FAULT == "kill the command":
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(600)
+    if FAULT == "poison":
+        x.new_zeros(1)[torch.tensor([9], device=x.device)].item()  # a device-side assertion
     if FAULT == "exit":
         raise SystemExit(0)
     if FAULT == "skip":

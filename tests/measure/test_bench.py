@@ -81,6 +81,8 @@ def assert_pytest_benchmark_holds_the_times(project):
         ("crash", "crashed", "planted crash"),
         ("skip", "crashed", "planted skip"),
         ("exit", "crashed", "SystemExit"),
+        ("die", "crashed", "its process exited with code 9"),
+        ("segfault", "crashed", "its process died: Segmentation fault"),
     ],
 )
 def test_a_planted_fault_fails_its_case_alone(project, fault, verdict, shown):
@@ -88,6 +90,13 @@ def test_a_planted_fault_fails_its_case_alone(project, fault, verdict, shown):
     assert (code, shown in output) == (1, True), output
     assert verdicts(project) == {SMALL: verdict, "control": "pass"}
     assert (latest(project).cases[0].time is None) == (fault != "truncate")
+
+
+def test_a_case_that_hangs_is_stopped_and_the_rest_are_measured(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.kernelgate]\ncase_timeout_s = 8")
+    code, output = bench(new_project(tmp_path), "--json=report.json", fault="hang")
+    assert (code, "gave no result in 8 s" in output) == (1, True), output
+    assert verdicts(tmp_path) == {SMALL: "crashed", "control": "new"}
 
 
 @pytest.mark.parametrize("choice", [["-k", "not control"], ["--group", "smoke"]])
@@ -109,7 +118,7 @@ def test_an_earlier_run_never_stands_in_for_a_bench_that_died(project):
     def command(*arguments):
         return python("-m", "kernelgate", *arguments, cwd=project)
 
-    assert bench(project, fault="die")[0] == 9
+    assert bench(project, fault="kill the command")[0] == -9
     for done in (command("gate"), command("accept", "--reason=Stale")):
         assert (done.returncode, "stored no run" in done.stderr) == (2, True)
     assert (bench(project)[0], command("gate").returncode) == (0, 0)
@@ -123,6 +132,7 @@ def test_an_earlier_run_never_stands_in_for_a_bench_that_died(project):
         ("CASES = [1]", [], "must be a list of"),
         ("import absent", [], "No module named 'absent'"),
         ("import sys; sys.exit()", [], "SystemExit"),
+        ("import os; print('last words'); os._exit(0)", [], "exited with code 0\nlast words"),
         ("from tests.measure.planted_cases import CASES\nCASES = CASES * 2", [], "two cases"),
         ("from tests.measure.planted_cases import CASES", ["--group=x"], "groups: all, smoke"),
     ],
@@ -160,3 +170,12 @@ def test_on_a_gpu_device_times_are_stored_and_a_slowdown_fails(tmp_path):
     )
     assert (code, verdicts(project)) == (1, {"large": "slower"}), output
     assert list(latest(project).cases[0].peers) == ["copy"]
+    assert "Changed with it: launch grid or arguments" in output
+
+
+@pytest.mark.gpu
+def test_a_case_that_poisons_the_context_does_not_take_the_next_with_it(tmp_path):
+    options = ["-k", "not large", "--no-peers", "--json=report.json"]
+    code, output = bench(new_project(tmp_path), *options, fault="poison", gpu=True)
+    assert (code, "device-side assert" in output) == (1, True), output
+    assert verdicts(tmp_path) == {SMALL: "crashed", "control": "new"}

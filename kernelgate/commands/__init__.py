@@ -1,0 +1,1 @@
+"""What each command does with its options. `cli.py` has the options themselves."""

@@ -1,0 +1,27 @@
+"""What several commands take from their options and from the project."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from kernelgate.project import BUILT_IN_SUITE, project_root
+from kernelgate.runner.choice import Choice
+from kernelgate.runner.messages import Depth
+from kernelgate.settings import Settings, read_settings
+
+
+def project_settings() -> Settings:
+    return read_settings(project_root())
+
+
+def cases_path(options: Namespace) -> Path:
+    configured = project_settings().cases
+    default = project_root() / configured if configured else BUILT_IN_SUITE
+    return Path(options.path or default).resolve()
+
+
+def choice_of(options: Namespace) -> Choice:
+    return Choice(cases_path(options), options.keyword, options.group)
+
+
+def depth_of(options: Namespace) -> Depth:
+    return Depth.WITHOUT_PEERS if options.no_peers else Depth.WITH_PEERS

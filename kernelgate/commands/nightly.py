@@ -1,0 +1,119 @@
+"""`nightly`: every step runs whatever the others find, and every night leaves its reports."""
+
+import subprocess
+import sys
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from kernelgate.commands.context import choice_of, depth_of, project_settings
+from kernelgate.commands.reports import report, report_path
+from kernelgate.commands.work_tree import build_and_judge
+from kernelgate.errors import CannotJudge
+from kernelgate.gate.build_report import build_as_step
+from kernelgate.gate.judgement import Status, Step, worst
+from kernelgate.gate.junit import junit_of_steps
+from kernelgate.gate.report import json_of_steps, markdown_of_steps
+from kernelgate.gate.text import print_line
+from kernelgate.gate.verdicts import judge
+from kernelgate.project import project_root
+from kernelgate.records.files import write_report
+from kernelgate.records.schema import Device, Run
+from kernelgate.records.store import (
+    Store,
+    bench_in_progress,
+    prepare_local_folder,
+    store_for_reading,
+    store_for_writing,
+)
+from kernelgate.runner.bench import run_benchmarks
+from kernelgate.runner.confirm import confirm
+from kernelgate.runner.worker import Worker
+
+
+def nightly(options: Namespace) -> Status:
+    folder = options.reports or prepare_local_folder() / "reports"
+    options.json, options.markdown, options.junit = (
+        report_path(str(folder / name)) for name in ("report.json", "report.md", "junit.xml")
+    )
+    steps: list[Step] = []
+    # So that after a kill, last night's reports do not pass for tonight's.
+    _report_no_verdicts(steps, "the night did not finish", options)
+    (folder / "tests.xml").unlink(missing_ok=True)
+    store = store_for_reading(options.store)  # before recording creates the project's
+    try:
+        with bench_in_progress():
+            settings, device = project_settings(), _require_gpu(options)
+            if options.build:
+                steps.append(_build(options, device))
+            if options.test:
+                steps.append(_test(folder / "tests.xml"))
+            run = _measure_and_record(options, store)
+        judgement = judge(run, store.read_baseline(run.device), settings)
+    except CannotJudge as error:
+        if _report_no_verdicts(steps, str(error), options) is Status.FAILED:
+            print_line(f"{error}", "red")
+            return Status.FAILED
+        raise
+    judgement = replace(judgement, steps=tuple(steps))
+    report(judgement, options)
+    print_line(f"Reports are in {folder}")
+    return judgement.status
+
+
+def _require_gpu(options: Namespace) -> Device:
+    """Without one, the interpreter's cases would run, and pass against their own baseline."""
+    with Worker(project_settings().case_timeout_s) as worker:
+        worker.list_cases(choice_of(options).path)  # better to fail now than after the tests
+        if not worker.card.device.is_gpu:
+            raise CannotJudge("nightly needs a GPU, and none is in use")
+        return worker.card.device
+
+
+def _build(options: Namespace, device: Device) -> Step:
+    from kernelgate.measure.offline import CARDS
+
+    # Pull requests build for the other architectures.
+    archs = [device.arch] if device.arch in CARDS else []
+    try:
+        return build_as_step(build_and_judge(options, archs, None))
+    except Exception as error:  # a compiler that dies must not cost the night's measurements
+        return Step("build", Status.UNJUDGED, (str(error),))
+
+
+def _test(results: Path) -> Step:
+    command = [sys.executable, "-m", "pytest", f"--junitxml={results.resolve()}"]
+    code = subprocess.run(command, cwd=project_root(), check=False).returncode
+    if code == 0:
+        return Step("tests", Status.PASSED)
+    # pytest's own codes above 1 say that it could not run them.
+    status = Status.UNJUDGED if code > 1 else Status.FAILED
+    return Step("tests", status, (f"pytest exited with {code}; see {results.name}",))
+
+
+def _measure_and_record(options: Namespace, store: Store) -> Run:
+    settings, choice, local = project_settings(), choice_of(options), Store(prepare_local_folder())
+    history = store_for_writing(options.store)
+    with Worker(settings.case_timeout_s) as worker:
+        first = run = run_benchmarks(worker, choice, depth_of(options))
+        if not run.device.is_gpu:
+            raise CannotJudge("the GPU was lost during the night")
+        draft = local.add_run(first)  # outlasts a kill during the confirmation
+        try:
+            run = confirm(first, store.read_baseline(first.device), worker, choice.path, settings)
+        finally:
+            print_line(f"Recorded {history.add_run(run)}")
+    if run is not first:
+        local.add_run(run)
+        draft.unlink()
+    return run
+
+
+def _report_no_verdicts(steps: list[Step], cause: str, options: Namespace) -> Status:
+    steps = [*steps, Step("cases", Status.UNJUDGED, tuple(cause.splitlines()))]
+    status = worst(step.status for step in steps)
+    lines = [f"## {status.value.capitalize()}", "", *markdown_of_steps(steps), ""]
+    write_report(options.json, json_of_steps(status, steps))
+    write_report(options.markdown, "\n".join(lines))
+    write_report(options.junit, junit_of_steps("nightly", steps))
+    return status

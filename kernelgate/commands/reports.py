@@ -1,0 +1,64 @@
+"""Showing a judgement, and writing the reports that were asked for."""
+
+import argparse
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from kernelgate.errors import CannotJudge
+from kernelgate.gate.build_report import print_build_report
+from kernelgate.gate.builds import BuildJudgement
+from kernelgate.gate.judgement import Judgement, Verdict
+from kernelgate.gate.junit import junit_report
+from kernelgate.gate.report import json_report, markdown_report, print_report
+from kernelgate.gate.text import print_line
+from kernelgate.records.files import write_report
+from kernelgate.records.plain import read_given
+from kernelgate.records.schema import Build
+
+
+def report(judgement: Judgement, options: argparse.Namespace) -> None:
+    print_report(judgement)
+    if Verdict.NEW in judgement.verdicts and not getattr(options, "baseline", None):
+        print_line(
+            f"New cases are not gated on {judgement.run.device.label} until they have a baseline: "
+            + _how_to_accept(getattr(options, "run", None), options.store)
+        )
+    write_reports(judgement, options)
+
+
+def write_reports(judgement: Judgement, options: argparse.Namespace) -> None:
+    forms = {"json": json_report, "markdown": markdown_report, "junit": junit_report}
+    for name, form in forms.items():
+        if path := getattr(options, name):
+            write_report(path, form(judgement))
+
+
+def report_build(judgement: BuildJudgement, path: Path, store: Path | None) -> None:
+    print_build_report(judgement)
+    if judgement.new_cases:
+        print_line(
+            "Access widths are not gated for a case until it has a build baseline: "
+            + _how_to_accept(path, store)
+        )
+
+
+def report_path(text: str) -> Path:
+    """`gate --json RUN` and `bench --json PATH` read well, and would overwrite what they name."""
+    path = Path(text)
+    # By name too, since a damaged or newer file cannot be recognised by its content.
+    is_stored = any(
+        path.resolve().match(pattern)
+        for pattern in ("baseline.json", "runs/????????T*Z-*.json", "builds/triton-*.json")
+    )
+    with suppress(CannotJudge):
+        is_stored = is_stored or (path.is_file() and not isinstance(read_given(path), Build))
+    if is_stored or path.suffix == ".py":
+        raise argparse.ArgumentTypeError(f"a report would overwrite {path}, which is no report")
+    return path
+
+
+def _how_to_accept(run: Path | None, store: Path | None) -> str:
+    named = {"": run, "--store ": store}
+    where = "".join(f" {flag}{shlex.quote(str(path))}" for flag, path in named.items() if path)
+    return f'kernelgate accept{where} --reason "First baseline"'

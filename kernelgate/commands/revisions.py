@@ -1,0 +1,146 @@
+"""`compare`, `bisect` and `backfill`: the commands that measure other commits."""
+
+from argparse import Namespace
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from kernelgate.commands.context import cases_path, choice_of, depth_of, project_settings
+from kernelgate.commands.reports import write_reports
+from kernelgate.errors import CannotJudge
+from kernelgate.gate.accept import as_baseline
+from kernelgate.gate.judgement import Status, worst
+from kernelgate.gate.report import explain, print_report
+from kernelgate.gate.text import STATUS_STYLES, print_line
+from kernelgate.gate.verdicts import judge
+from kernelgate.project import path_named
+from kernelgate.records.git import commit_of
+from kernelgate.records.history import read_history
+from kernelgate.records.schema import Commit, Run
+from kernelgate.records.store import (
+    Store,
+    local_stores,
+    prepare_local_folder,
+    store_for_reading,
+    store_for_writing,
+)
+from kernelgate.runner import bisect as bisection
+from kernelgate.runner import compare as comparison
+from kernelgate.runner.backfill import measure_commit
+from kernelgate.runner.choice import NothingChosen
+from kernelgate.runner.revisions import commits_in, find_commit, require_repository
+from kernelgate.runner.worker import Worker, worker_at
+
+
+def compare(options: Namespace) -> Status:
+    settings, choice = project_settings(), choice_of(options)
+    repository = require_repository(choice.path)
+    first, second = (find_commit(repository, name) for name in (options.rev_a, options.rev_b))
+    with (
+        worker_at(repository, first, settings.case_timeout_s) as old,
+        worker_at(repository, second, settings.case_timeout_s) as new,
+    ):
+        new_entries, old_entries = choice.entries(new), []
+        with suppress(NothingChosen):  # they are all new, then
+            old_entries = choice.entries(old)
+        before, now = comparison.compare([(old, old_entries), (new, new_entries)], choice.selection)
+    for run in (before, now):
+        print_line(f"Stored {_revisions_store().add_run(run)}")
+    # Both sides were asked for the same cases, so one that only the first has is missing.
+    judgement = judge(now, as_baseline(before), settings, is_whole=True)
+    notes = [
+        f"Changes are against {first.label} {first.subject}",
+        *_caveats(before, now, choice.path),
+    ]
+    judgement = replace(judgement, notes=(*judgement.notes, *notes))
+    print_report(judgement)
+    write_reports(judgement, options)
+    return judgement.status
+
+
+def bisect(options: Namespace) -> Status:
+    settings, path = project_settings(), cases_path(options)
+    repository = require_repository(path)
+    bad = find_commit(repository, options.bad)
+    if options.good is None:
+        good_id, path = _baseline_of(options, path)
+        repository = require_repository(path)
+    good = find_commit(repository, good_id if options.good is None else options.good)
+    culprit = bisection.bisect(options.case, path, repository, good, bad, settings)
+    if culprit is None:
+        print_line(f"{options.case} is no worse at {bad.label} than at {good.label}.", "bold green")
+        return Status.PASSED
+    print_line(f"{options.case}: {culprit.case.verdict}: {explain(culprit.case)}", "red")
+    if culprit.unmeasured:
+        print_line("Some commits could not be judged. The first bad one is among:", "bold red")
+    else:
+        print_line("The first bad commit:", "bold red")
+    for commit in (culprit.commit, *culprit.unmeasured):
+        print_line(f"{commit.id} {commit.subject}", "bold")
+    return Status.FAILED
+
+
+def backfill(options: Namespace) -> Status:
+    settings, choice = project_settings(), choice_of(options)
+    repository = require_repository(choice.path)
+    commits = commits_in(repository, options.range)
+    committed = store_for_writing(options.store)
+    store = committed if options.record else _revisions_store()
+    history = read_history(committed, *(() if options.record else local_stores())).runs
+    statuses = []
+    for commit in commits:
+        try:
+            run = measure_commit(
+                repository, commit, choice, depth_of(options), history, settings.case_timeout_s
+            )
+        except CannotJudge as error:
+            statuses.append(_tell(commit, f"not measured: {error}", Status.UNJUDGED))
+            continue
+        if run is None:
+            statuses.append(_tell(commit, "already measured", Status.PASSED))
+            continue
+        statuses.append(_tell(commit, f"stored {store.add_run(run)}", Status.PASSED))
+        statuses += [
+            _tell(commit, f"{case.id}: {case.outcome}: {case.message}", Status.FAILED)
+            for case in run.cases
+            if case.outcome != "ok"
+        ]
+    return worst(statuses)
+
+
+def _tell(commit: Commit, text: str, status: Status) -> Status:
+    print_line(f"{commit.label} {commit.subject}: {text}", STATUS_STYLES[status])
+    return status
+
+
+def _revisions_store() -> Store:
+    prepare_local_folder()
+    return local_stores()[1]
+
+
+def _caveats(before: Run, now: Run, path: Path) -> list[str]:
+    caveats = []
+    sources = [{case.id: case.source_digest for case in run.cases} for run in (before, now)]
+    if sources[0] == sources[1] and all(sources[0].values()):
+        caveats.append("Both commits gave the same kernel source for these cases.")
+    if (here := commit_of(path)) and here.dirty:
+        caveats.append("The work tree has uncommitted changes, which were not measured.")
+    return caveats
+
+
+def _baseline_of(options: Namespace, path: Path) -> tuple[str, Path]:
+    """The commit of the case's baseline on this card, and where to look for the case."""
+    with Worker(project_settings().case_timeout_s) as worker:
+        with suppress(CannotJudge):
+            worker.list_cases(path)
+        device = worker.card.device
+    baseline = store_for_reading(options.store).read_baseline(device)
+    files = {case.id: case.file for case in baseline.cases} if baseline else {}
+    origin = baseline.acceptances_by_case().get(options.case) if baseline else None
+    if options.case not in files or origin is None or origin.commit is None:
+        raise CannotJudge(
+            f"no baseline for {device.label} names a commit for the case {options.case!r}. "
+            "Give the case's whole id, and --good REV if it has no baseline."
+        )
+    file = path_named(files[options.case])
+    return origin.commit.id, path if options.path or file.is_relative_to(path) else file

@@ -1,0 +1,92 @@
+"""`gate`, `accept` and `import`: the commands that work on stored files."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from kernelgate.commands.context import project_settings
+from kernelgate.commands.reports import report, report_build
+from kernelgate.errors import CannotJudge
+from kernelgate.gate import accept as accepting
+from kernelgate.gate.builds import accept_build, judge_build
+from kernelgate.gate.judgement import Status, Verdict
+from kernelgate.gate.text import print_line
+from kernelgate.gate.verdicts import judge
+from kernelgate.records.plain import read_given
+from kernelgate.records.schema import Baseline, Build, BuildBaseline, Run
+from kernelgate.records.store import Store, latest_local_run, store_for_reading, store_for_writing
+
+
+def gate(options: Namespace) -> Status:
+    for output in filter(None, (options.json, options.markdown, options.junit)):
+        if output.resolve() in [path.resolve() for path in (options.run, options.baseline) if path]:
+            raise CannotJudge(f"a report would overwrite {output}, which is being judged")
+    judged, store = _run_or_build(options.run), store_for_reading(options.store)
+    given = read_given(options.baseline) if options.baseline else None
+    if isinstance(given, Run):
+        given = accepting.as_baseline(given)
+    if isinstance(judged, Build) and isinstance(given, BuildBaseline | None):
+        if options.json or options.markdown or options.junit:
+            raise CannotJudge("--json, --markdown and --junit are for runs, and this is a build")
+        built = judge_build(judged, given or store.read_build_baseline(judged.triton))
+        report_build(built, options.run, options.store)
+        return built.status
+    if isinstance(judged, Run) and isinstance(given, Baseline | None):
+        judgement = judge(judged, given or store.read_baseline(judged.device), project_settings())
+        report(judgement, options)
+        return judgement.status
+    assert given
+    raise CannotJudge(
+        f"{options.baseline} is a {given.kind_name}, which cannot judge a {judged.kind_name}"
+    )
+
+
+def accept(options: Namespace) -> Status:
+    accepted, store = _run_or_build(options.run), store_for_writing(options.store)
+    accepting.refuse_unfit(options.reason, accepted.commit)
+    with store.locked():
+        if isinstance(accepted, Run):
+            written = _accept_run(accepted, store, options)
+        else:
+            previous = store.read_build_baseline(accepted.triton)
+            baseline = accept_build(accepted, previous, options.reason, options.cases)
+            written = [] if baseline is previous else [store.write_baseline(baseline)]
+    if written:
+        print_line(f"Commit {' and '.join(map(str, written))}")
+    else:
+        print_line("Nothing changed, so the baseline stays. --case takes a case all the same.")
+    return Status.PASSED
+
+
+def import_runs(options: Namespace) -> Status:
+    runs = []
+    for path in options.files:  # all are read before any is written
+        document = read_given(path)
+        if not isinstance(document, Run) or not document.cases:
+            raise CannotJudge(f"{path} is not a run with at least one case; nothing was imported")
+        runs.append(document)
+    store = store_for_writing(options.store)
+    for path, run in zip(options.files, runs, strict=True):
+        is_known = store.run_path(run).exists()
+        print_line(f"{path}: {'already in' if is_known else 'stored as'} {store.add_run(run)}")
+    return Status.PASSED
+
+
+def _accept_run(run: Run, store: Store, options: Namespace) -> list[Path]:
+    previous = store.read_baseline(run.device)
+    accepted = accepting.accept(run, previous, options.reason, options.cases, project_settings())
+    if not accepted.moved:
+        return []
+    # The run first, so that a baseline never names one that history lacks.
+    run_path, baseline_path = store.add_run(run), store.write_baseline(accepted.baseline)
+    for case in accepted.moved:
+        what = "dropped" if case.verdict is Verdict.MISSING else f"accepted ({case.verdict})"
+        print_line(f"{case.id}: {what}")
+    return [baseline_path, run_path]
+
+
+def _run_or_build(path: Path | None) -> Run | Build:
+    path = path or latest_local_run()
+    document = read_given(path)
+    if not isinstance(document, Run | Build):
+        raise CannotJudge(f"{path} is a {document.kind_name}, where a run was expected")
+    return document

@@ -1,0 +1,59 @@
+"""`build` and `bench`: the commands that compile or measure the work tree."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelgate.commands.context import cases_path, choice_of, depth_of, project_settings
+from kernelgate.commands.reports import report, report_build
+from kernelgate.gate.builds import BuildJudgement, judge_build
+from kernelgate.gate.judgement import Status
+from kernelgate.gate.text import print_line
+from kernelgate.gate.verdicts import judge
+from kernelgate.records.files import to_json, write_atomically, write_report
+from kernelgate.records.store import (
+    Store,
+    bench_in_progress,
+    prepare_local_folder,
+    store_for_reading,
+    store_for_writing,
+)
+from kernelgate.runner.bench import run_benchmarks
+from kernelgate.runner.worker import Worker
+
+
+def build(options: Namespace) -> Status:
+    status = build_and_judge(options, options.arch, options.json).status
+    return Status.PASSED if status is Status.UNJUDGED else status  # it lacks only a baseline
+
+
+def build_and_judge(options: Namespace, archs: Sequence[str], path: Path | None) -> BuildJudgement:
+    from kernelgate.measure import offline
+
+    usual = None if path else prepare_local_folder() / "build.json"
+    if usual:
+        usual.unlink(missing_ok=True)  # an earlier build must not stand in for one that fails
+    result = offline.build(cases_path(options), archs)
+    stored = path or usual
+    assert stored
+    (write_report if path else write_atomically)(stored, to_json(result))
+    print_line(f"Stored {stored}")
+    baseline = store_for_reading(options.store).read_build_baseline(result.triton)
+    judgement = judge_build(result, baseline)
+    report_build(judgement, stored, options.store)
+    return judgement
+
+
+def bench(options: Namespace) -> Status:
+    with bench_in_progress():
+        settings = project_settings()
+        with Worker(settings.case_timeout_s) as worker:
+            run = run_benchmarks(worker, choice_of(options), depth_of(options))
+        print_line(f"Stored {Store(prepare_local_folder()).add_run(run)}")
+    # Chosen first: recording may create the project's store, which has no baseline yet.
+    store = store_for_reading(options.store)
+    if options.record:
+        print_line(f"Recorded {store_for_writing(options.store).add_run(run)}")
+    judgement = judge(run, store.read_baseline(run.device), settings)
+    report(judgement, options)
+    return Status.PASSED if judgement.lacks_only_a_baseline else judgement.status

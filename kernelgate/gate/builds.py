@@ -1,0 +1,126 @@
+"""Judging and accepting a build, against the build baseline for its Triton version."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kernelgate.errors import CannotJudge
+from kernelgate.gate.accept import refuse_unfit, this_second
+from kernelgate.gate.judgement import Status
+from kernelgate.project import covers
+from kernelgate.records.schema import (
+    Build,
+    BuildAcceptance,
+    BuildBaseline,
+    BuildFailure,
+    CompiledKernel,
+)
+from kernelgate.settings import matches
+
+_ByTarget = dict[tuple[str, str], list[CompiledKernel]]  # by case and architecture
+
+
+@dataclass(frozen=True)
+class BuildJudgement:
+    build: Build
+    regressions: list[BuildFailure]
+    new_cases: list[str]  # those that lack a baseline for some architecture
+
+    @property
+    def status(self) -> Status:
+        if self.build.failures or self.regressions:
+            return Status.FAILED
+        return Status.UNJUDGED if self.new_cases or not self.build.kernels else Status.PASSED
+
+
+def judge_build(build: Build, baseline: BuildBaseline | None) -> BuildJudgement:
+    if baseline and baseline.triton != build.triton:
+        raise CannotJudge(f"the baseline is for Triton {baseline.triton}, not {build.triton}")
+    built, accepted = _by_target(build.kernels), _by_target(_asked_for(build, baseline))
+    gated_archs = {arch for _, arch in accepted}
+    regressions = [
+        BuildFailure(case=case, arch=arch, message=message)
+        for (case, arch), kernels in built.items()
+        if arch in gated_archs
+        for message in _regressions(kernels, accepted.get((case, arch), []))
+    ]
+    failed = {(failure.case, failure.arch) for failure in build.failures}
+    regressions += [
+        BuildFailure(case=case, arch=arch, message="in the baseline, but launches nothing now")
+        for case, arch in accepted
+        if (case, arch) not in built and (case, arch) not in failed
+    ]
+    new_cases = list(dict.fromkeys(case for case, arch in built if (case, arch) not in accepted))
+    return BuildJudgement(build, regressions, new_cases)
+
+
+def accept_build(
+    build: Build, previous: BuildBaseline | None, reason: str, patterns: Sequence[str] = ()
+) -> BuildBaseline:
+    """`previous` itself, if nothing changed."""
+    refuse_unfit(reason, build.commit)
+    outdated = _asked_for(build, previous)
+    cases = {kernel.case for kernel in (*build.kernels, *outdated)}
+    cases |= {failure.case for failure in build.failures}
+    for pattern in patterns:
+        if not any(matches(pattern, case) for case in cases):
+            raise CannotJudge(f"--case {pattern!r} matches no case of this build")
+    chosen = {case for case in cases if any(matches(one, case) for one in patterns or ["*"])}
+    for failure in build.failures:
+        if failure.case in chosen:
+            raise CannotJudge(f"cannot accept {failure.case}: it does not build for {failure.arch}")
+    replaced = {kernel for kernel in outdated if kernel.case in chosen}
+    kept = [kernel for kernel in (previous.kernels if previous else []) if kernel not in replaced]
+    taken = [kernel for kernel in build.kernels if kernel.case in chosen]
+    kernels = sorted([*kept, *taken], key=lambda kernel: (kernel.case, kernel.arch))
+    if previous and kernels == previous.kernels:
+        return previous
+    acceptance = BuildAcceptance(
+        accepted_at=this_second(), reason=reason.strip(), commit=build.commit
+    )
+    acceptances = [*(previous.acceptances if previous else []), acceptance]
+    return BuildBaseline(triton=build.triton, acceptances=acceptances, kernels=kernels)
+
+
+def _asked_for(build: Build, baseline: BuildBaseline | None) -> list[CompiledKernel]:
+    """The baseline's kernels that this build should have."""
+    targets = {(entry.case, entry.arch) for entry in build.kernels}
+    targets |= {(entry.case, entry.arch) for entry in build.failures}
+    cases, archs = {case for case, _ in targets}, {arch for _, arch in targets}
+    return [
+        kernel
+        for kernel in (baseline.kernels if baseline else [])
+        if kernel.arch in archs and (kernel.case in cases or covers(build.path, kernel.file))
+    ]
+
+
+def _by_target(kernels: list[CompiledKernel]) -> _ByTarget:
+    grouped: _ByTarget = defaultdict(list)
+    for kernel in kernels:
+        grouped[kernel.case, kernel.arch].append(kernel)
+    return dict(grouped)
+
+
+def _regressions(kernels: list[CompiledKernel], accepted: list[CompiledKernel]) -> Iterator[str]:
+    unmatched, names = list(accepted), {kernel.kernel for kernel in kernels}
+    for new in kernels:
+        # By name, and otherwise in order, so that renaming a kernel hides nothing.
+        candidates = [old for old in unmatched if old.kernel == new.kernel]
+        candidates += [old for old in unmatched if old.kernel not in names]
+        if not candidates:
+            if new.spill_bytes:
+                yield f"{new.kernel} is new, and spills {new.spill_bytes} bytes"
+            continue
+        unmatched.remove(old := candidates[0])
+        faults = [
+            f"its widest {access} narrowed from {before} to {now} bytes"
+            for access, before, now in (
+                ("load", old.load_bytes, new.load_bytes),
+                ("store", old.store_bytes, new.store_bytes),
+            )
+            if now < before
+        ]
+        if new.spill_bytes > old.spill_bytes:
+            faults.append(f"spills grew from {old.spill_bytes} to {new.spill_bytes} bytes")
+        if faults:
+            yield f"{new.kernel}: {'; '.join(faults)} (registers {old.registers} → {new.registers})"

@@ -1,0 +1,125 @@
+"""What changed between two measurements of a case, besides its time and error."""
+
+from dataclasses import dataclass
+
+from kernelgate.records.schema import Acceptance, CaseResult, Launch, Run
+
+_TOOLS = {"torch": "torch", "triton": "Triton", "runtime": "runtime", "driver": "driver"}
+_HOST_TOOLS = {"python": "Python"}
+_RESOURCES = {
+    "registers": "registers",
+    "spill_bytes": "spilled bytes",
+    "shared_bytes": "shared bytes",
+}
+# NVML's bits. The rest say that the card is idle, or are for displays.
+_THROTTLE_REASONS = {
+    0x02: "application clocks",
+    0x04: "power cap",
+    0x08: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "thermal slowdown",
+    0x40: "hardware thermal slowdown",
+    0x80: "power brake",
+}
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A case now and before, each with the record of where it was measured."""
+
+    now: CaseResult
+    before: CaseResult
+    run: Run
+    origin: Acceptance | Run
+
+    @property
+    def origin_run_id(self) -> str:
+        return self.origin.run_id if isinstance(self.origin, Acceptance) else self.origin.id
+
+    @property
+    def on_same_card(self) -> bool:
+        return bool(self.run.card_id) and self.run.card_id == self.origin.card_id
+
+    @property
+    def on_another_card(self) -> bool:
+        """Neither this nor `on_same_card` holds if a record does not name its card."""
+        return bool(self.run.card_id and self.origin.card_id) and not self.on_same_card
+
+    @property
+    def has_same_work(self) -> bool:
+        """The device is known to have been given the very same code, grids and arguments."""
+        return bool(self.now.work_digest) and self.now.work_digest == self.before.work_digest
+
+    @property
+    def has_other_code(self) -> bool:
+        if self.now.work_digest or self.before.work_digest:
+            return not self.has_same_work
+        return self.now.source_digest != self.before.source_digest
+
+    @property
+    def has_other_bits(self) -> bool:
+        now, before = (
+            {name: output.digest for name, output in result.outputs.items()}
+            for result in (self.now, self.before)
+        )
+        return now != before
+
+    def new_throttling(self) -> list[str]:
+        now, before = (
+            result.clocks.throttle_reasons if result.clocks else 0
+            for result in (self.now, self.before)
+        )
+        return [name for bit, name in _THROTTLE_REASONS.items() if bit & now & ~before]
+
+    def toolchain_changes(self) -> list[str]:
+        now, before = self.run.versions, self.origin.versions
+        return [
+            f"{label} {before[tool]} → {now[tool]}"
+            for tool, label in (_HOST_TOOLS if self.run.device.is_host else _TOOLS).items()
+            if tool in now and tool in before and now[tool] != before[tool]
+        ]
+
+    def changes(self) -> tuple[str, ...]:
+        """Only what both records hold can be compared."""
+        now, before = self.now, self.before
+        found = []
+        if _differ(now.source_digest, before.source_digest):
+            found.append("kernel source")
+        of_launches = _launch_changes(now.launches, before.launches)
+        if not of_launches and _differ(now.work_digest, before.work_digest):
+            of_launches = ["launch grid or arguments"]
+        if before.work_digest and now.time and not now.work_digest:
+            of_launches.append("device work besides its Triton kernels")
+        found += of_launches + self.toolchain_changes()
+        if now.clocks and before.clocks:
+            clocks = (
+                ("SM", before.clocks.sm_mhz, now.clocks.sm_mhz),
+                ("memory", before.clocks.memory_mhz, now.clocks.memory_mhz),
+            )
+            found += [f"{name} clock {old} → {new} MHz" for name, old, new in clocks if old != new]
+        found += [f"throttled by {reason}" for reason in self.new_throttling()]
+        if self.on_another_card:
+            found.append(f"card {self.origin.card_id} → {self.run.card_id}")
+        return tuple(found)
+
+
+def _differ(now: str, before: str) -> bool:
+    return bool(now and before) and now != before
+
+
+def _launch_changes(now: list[Launch], before: list[Launch]) -> list[str]:
+    if not now or not before:
+        return []
+    names, old_names = ([launch.kernel for launch in launches] for launches in (now, before))
+    if names != old_names:
+        return [f"compiled code ({' + '.join(old_names)} → {' + '.join(names)})"]
+    found = []
+    for new, old in zip(now, before, strict=True):
+        figures = [
+            f"{label} {getattr(old, name)} → {getattr(new, name)}"
+            for name, label in _RESOURCES.items()
+            if getattr(old, name) != getattr(new, name)
+        ]
+        if figures or new.code_hash != old.code_hash:
+            found += [f"compiled code of {new.kernel}", *figures]
+    return found

@@ -1,0 +1,54 @@
+"""Steps in the history as a terminal table and as JSON."""
+
+from collections.abc import Sequence
+
+from kernelgate.gate.changes import Change
+from kernelgate.gate.text import print_line, print_table
+from kernelgate.records.files import to_json
+from kernelgate.records.schema import FORMAT_VERSION, Commit
+
+_SUBJECT_CHARACTERS = 50
+
+
+def print_changes(changes: Sequence[Change], runs: int) -> None:
+    for device in dict.fromkeys(change.pair.run.device for change in changes):
+        print_line(device.label, "bold")
+        rows = [_row(change) for change in changes if change.pair.run.device == device]
+        header = ["Commits", "Subject", "Case", "Figure", "Changed with it"]
+        print_table([*header, "Before", "After", "Change"], rows, left=len(header))
+    print_line(f"Steps in {runs} runs: {len(changes)}", "bold")
+
+
+def changes_json(changes: Sequence[Change]) -> str:
+    steps = [
+        {
+            "device": change.pair.run.device,
+            "case": change.pair.now.id,
+            "figure": change.figure,
+            "before": change.before,
+            "after": change.after,
+            "run_id": change.pair.run.id,
+            "commit": change.pair.run.commit,
+            "previous_commit": change.pair.origin.commit,
+            "changed": change.pair.changes(),
+        }
+        for change in changes
+    ]
+    return to_json({"kind": "changes", "format": FORMAT_VERSION, "changes": steps})
+
+
+def _row(change: Change) -> list[str]:
+    pair, before, after = change.pair, change.before, change.after
+    return [
+        f"{_label(pair.origin.commit)}..{_label(pair.run.commit)}",
+        pair.run.commit.subject[:_SUBJECT_CHARACTERS] if pair.run.commit else "",
+        pair.now.id,
+        change.figure,
+        ", ".join(pair.changes()),
+        *("not finite" if value is None else f"{value:.4g}" for value in (before, after)),
+        f"{after / before - 1:+.1%}" if before and after is not None else "–",
+    ]
+
+
+def _label(commit: Commit | None) -> str:
+    return commit.label if commit else "none"

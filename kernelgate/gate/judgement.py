@@ -1,0 +1,93 @@
+"""What judging gives: a verdict on each case, and a status for the whole."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+
+from kernelgate.records.schema import CaseResult, Run
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FASTER = "faster"
+    SLOWER = "slower"
+    DRIFT = "precision drift"
+    WRONG = "wrong"
+    CRASHED = "crashed"
+    MISSING = "missing"
+    NEW = "new"
+    NOT_COMPARABLE = "not comparable"
+
+
+class Status(Enum):
+    PASSED = "passed"
+    FAILED = "failed"
+    UNJUDGED = "could not judge"
+
+
+def status_of(verdict: Verdict) -> Status:
+    if verdict in (Verdict.PASS, Verdict.FASTER):
+        return Status.PASSED
+    return Status.UNJUDGED if verdict in (Verdict.NEW, Verdict.NOT_COMPARABLE) else Status.FAILED
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    """Nothing to judge is no pass."""
+    present = set(statuses)
+    order = (Status.FAILED, Status.UNJUDGED, Status.PASSED)
+    return next((status for status in order if status in present), Status.UNJUDGED)
+
+
+@dataclass(frozen=True)
+class Speed:
+    """The verdict on a case's time alone."""
+
+    verdict: Verdict
+    reason: str
+    change: float  # +0.03 is 3% slower than the baseline
+    threshold: float
+
+
+@dataclass(frozen=True)
+class CaseVerdict:
+    id: str
+    verdict: Verdict
+    reason: str = ""
+    result: CaseResult | None = None
+    speed: Speed | None = None
+    changed: tuple[str, ...] = ()  # what else differs from the baseline
+
+    @property
+    def status(self) -> Status:
+        return status_of(self.verdict)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A part of a night that is no case: the build, the tests, or measuring as a whole."""
+
+    name: str
+    status: Status
+    details: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Judgement:
+    run: Run
+    cases: list[CaseVerdict]
+    notes: tuple[str, ...] = ()
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def verdicts(self) -> set[Verdict]:
+        return {case.verdict for case in self.cases}
+
+    @property
+    def status(self) -> Status:
+        of_cases = worst(case.status for case in self.cases)
+        return worst([of_cases, *(step.status for step in self.steps)])
+
+    @property
+    def lacks_only_a_baseline(self) -> bool:
+        others = {step.status for step in self.steps} - {Status.PASSED}
+        return not others and self.verdicts - {Verdict.PASS, Verdict.FASTER} == {Verdict.NEW}

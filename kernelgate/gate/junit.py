@@ -1,0 +1,41 @@
+"""Verdicts as JUnit XML. What could not be judged is an error, never a skip."""
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+from kernelgate.gate.judgement import Judgement, Status, Step
+from kernelgate.gate.report import explain
+from kernelgate.gate.text import printable
+
+_TAGS = {Status.FAILED: "failure", Status.UNJUDGED: "error"}
+
+
+def junit_report(judgement: Judgement) -> str:
+    cases = [
+        Step(case.id, case.status, (": ".join(filter(None, [case.verdict, explain(case)])),))
+        for case in judgement.cases
+    ] or [Step("cases", Status.UNJUDGED, ("the run has no cases",))]
+    return junit_of_steps(judgement.run.device.label, [*judgement.steps, *cases])
+
+
+def junit_of_steps(name: str, steps: Sequence[Step]) -> str:
+    root, statuses = ElementTree.Element("testsuites"), [step.status for step in steps]
+    suite = ElementTree.SubElement(
+        root,
+        "testsuite",
+        name=printable(name),
+        tests=str(len(steps)),
+        failures=str(statuses.count(Status.FAILED)),
+        errors=str(statuses.count(Status.UNJUDGED)),
+        skipped="0",
+    )
+    for step in steps:
+        case = ElementTree.SubElement(
+            suite, "testcase", classname=printable(name), name=printable(step.name)
+        )
+        lines = [printable(line) for line in step.details]  # XML cannot hold control characters
+        message = {"message": "".join(lines[:1])} if step.status in _TAGS else {}
+        tag = _TAGS.get(step.status, "system-out")
+        ElementTree.SubElement(case, tag, message).text = "\n".join(lines)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

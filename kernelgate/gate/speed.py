@@ -1,0 +1,133 @@
+"""Is a case slower, and is that the code's doing or the card's? See docs/gate.md."""
+
+from kernelgate.gate.causes import Pair
+from kernelgate.gate.judgement import Speed, Verdict
+from kernelgate.records.schema import COPY, CaseResult, Device, Retrial, Timing
+from kernelgate.settings import Settings
+
+# Nothing that really moves a case's bytes does so in less than this share of a copy's time.
+_LEAST_SHARE_OF_COPY_TIME = 0.5
+
+
+def time_threshold(accepted: CaseResult, device: Device, settings: Settings) -> float:
+    """From the baseline's noise alone. With tonight's, a noisy night could hide a fault."""
+    assert accepted.time
+    if (chosen := settings.override(accepted.id, "time_threshold")) is not None:
+        return chosen
+    if device.is_host:
+        least = settings.host_time_threshold
+    elif accepted.time.median_us < settings.short_case_us:
+        least = settings.short_time_threshold
+    else:
+        least = settings.time_threshold
+    return max(least, settings.noise_factor * _noise(accepted.time))
+
+
+def time_flaw(result: CaseResult, device: Device) -> str:
+    """Why this time cannot be true, if so. Comparisons are written so that NaN fails them."""
+    if device.is_interpreter:
+        return ""
+    if device.is_host:
+        return "" if result.time and result.time.median_us > 0 else "the time is not above zero"
+    copy = result.peers.get(COPY)
+    if result.time is None or copy is None or not copy.median_us > 0:
+        return "the time or the copy floor was not measured"
+    if not result.time.median_us >= _LEAST_SHARE_OF_COPY_TIME * copy.median_us:
+        return (
+            f"{result.time.median_us:.2f} µs is far below the copy floor of {copy.median_us:.2f} "
+            "µs, so work escaped the timer or bytes_moved is too high"
+        )
+    return ""
+
+
+def judge_speed(pair: Pair, settings: Settings) -> Speed:
+    assert pair.now.time
+    assert pair.before.time
+    now, before = pair.now.time.median_us, pair.before.time.median_us
+    change = now / before - 1
+    threshold = time_threshold(pair.before, pair.run.device, settings)
+    spread = settings.for_case(pair.now.id, "card_spread")
+    verdict, why = _first_verdict(pair, change, threshold, spread)
+    if retrial := _retrial_of(pair):
+        if retrial.obstacle:
+            why += f"; not measured again, since {retrial.obstacle}, so the first verdict stands"
+        else:
+            verdict, why = _second_verdict(pair, retrial, before, threshold, spread)
+    shown = f"{_step(before, now)} ({change:+z.1%}, threshold {threshold * 100:.3g}%){why}"
+    return Speed(verdict, "" if verdict is Verdict.PASS and not why else shown, change, threshold)
+
+
+def _first_verdict(
+    pair: Pair, change: float, threshold: float, spread: float
+) -> tuple[Verdict, str]:
+    if abs(change) <= threshold:
+        return Verdict.PASS, ""
+    only_the_card = pair.on_another_card and pair.has_same_work and not pair.toolchain_changes()
+    if only_the_card and abs(change) <= spread:
+        return Verdict.PASS, ", from the baseline's very launches on another card"
+    if change < 0:
+        return Verdict.FASTER, ""
+    if trouble := _card_trouble(pair, change, threshold):
+        return Verdict.NOT_COMPARABLE, f", but {trouble}"
+    if only_the_card:
+        return Verdict.NOT_COMPARABLE, ", from the baseline's very launches: this card is slow"
+    return Verdict.SLOWER, ""
+
+
+def _card_trouble(pair: Pair, change: float, threshold: float) -> str:
+    now, before = pair.now, pair.before
+    assert now.time
+    if reasons := pair.new_throttling():
+        return f"the card is throttled ({', '.join(reasons)})"
+    if COPY in now.peers and COPY in before.peers and now.bytes_moved == before.bytes_moved:
+        copy_change = now.peers[COPY].median_us / before.peers[COPY].median_us - 1
+        if copy_change > threshold and (1 + change) / (1 + copy_change) <= 1 + threshold:
+            return f"a plain copy slowed too ({copy_change:+.1%}): the card is busy or throttled"
+    if _noise(now.time) > change:
+        return f"its rounds scatter by {_noise(now.time):.0%}: the machine is busy"
+    return ""
+
+
+def _retrial_of(pair: Pair) -> Retrial | None:
+    retrial = pair.run.retrials.get(pair.now.id)
+    if retrial and retrial.baseline_run_id == pair.origin_run_id:
+        return retrial if retrial.obstacle or (retrial.time and retrial.baseline_time) else None
+    return None
+
+
+def _second_verdict(
+    pair: Pair, retrial: Retrial, accepted_us: float, threshold: float, spread: float
+) -> tuple[Verdict, str]:
+    assert retrial.time
+    assert retrial.baseline_time
+    old, new = retrial.baseline_time.median_us, retrial.time.median_us
+    if not (old > 0 and new > 0):
+        return Verdict.NOT_COMPARABLE, "; measured again, a time was zero"
+    change = new / old - 1
+    why = f"; in turn with the baseline's commit on this card, {_step(old, new)} ({change:+z.1%})"
+    if change > threshold:
+        return Verdict.SLOWER, why
+    if new / accepted_us - 1 <= threshold:
+        return Verdict.FASTER if change < -threshold else Verdict.PASS, why
+    # The old code is slow too. It ran with today's toolchain, which therefore is not cleared.
+    like_another_card = old / accepted_us - 1 <= spread
+    if pair.new_throttling() and not like_another_card:
+        return Verdict.NOT_COMPARABLE, f"{why}: the card is throttled"
+    if not pair.toolchain_changes():
+        if like_another_card:
+            return Verdict.PASS, f"{why}: the difference is the card's"
+        return Verdict.NOT_COMPARABLE, f"{why}: the card is busy or slow"
+    if (like_another_card and not pair.on_same_card) or _card_trouble(
+        pair, new / accepted_us - 1, threshold
+    ):
+        return Verdict.NOT_COMPARABLE, f"{why}: the cause is the card or the toolchain"
+    return Verdict.SLOWER, f"{why}: the cause is the toolchain"
+
+
+def _noise(timing: Timing) -> float:
+    return timing.iqr_us / timing.median_us
+
+
+def _step(before_us: float, now_us: float) -> str:
+    digits = 2 if min(before_us, now_us) >= 1 else 4
+    return f"{before_us:.{digits}f} → {now_us:.{digits}f} µs"

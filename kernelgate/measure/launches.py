@@ -1,0 +1,86 @@
+"""What a call gives the GPU to do: which compiled kernels, over which grids, with which arguments.
+
+If all that is the same as in the baseline, a difference in time is not the code's.
+"""
+
+import ctypes
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import triton
+
+from kernelgate.measure.timing import Arguments, prepared_stream
+from kernelgate.records.schema import Launch
+
+_MOST_LAUNCHES = 16  # of different kernels, in a record; the digest covers all
+_DEBUG_SECTIONS = re.compile(r"^\s*\.section\s+\.debug.*", re.MULTILINE | re.DOTALL)
+_DEBUG_LINES = re.compile(r"//.*|;\s.*\.py.*|^\s*(\.loc|\.file|\$L__tmp|\$L__func|\.Ltmp).*", re.M)
+
+
+def trace_launches(
+    function: Callable[..., Any], sets: Sequence[Arguments], calls: int
+) -> tuple[list[Launch], str]:
+    """The Triton kernels in the calls that are timed, and a digest of the work if they are all."""
+    launched: list[tuple[Any, str]] = []
+    run = triton.JITFunction.run
+
+    def recording(kernel: Any, *arguments: Any, grid: Any, **options: Any) -> Any:
+        grids = []
+
+        def resolve(bound: dict[str, Any]) -> Any:
+            grids.append(grid(bound) if callable(grid) else grid)
+            return grids[-1]
+
+        compiled = run(kernel, *arguments, grid=resolve, **options)
+        if grids:
+            launched.append((compiled, _describe([grids, arguments, sorted(options.items())])))
+        return compiled
+
+    graph, stream = torch.cuda.CUDAGraph(keep_graph=True), prepared_stream(function, sets[0])
+    with patch.object(triton.JITFunction, "run", recording), torch.cuda.graph(graph, stream=stream):
+        for call in range(calls):
+            function(**sets[call % len(sets)])
+
+    distinct = {id(compiled): compiled for compiled, _ in launched}
+    launches = {key: _as_launch(compiled) for key, compiled in distinct.items()}
+    work = [(launches[id(compiled)], described) for compiled, described in launched]
+    is_whole = not torch.version.hip and 0 < len(work) == _count_nodes(graph)
+    digest = hashlib.sha256(repr(work).encode()).hexdigest()[:16] if is_whole else ""
+    return list(launches.values())[:_MOST_LAUNCHES], digest
+
+
+def code_hash(compiled: Any) -> str:
+    """Of the assembly without its paths and line numbers, which the binary would hold."""
+    assembly = compiled.asm["amdgcn" if "amdgcn" in compiled.asm else "ptx"]
+    code = _DEBUG_LINES.sub("", _DEBUG_SECTIONS.sub("", assembly))
+    return hashlib.sha256(" ".join(code.split()).encode()).hexdigest()[:16]
+
+
+def _as_launch(compiled: Any) -> Launch:
+    return Launch(
+        kernel=compiled.name,
+        code_hash=code_hash(compiled),
+        registers=compiled.n_regs,
+        spill_bytes=4 * compiled.n_spills,
+        shared_bytes=compiled.metadata.shared,
+    )
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"{value.dtype} {tuple(value.shape)} {value.stride()} {value.data_ptr() % 128}"
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(_describe, value))})"
+    return repr(value)
+
+
+def _count_nodes(graph: torch.cuda.CUDAGraph) -> int:
+    """The driver sees every launch and copy, also those from C++."""
+    count = ctypes.c_size_t()
+    handle = ctypes.c_void_p(graph.raw_cuda_graph())
+    failed = ctypes.CDLL("libcuda.so.1").cuGraphGetNodes(handle, None, ctypes.byref(count))
+    return -1 if failed else count.value

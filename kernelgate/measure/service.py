@@ -1,0 +1,49 @@
+"""The cases and the device of one worker process, and what it can be asked to do with them."""
+
+import os
+from pathlib import Path
+
+from kernelgate.measure import environment
+from kernelgate.measure.case import Case
+from kernelgate.measure.discovery import load_suite
+from kernelgate.measure.timing import DEVICE_METHOD, INTERPRETER_METHOD
+from kernelgate.runner.messages import Card, Depth, Entry, Measurement
+
+
+class Service:
+    def __init__(self) -> None:
+        self._device = environment.choose_device()
+        from triton import knobs
+
+        # Inductor would move the cache at its first peer, and later cases would compile anew.
+        os.environ.setdefault("TRITON_CACHE_DIR", knobs.cache.dir)
+        self._suites: dict[Path, dict[Path, list[Case]]] = {}
+        self._files: dict[Path, list[Case]] = {}
+
+    def describe_card(self) -> Card:
+        device = environment.describe_device(self._device)
+        return Card(
+            device=device,
+            card_id=environment.card_id(self._device),
+            versions=environment.software_versions(self._device),
+            method=DEVICE_METHOD if device.is_gpu else INTERPRETER_METHOD,
+        )
+
+    def list_cases(self, path: Path) -> list[Entry]:
+        if path not in self._suites:  # once, since importing again would compile again
+            self._suites[path] = load_suite(path).files
+            self._files |= self._suites[path]
+        return [
+            Entry(case.id, source, "", case.bytes_moved, tuple(case.groups), case.interpretable)
+            for source, cases in self._suites[path].items()
+            for case in cases
+        ]
+
+    def measure(self, entry: Entry, depth: Depth) -> Measurement:
+        # Only now, since it defines a Triton kernel and the interpreter must be chosen before that.
+        from kernelgate.measure.trial import measure
+
+        for case in self._files[entry.source]:
+            if case.id == entry.id:
+                return measure(case, entry, self._device, depth)
+        return Measurement(entry.failed("crashed", "its file no longer declares it"))

@@ -1,0 +1,62 @@
+"""A digest of the source behind a callable, so that a failure can say whether that changed."""
+
+import functools
+import hashlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from kernelgate.project import is_in_site_packages
+
+# Records have the versions of the first three. The rest is the harness.
+_NOT_SOURCE = ("torch", "triton", "numpy", "kernelgate.measure", "kernelgate.errors")
+
+
+def source_digest(function: Callable[..., Any]) -> str:
+    """Of the module that defines it and of what that imports, short of other installed packages."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    start = _module_of(function)
+    if start is None or not _is_source(start):
+        return ""
+    package = start.__name__.partition(".")[0]
+    found, pending = {start}, [start]
+    while pending:
+        for module in map(_module_of, list(vars(pending.pop()).values())):
+            if module is None or module in found or not _is_source(module):
+                continue
+            is_own = module.__name__.partition(".")[0] == package
+            if is_own or not is_in_site_packages(Path(str(module.__file__))):
+                found.add(module)
+                pending.append(module)
+    # By content alone, so that another checkout of the same commit has the same digest.
+    digests = sorted(_file_digest(str(module.__file__)) for module in found)
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
+
+
+def _module_of(value: object) -> ModuleType | None:
+    if isinstance(value, ModuleType):
+        return value
+    name = getattr(value, "__module__", None)
+    if isinstance(name, str) and name.startswith("triton.") and hasattr(value, "fn"):
+        return _module_of(value.fn)  # a kernel, perhaps inside an autotuner
+    return sys.modules.get(name) if isinstance(name, str) else None
+
+
+def _is_source(module: ModuleType) -> bool:
+    name, file = module.__name__, vars(module).get("__file__")
+    return (
+        name.partition(".")[0] not in sys.stdlib_module_names
+        and not any(f"{name}.".startswith(f"{other}.") for other in _NOT_SOURCE)
+        and name != "kernelgate"
+        and isinstance(file, str)
+        and Path(file).is_file()
+    )
+
+
+@functools.cache
+def _file_digest(file: str) -> bytes:
+    with Path(file).open("rb") as content:
+        return hashlib.file_digest(content, "sha256").digest()

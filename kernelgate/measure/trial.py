@@ -1,0 +1,100 @@
+"""Measuring one case: check it, and time it if it is right."""
+
+import math
+import traceback
+from typing import Any
+
+import msgspec
+import torch
+
+from kernelgate.measure.case import Case
+from kernelgate.measure.check import check_case
+from kernelgate.measure.discovery import USER_CODE_FAILURES
+from kernelgate.measure.environment import read_clocks
+from kernelgate.measure.launches import trace_launches
+from kernelgate.measure.peers import compile_reference, copy_floor, fastest_back_end
+from kernelgate.measure.sources import source_digest
+from kernelgate.measure.tensors import TensorFactory, repeating_factories
+from kernelgate.measure.timing import (
+    Placements,
+    allocate,
+    device_times,
+    host_times,
+    plan_rotation,
+    summarise,
+)
+from kernelgate.records.schema import COPY, CaseResult
+from kernelgate.runner.messages import Depth, Entry, Measurement
+
+_INTERPRETER_ROUNDS = 3
+_HOST_ROUNDS = 101  # few enough that the launch queue never fills
+
+
+def measure(case: Case, entry: Entry, device: torch.device, depth: Depth) -> Measurement:
+    fields: dict[str, Any] = {}  # what is known so far, which a crash keeps
+    try:
+        fields["source_digest"] = source_digest(case.kernel)
+        if depth is not Depth.TIME_ALONE and (problems := _check(case, device, fields)):
+            wrong = msgspec.structs.replace(entry.failed("wrong", "; ".join(problems)), **fields)
+            return Measurement(wrong)
+        samples = [] if depth is Depth.CHECK_ALONE else _time(case, device, depth, fields)
+    except USER_CODE_FAILURES as error:
+        traceback.print_exc()
+        message = "".join(traceback.format_exception_only(error)).strip()
+        return Measurement(msgspec.structs.replace(entry.failed("crashed", message), **fields))
+    result = CaseResult(
+        id=case.id, file=entry.file, outcome="ok", bytes_moved=case.bytes_moved, **fields
+    )
+    return Measurement(result, samples)
+
+
+def _check(case: Case, device: torch.device, fields: dict[str, Any]) -> list[str]:
+    check = check_case(case, device)
+    fields["input_digest"], fields["outputs"] = check.input_digest, check.outputs
+    fields["quantisation_errors"] = check.quantisation_errors
+    return check.problems
+
+
+def _time(case: Case, device: torch.device, depth: Depth, fields: dict[str, Any]) -> list[float]:
+    if device.type == "cuda":
+        samples = _time_on_device(case, device, depth, fields)
+    else:
+        arguments = case.arguments(TensorFactory(device, guarded=False))
+        samples = host_times(case.kernel, arguments, _INTERPRETER_ROUNDS)
+    if not all(0 <= sample < math.inf for sample in samples):
+        raise RuntimeError("the timer gave a time that is negative or not finite")
+    fields["time"] = summarise(samples)
+    return samples
+
+
+def _time_on_device(
+    case: Case, device: torch.device, depth: Depth, fields: dict[str, Any]
+) -> list[float]:
+    l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
+    rotation = fields["rotation"] = plan_rotation(case.bytes_moved, l2_bytes)
+    torch.cuda.empty_cache()  # what checking and earlier cases left
+    factories = repeating_factories(device)
+    placements = allocate(lambda: case.arguments(next(factories)), rotation)
+    samples = device_times(case.kernel, placements, rotation.calls)
+    fields["clocks"] = read_clocks(device)
+    if depth is Depth.TIME_ALONE:
+        return samples
+    fields["peers"] = {COPY: copy_floor(case.bytes_moved, rotation, device)}
+    traced = trace_launches(case.kernel, placements[0], rotation.calls)
+    fields["launches"], fields["work_digest"] = traced
+    fields["host_us"] = summarise(host_times(case.kernel, placements[0][0], _HOST_ROUNDS)).median_us
+    if depth is Depth.WITH_PEERS:
+        _time_peers(case, placements, rotation.calls, fields)
+    torch.cuda.synchronize(device)  # so that a fault on the device is not laid at the next case
+    return samples
+
+
+def _time_peers(case: Case, placements: Placements, calls: int, fields: dict[str, Any]) -> None:
+    eager = case.eager or case.reference
+    compiled = compile_reference(eager, placements[0][0])
+    peers, back_ends = fields["peers"], fields.setdefault("back_ends", {})
+    for name, peer in {"eager": eager, "compile": compiled, **case.peers}.items():
+        if callable(peer):
+            peers[name] = summarise(device_times(peer, placements, calls))
+        else:
+            back_ends[name], peers[name] = fastest_back_end(name, peer, placements, calls)

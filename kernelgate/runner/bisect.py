@@ -1,0 +1,105 @@
+"""Finding the commit that made a case slower, less precise or wrong."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelgate.errors import CannotJudge
+from kernelgate.gate.accept import as_baseline
+from kernelgate.gate.judgement import CaseVerdict, Status, Verdict
+from kernelgate.gate.report import explain
+from kernelgate.gate.text import print_line
+from kernelgate.gate.verdicts import judge
+from kernelgate.records.git import describe_commit, git
+from kernelgate.records.schema import Commit, Selection
+from kernelgate.runner.compare import compare
+from kernelgate.runner.messages import Entry
+from kernelgate.runner.worker import Worker, worker_at
+from kernelgate.settings import Settings
+
+
+@dataclass(frozen=True)
+class Culprit:
+    commit: Commit
+    case: CaseVerdict
+    unmeasured: list[Commit]  # ancestors of it that may be the culprit instead
+
+
+def bisect(
+    case_id: str, path: Path, repository: Path, good: Commit, bad: Commit, settings: Settings
+) -> Culprit | None:
+    """Every commit is measured in turn with `good`. `None` if `bad` is no worse than that."""
+    if git(repository, "rev-list", "-1", good.id, f"^{bad.id}", "--"):
+        raise CannotJudge(f"{good.label} is not an ancestor of {bad.label}")
+    with worker_at(repository, good, settings.case_timeout_s) as good_worker:
+        good_side = good_worker, [_find_case(good_worker, path, case_id)]
+
+        def judge_commit(commit: Commit) -> CaseVerdict:
+            try:
+                with worker_at(repository, commit, settings.case_timeout_s) as worker:
+                    sides = [good_side, (worker, [_find_case(worker, path, case_id)])]
+                    before, now = compare(sides, Selection(path="", keyword=case_id))
+                (case,) = judge(now, as_baseline(before), settings).cases
+                if (start := before.cases[0]).outcome != "ok":
+                    raise CannotJudge(f"at {good.label} it is {start.outcome}: {start.message}")
+            except CannotJudge as error:
+                case = CaseVerdict(case_id, Verdict.NOT_COMPARABLE, str(error))
+            print_line(f"{commit.label} {commit.subject}: {case.verdict}. {explain(case)}")
+            return case
+
+        last = judge_commit(bad)
+        if last.status is Status.UNJUDGED:
+            raise CannotJudge(f"cannot compare {bad.label} with {good.label}: {last.reason}")
+        if last.status is Status.PASSED:
+            return None
+        return _narrow(repository, good, Culprit(bad, last, []), judge_commit)
+
+
+def _narrow(
+    repository: Path, good: Commit, known: Culprit, judge_commit: Callable[[Commit], CaseVerdict]
+) -> Culprit:
+    symptom, cleared, skipped = known.case.verdict, [good.id], set()
+    while True:
+        # Git ranks the commits by how evenly each divides the rest, merges included.
+        limits = [known.commit.id, *(f"^{commit_id}" for commit_id in cleared)]
+        ranked = git(repository, "rev-list", "--bisect-all", *limits, "--").splitlines()
+        others = [line.split()[0] for line in ranked if not line.startswith(known.commit.id)]
+        untried = [commit_id for commit_id in others if commit_id not in skipped]
+        if not untried:
+            return Culprit(
+                known.commit, known.case, [describe_commit(repository, one) for one in others]
+            )
+        commit = describe_commit(repository, untried[0])
+        case = judge_commit(commit)
+        match _shows(case, symptom):
+            case True:
+                known = Culprit(commit, case, [])
+            case False:
+                cleared.append(commit.id)
+            case None:
+                skipped.add(commit.id)
+
+
+def _shows(case: CaseVerdict, symptom: Verdict) -> bool | None:
+    """`None` if this measurement cannot tell."""
+    if symptom is Verdict.SLOWER:
+        speed = case.speed.verdict if case.speed else Verdict.NOT_COMPARABLE
+        return None if speed is Verdict.NOT_COMPARABLE else speed is Verdict.SLOWER
+    if case.verdict is symptom:
+        return True
+    # A card that is merely busy still gives the right answers.
+    is_unjudged = case.verdict is Verdict.NOT_COMPARABLE and case.speed is None
+    is_hidden = case.verdict is Verdict.CRASHED or (
+        case.verdict is Verdict.WRONG and symptom is Verdict.DRIFT
+    )
+    return None if is_unjudged or is_hidden else False
+
+
+def _find_case(worker: Worker, path: Path, case_id: str) -> Entry:
+    assert worker.commit
+    for entry in worker.list_cases(path):
+        if entry.id == case_id:
+            if not (entry.interpretable or worker.card.device.is_gpu):
+                raise CannotJudge(f"{case_id} needs a GPU, and none is in use")
+            return entry
+    raise CannotJudge(f"{worker.commit.label} has no case with the id {case_id!r}")

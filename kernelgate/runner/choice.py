@@ -1,0 +1,57 @@
+"""Which cases a command was asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from kernelgate.errors import CannotJudge
+from kernelgate.project import stable_name
+from kernelgate.records.schema import Selection
+from kernelgate.runner.messages import Entry
+from kernelgate.runner.plugin import ChoosingPlugin
+from kernelgate.runner.worker import Worker
+
+
+class NothingChosen(CannotJudge):
+    """Which is no fault at a commit from before the chosen cases were written."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    path: Path  # absolute, and the work tree's
+    keyword: str = ""
+    group: str = "all"
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(path=stable_name(self.path), keyword=self.keyword, group=self.group)
+
+    def entries(self, worker: Worker) -> list[Entry]:
+        entries = worker.list_cases(self.path)
+        groups = {"all"}.union(*(entry.groups for entry in entries))
+        if self.group not in groups:
+            raise NothingChosen(
+                f"no group is named {self.group!r}. The groups: {', '.join(sorted(groups))}"
+            )
+        on_gpu = worker.card.device.is_gpu
+        entries = [
+            entry
+            for entry in entries
+            if self.group in ("all", *entry.groups) and (entry.interpretable or on_gpu)
+        ]
+        if not entries:
+            raise NothingChosen(
+                f"every case in group {self.group!r} needs a GPU, and none is in use"
+            )
+        return self._by_keyword(entries) if self.keyword else entries
+
+    def _by_keyword(self, entries: Sequence[Entry]) -> list[Entry]:
+        plugin = ChoosingPlugin(entries)
+        code = plugin.run("--collect-only", "-p", "no:terminal", f"-k={self.keyword}")
+        if code is pytest.ExitCode.NO_TESTS_COLLECTED:
+            raise NothingChosen(f"no case that can run here matches -k {self.keyword!r}")
+        if code is not pytest.ExitCode.OK:
+            raise CannotJudge(f"pytest cannot read -k {self.keyword!r}; no run was stored")
+        return plugin.chosen

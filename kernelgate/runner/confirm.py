@@ -1,0 +1,107 @@
+"""Measuring a run's suspects again, in turn with the commits that their baselines came from."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from kernelgate.errors import CannotJudge
+from kernelgate.gate.causes import Pair
+from kernelgate.gate.judgement import CaseVerdict, Verdict
+from kernelgate.gate.text import in_progress
+from kernelgate.gate.verdicts import judge, pair_up
+from kernelgate.project import path_named
+from kernelgate.records.schema import Baseline, CaseResult, Retrial, Run
+from kernelgate.records.store import new_run_id
+from kernelgate.runner.compare import in_turn
+from kernelgate.runner.messages import Entry
+from kernelgate.runner.revisions import find_commit, require_repository
+from kernelgate.runner.worker import Worker, worker_at
+from kernelgate.settings import Settings
+
+
+def confirm(
+    run: Run, baseline: Baseline | None, worker: Worker, path: Path, settings: Settings
+) -> Run:
+    """The run with its retrials, under a new id, or the run itself if it has no suspects.
+
+    `worker` and `path` are those that made it.
+    """
+    pairs = pair_up(run, baseline)
+    suspects: dict[str, list[Pair]] = defaultdict(list)
+    for case in judge(run, baseline, settings).cases:
+        if case.id in pairs and _is_suspect(case, pairs[case.id]):
+            commit = pairs[case.id].origin.commit
+            suspects[commit.id if commit else ""].append(pairs[case.id])
+    if not suspects:
+        return run
+    found: dict[str, Retrial | CaseResult] = {}
+    for commit_id, group in suspects.items():
+        try:
+            entries = {entry.id: entry for entry in worker.list_cases(path)}
+            for pair, outcome in _retry_all(group, commit_id, worker, entries, settings):
+                found[pair.now.id] = outcome
+        except CannotJudge as error:
+            found = {pair.now.id: _thwarted(pair, str(error)) for pair in group} | found
+    failures = {case_id: one for case_id, one in found.items() if isinstance(one, CaseResult)}
+    return msgspec.structs.replace(
+        run,
+        id=new_run_id(run.measured_at, run.commit),
+        cases=[failures.get(case.id, case) for case in run.cases],
+        retrials={case_id: one for case_id, one in found.items() if isinstance(one, Retrial)},
+    )
+
+
+def _is_suspect(case: CaseVerdict, pair: Pair) -> bool:
+    if case.speed is None:
+        return False
+    if case.speed.verdict not in (Verdict.PASS, Verdict.FASTER):
+        return True
+    # Changed code may be slower than it looks: this card can be faster than the baseline's.
+    is_near = case.speed.change > case.speed.threshold / 2
+    return pair.has_other_code and (is_near or not pair.on_same_card)
+
+
+def _retry_all(
+    pairs: list[Pair],
+    commit_id: str,
+    worker: Worker,
+    entries: Mapping[str, Entry],
+    settings: Settings,
+) -> Iterator[tuple[Pair, Retrial | CaseResult]]:
+    if not commit_id:
+        raise CannotJudge("its baseline names no commit")
+    files = list(dict.fromkeys(path_named(pair.before.file) for pair in pairs))
+    repository = require_repository(files[0])
+    commit = find_commit(repository, commit_id)
+    with worker_at(repository, commit, settings.case_timeout_s) as old_worker:
+        old_entries = {entry.id: entry for file in files for entry in old_worker.list_cases(file)}
+        if old_worker.card != worker.card:
+            raise CannotJudge(f"a second process was given {old_worker.card.device.label}")
+        for pair in in_progress(pairs, f"Measuring suspects in turn with {commit.label}"):
+            case_id = pair.now.id
+            if case_id in old_entries and case_id in entries:
+                sides = [(old_worker, old_entries[case_id]), (worker, entries[case_id])]
+                yield pair, _as_retrial(pair, *in_turn(sides))
+            else:
+                yield pair, _thwarted(pair, f"{commit.label} does not declare it")
+
+
+def _as_retrial(pair: Pair, old: CaseResult, new: CaseResult) -> Retrial | CaseResult:
+    if new.outcome != "ok":
+        return new  # a kernel that is right only sometimes is not right
+    if old.outcome != "ok":
+        return _thwarted(pair, f"at the baseline's commit it is {old.outcome} ({old.message})")
+    # As when the kernel comes from an installed package, which is the same for both sides.
+    is_other_source = pair.before.source_digest not in ("", old.source_digest)
+    is_other_work = pair.before.work_digest not in ("", old.work_digest)
+    if is_other_source or (is_other_work and not pair.toolchain_changes()):
+        return _thwarted(pair, "the baseline's commit does not give the baseline's code here")
+    return Retrial(baseline_run_id=pair.origin_run_id, baseline_time=old.time, time=new.time)
+
+
+def _thwarted(pair: Pair, obstacle: str) -> Retrial:
+    lines = obstacle.strip().splitlines()
+    summary = " ".join(dict.fromkeys([lines[0], lines[-1]]))  # a traceback ends in its cause
+    return Retrial(baseline_run_id=pair.origin_run_id, obstacle=summary[:500])

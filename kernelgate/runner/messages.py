@@ -1,0 +1,69 @@
+"""What passes between a command and its worker process."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
+from pathlib import Path
+from typing import Literal
+
+from kernelgate.records.schema import CaseResult, Commit, Device, Run, Selection
+from kernelgate.records.store import new_run_id
+
+_MAX_MESSAGE_CHARACTERS = 1000
+
+
+class Depth(Enum):
+    CHECK_ALONE = auto()
+    TIME_ALONE = auto()
+    WITHOUT_PEERS = auto()  # the check, the time and the copy floor
+    WITH_PEERS = auto()
+
+
+@dataclass(frozen=True)
+class Card:
+    device: Device
+    card_id: str
+    versions: dict[str, str]
+    method: str
+
+    def make_run(
+        self, at: datetime, commit: Commit | None, selection: Selection, cases: list[CaseResult]
+    ) -> Run:
+        return Run(
+            id=new_run_id(at, commit),
+            measured_at=at,
+            commit=commit,
+            device=self.device,
+            card_id=self.card_id,
+            versions=self.versions,
+            method=self.method,
+            selection=selection,
+            cases=cases,
+        )
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A case, as far as it can be known without torch."""
+
+    id: str
+    source: Path
+    file: str  # its name in records
+    bytes_moved: int
+    groups: tuple[str, ...]
+    interpretable: bool
+
+    def failed(self, outcome: Literal["wrong", "crashed"], message: str) -> CaseResult:
+        return CaseResult(
+            id=self.id,
+            file=self.file,
+            outcome=outcome,
+            message=message[:_MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode(),
+            bytes_moved=self.bytes_moved,
+        )
+
+
+@dataclass(frozen=True)
+class Measurement:
+    result: CaseResult
+    samples: list[float] = field(default_factory=list)  # seconds

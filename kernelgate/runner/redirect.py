@@ -1,0 +1,52 @@
+"""Making a worker import the code under test from a copy of another commit.
+
+The harness stays today's, so that every commit is measured by the same method.
+"""
+
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+
+from kernelgate.errors import CannotJudge
+from kernelgate.project import IS_INSTALLED, PACKAGE, is_in_site_packages
+
+_BUILT_IN = {
+    "kernelgate.kernels": PACKAGE.parent,
+    "kernelgate.refs": PACKAGE.parent,
+    "kernelgate.suite": PACKAGE,
+}
+
+
+class Redirect:
+    def __init__(self, repository: Path, copy: Path) -> None:
+        self._repository, self._copy = repository, copy
+        # An editable install, or PYTHONPATH, would otherwise lead back to the work tree.
+        sys.path[:] = [str(self._moved(Path(entry).resolve())) for entry in sys.path]
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name in _BUILT_IN and not IS_INSTALLED:
+            return PathFinder.find_spec(name, [str(self._moved(_BUILT_IN[name]))])
+        return None
+
+    def refuse_leaks(self) -> None:
+        """Measuring the work tree's code under another commit's name would be a silent pass."""
+        for name, module in list(sys.modules.items()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            is_harness = name.partition(".")[0] in ("kernelgate", "__main__", "__mp_main__")
+            if is_harness and ".".join(name.split(".")[:2]) not in _BUILT_IN:
+                continue
+            if isinstance(file, str) and self._moved(Path(file)) != Path(file):
+                raise CannotJudge(
+                    f"{name} was imported from the work tree, {file}, and not from that commit. "
+                    "Is it untracked, or built in place?"
+                )
+
+    def _moved(self, path: Path) -> Path:
+        is_environment = is_in_site_packages(path) or any(
+            path.is_relative_to(prefix) and not self._repository.is_relative_to(prefix)
+            for prefix in (sys.prefix, sys.base_prefix, self._copy)
+        )
+        if is_environment or not path.is_relative_to(self._repository):
+            return path
+        return self._copy / path.relative_to(self._repository)

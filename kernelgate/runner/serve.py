@@ -1,0 +1,41 @@
+"""The worker process: `python -m kernelgate.runner.serve SOCKET [REPOSITORY COPY]`."""
+
+import ctypes
+import faulthandler
+import os
+import signal
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from kernelgate.errors import CannotJudge
+from kernelgate.runner.redirect import Redirect
+
+_PR_SET_PDEATHSIG = 1
+
+
+def serve(connection: Connection, redirect: Redirect | None) -> None:
+    from kernelgate.measure.service import Service
+
+    service = Service()
+    sys.dont_write_bytecode = True  # the cases can be in site-packages
+    while True:
+        request, arguments = connection.recv()
+        try:
+            reply = getattr(service, request)(*arguments)
+            if redirect:
+                redirect.refuse_leaks()
+        except CannotJudge as error:
+            reply = error
+        connection.send(reply)
+
+
+if __name__ == "__main__":
+    # A kernel that hangs must not keep the card after the command is killed.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    faulthandler.enable()
+    socket, *folders = sys.argv[1:]
+    os.set_inheritable(int(socket), False)
+    with suppress(EOFError, KeyboardInterrupt):
+        serve(Connection(int(socket)), Redirect(*map(Path, folders)) if folders else None)

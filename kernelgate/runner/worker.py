@@ -1,0 +1,184 @@
+"""A process that measures cases, and is replaced when one of them kills, hangs or poisons it."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any, Self
+
+from kernelgate.errors import CannotJudge
+from kernelgate.project import PACKAGE, project_root, stable_name
+from kernelgate.records.schema import Commit
+from kernelgate.runner.messages import Card, Depth, Entry, Measurement
+from kernelgate.runner.revisions import Checkout, checked_out
+
+_START_SECONDS = 600  # importing torch from a cold network disk takes minutes
+_EXIT_SECONDS = 10
+_SHOWN_OUTPUT_BYTES = 4000
+
+
+class _Lost(Exception):
+    """The process ended, or was ended, without a reply."""
+
+
+class _Process:
+    def __init__(self, checkout: Checkout | None, variables: Mapping[str, str]) -> None:
+        self._connection, theirs = Pipe()
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed with the process)
+        self._shown = 0
+        folders = [checkout.repository, checkout.copy] if checkout else []
+        here = checkout.inside(project_root()) if checkout else None
+        # It must find the modules that this process would, and this very kernelgate.
+        search = [*(str(Path(entry).resolve()) for entry in sys.path), str(PACKAGE.parent)]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-Pum", "kernelgate.runner.serve", str(theirs.fileno()), *folders],
+                cwd=checkout.copy if checkout and here and not here.is_dir() else here,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(search), **variables},
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+            )
+
+    def ask(self, request: str, arguments: tuple[object, ...], seconds: float) -> Any:
+        deadline = time.monotonic() + seconds
+        with suppress(EOFError, OSError):
+            self._connection.send((request, arguments))
+            # A child that it forked can hold the socket open, so the process is watched too.
+            while not self._connection.poll(0.5):
+                if self._process.poll() is not None:
+                    raise EOFError
+                if time.monotonic() > deadline:
+                    self._process.kill()
+                    raise _Lost(f"gave no result in {seconds:g} s, and was stopped")
+            return self._connection.recv()
+        code = self._wait()
+        raise _Lost(f"died: {signal.strsignal(-code)}" if code < 0 else f"exited with code {code}")
+
+    def new_output(self) -> str:
+        end = os.fstat(self._output.fileno()).st_size
+        start, self._shown = max(self._shown, end - _SHOWN_OUTPUT_BYTES), end
+        return os.pread(self._output.fileno(), end - start, start).decode(errors="replace")
+
+    def close(self) -> None:
+        self._connection.close()
+        self._wait()
+        self._output.close()
+
+    def _wait(self) -> int:
+        with suppress(subprocess.TimeoutExpired):
+            return self._process.wait(_EXIT_SECONDS)
+        self._process.kill()
+        return self._process.wait()
+
+
+class Worker:
+    """Of the work tree, or of a checkout. It starts at once, so that several can start together."""
+
+    def __init__(
+        self,
+        case_seconds: float,
+        checkout: Checkout | None = None,
+        variables: Mapping[str, str] = {},
+    ) -> None:
+        self._checkout = checkout
+        self.output = ""  # what the last case printed
+        self._case_seconds = case_seconds
+        self._variables = variables
+        self._card: Card | None = None
+        self._listed: set[Path] = set()
+        self._process: _Process | None = _Process(checkout, variables)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stop()
+
+    @property
+    def card(self) -> Card:
+        if self._card is None:
+            self._card = self._ask_or_refuse("describe_card")
+        return self._card
+
+    @property
+    def commit(self) -> Commit | None:
+        return self._checkout.commit if self._checkout else None
+
+    def list_cases(self, path: Path) -> list[Entry]:
+        """`path` is the work tree's, even for a checkout."""
+        checkout = self._checkout
+        if checkout and not checkout.inside(path).exists():
+            raise CannotJudge(f"{checkout.commit.label} has no {stable_name(path)}")
+        if self._process is None and (obstacle := self._restart()):
+            raise CannotJudge(obstacle)
+        theirs = checkout.inside(path) if checkout else path
+        entries = self._ask_or_refuse("list_cases", theirs)
+        self._listed.add(theirs)
+        in_work_tree = checkout.outside if checkout else Path
+        return [replace(entry, file=stable_name(in_work_tree(entry.source))) for entry in entries]
+
+    def measure(self, entry: Entry, depth: Depth) -> Measurement:
+        on_gpu = self.card.device.is_gpu
+        if self._process is None and (obstacle := self._restart()):
+            return Measurement(entry.failed("crashed", obstacle))
+        try:
+            measurement: Measurement = self._ask("measure", (entry, depth), self._case_seconds)
+        except _Lost as lost:
+            return Measurement(entry.failed("crashed", f"its process {lost}"))
+        # After a fault on the device or in a capture, every later CUDA call may fail.
+        if on_gpu and measurement.result.outcome == "crashed":
+            self._stop()
+        return measurement
+
+    def _restart(self) -> str:
+        """Why measuring cannot go on, if so. A card that has fallen off the bus is one way."""
+        try:
+            for path in self._listed:
+                self._ask_or_refuse("list_cases", path)
+            card = self._ask_or_refuse("describe_card")
+        except CannotJudge as error:
+            self._stop()
+            return f"after an earlier crash, {error}"
+        if card != self.card:
+            self._stop()
+            return f"after an earlier crash, the device is {card.device.label}"
+        return ""
+
+    def _ask_or_refuse(self, request: str, *arguments: object) -> Any:
+        try:
+            return self._ask(request, arguments, _START_SECONDS)
+        except _Lost as lost:
+            raise CannotJudge(f"the process that loads the cases {lost}\n{self.output}") from lost
+
+    def _ask(self, request: str, arguments: tuple[object, ...], seconds: float) -> Any:
+        process = self._process = self._process or _Process(self._checkout, self._variables)
+        try:
+            reply = process.ask(request, arguments, seconds)
+        except _Lost:
+            self.output = process.new_output()
+            self._stop()
+            raise
+        self.output = process.new_output()
+        if isinstance(reply, CannotJudge):
+            raise reply
+        return reply
+
+    def _stop(self) -> None:
+        if self._process:
+            self._process.close()
+        self._process = None
+
+
+@contextmanager
+def worker_at(repository: Path, commit: Commit, case_seconds: float) -> Iterator[Worker]:
+    with checked_out(repository, commit) as checkout, Worker(case_seconds, checkout) as worker:
+        yield worker

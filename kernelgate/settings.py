@@ -1,0 +1,71 @@
+"""`[tool.kernelgate]` in a project's `pyproject.toml`. docs/gate.md explains each setting."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from kernelgate.errors import CannotJudge
+
+# Below 1, because a 3 that was meant as 3% would let everything pass.
+Share = Annotated[float, Meta(ge=0, lt=1)]
+
+
+class Override(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    time_threshold: Share | None = None
+    error_threshold: Share | None = None
+    card_spread: Share | None = None
+
+
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    cases: str = ""
+    case_timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
+    time_threshold: Share = 0.02
+    short_time_threshold: Share = 0.07
+    short_case_us: Annotated[float, Meta(ge=0, le=1e6)] = 8.0
+    host_time_threshold: Share = 0.2
+    noise_factor: Annotated[float, Meta(ge=0, le=10)] = 1.0
+    card_spread: Share = 0.05
+    error_threshold: Share = 0.02
+    overrides: dict[str, Override] = {}
+
+    def override(self, case_id: str, name: str) -> float | None:
+        """From the last pattern that matches the case and has this setting."""
+        for pattern, override in reversed(self.overrides.items()):
+            if (value := getattr(override, name)) is not None and matches(pattern, case_id):
+                return float(value)
+        return None
+
+    def for_case(self, case_id: str, name: str) -> float:
+        value = self.override(case_id, name)
+        return getattr(self, name) if value is None else value
+
+
+DEFAULTS = Settings()
+
+
+def matches(pattern: str, case_id: str) -> bool:
+    """Only `*` is special. Case ids often have brackets, which `fnmatch` would interpret."""
+    first, *rest = map(re.escape, pattern.split("*"))
+    # Atomic groups, so that many stars cannot take exponential time.
+    middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
+    return bool(re.fullmatch(first + middle + (f".*{rest[-1]}" if rest else ""), case_id))
+
+
+def read_settings(root: Path) -> Settings:
+    path = root / "pyproject.toml"
+    if not path.exists():
+        return DEFAULTS
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
+        return msgspec.convert(table.get("kernelgate", {}), Settings)
+    except OSError as error:
+        raise CannotJudge(f"cannot read {path}: {error.strerror}") from error
+    except msgspec.ValidationError as error:
+        hint = " A threshold is a share: 0.03 is 3%." if "`float`" in str(error) else ""
+        raise CannotJudge(f"{path}, [tool.kernelgate]: {error}.{hint}") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise CannotJudge(f"{path} is not valid TOML: {error}") from error

@@ -1,0 +1,76 @@
+"""The digests that say whether a case's source, code or launches changed."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from kernelgate import kernels
+from kernelgate.measure.launches import trace_launches
+from kernelgate.measure.sources import source_digest
+from tests.support import python
+
+KERNEL = """
+import triton, triton.language as tl
+from helper import double
+
+@triton.jit
+def kernel(x):
+    tl.store(x, double(tl.load(x)))
+"""
+HELPER = "import triton\n@triton.jit\ndef double(x):\n    return x * 2\n"
+DIGESTS = """
+import triton
+from triton.backends.compiler import GPUTarget
+from kernelgate.measure.launches import code_hash
+from kernelgate.measure.sources import source_digest
+from mine import kernel
+
+source = triton.compiler.ASTSource(kernel, {"x": "*fp32"})
+targets = GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)
+print(source_digest(kernel), *(code_hash(triton.compile(source, target)) for target in targets))
+"""
+
+
+def test_source_follows_imports_and_code_ignores_paths_and_comments(tmp_path):
+    def digests(name, helper):
+        (folder := tmp_path / name).mkdir()
+        (folder / "mine.py").write_text(KERNEL)
+        (folder / "helper.py").write_text(helper)
+        (folder / "unrelated.py").write_text(name)
+        done = python("-c", DIGESTS, cwd=folder, TRITON_CACHE_DIR=str(folder / "cache"))
+        assert done.returncode == 0, done.stderr
+        return done.stdout.split()
+
+    first = digests("first", HELPER)
+
+    def sameness(name, helper):
+        return [ours == theirs for ours, theirs in zip(first, digests(name, helper), strict=True)]
+
+    assert sameness("elsewhere", HELPER) == [True, True, True]
+    assert sameness("commented", "# Why.\n" + HELPER) == [False, True, True]
+    assert sameness("changed", HELPER.replace("2", "3")) == [False, False, False]
+
+
+def test_built_in_kernels_have_a_source_each_and_pytorch_has_none():
+    assert source_digest(kernels.qk_norm_forward) != source_digest(kernels.decode_attention)
+    assert source_digest(torch.neg) == source_digest(torch.nn.functional.silu) == ""
+
+
+@triton.jit
+def fill(x, value):
+    tl.store(x + tl.program_id(0), value)
+
+
+@pytest.mark.gpu
+def test_work_is_known_only_if_it_is_all_triton_and_follows_grids_and_arguments(device):
+    def trace(function):
+        return trace_launches(function, [{"x": torch.zeros(64, device=device)}], 4)
+
+    (launch,), digest = trace(lambda x: fill[(8,)](x, 2.0))
+    assert (launch.kernel, launch.registers > 0, launch.spill_bytes) == ("fill", True, 0)
+    assert trace(lambda x: fill[lambda options: (8,)](x, 2.0))[1] == digest != ""
+    assert trace(lambda x: fill[(9,)](x, 2.0))[1] not in (digest, "")
+    assert trace(lambda x: fill[(8,)](x, 3.0))[1] not in (digest, "")
+    assert trace(lambda x: fill[(8,)](x.clone(), 2.0)) == ([launch], "")
+    assert trace(lambda x: (fill[(8,)](x, 2.0), torch.cuda._sleep(10))) == ([launch], "")

@@ -1,0 +1,32 @@
+"""Imported by a test project's cases: the worker then reports a GPU, with made-up times.
+
+The checks stay real. A kernel's time is its module's `MICROSECONDS`, times what the card adds.
+"""
+
+import os
+import sys
+
+from kernelgate.measure import environment, trial
+from kernelgate.records.schema import Device
+from tests.support import timing
+
+CARD = Device(arch="sm_90", name="Simulated")
+_timed = []
+
+
+def time(case, device, depth, fields):
+    microseconds = sys.modules[case.kernel.__module__].MICROSECONDS
+    microseconds *= float(os.environ.get("CARD_FACTOR", "1"))
+    is_first = case.id not in _timed
+    _timed.append(case.id)
+    if is_first and "kernelgate-" not in case.kernel.__code__.co_filename:
+        microseconds *= float(os.environ.get("FIRST_TIME_FACTOR", "1"))
+    if not is_first and os.environ.get("FAIL_SECOND_TIME"):
+        raise RuntimeError("planted for the second time")
+    fields |= {"time": timing(microseconds), "peers": {"copy": timing(18.0)}}
+    return [microseconds / 1e6] * 3
+
+
+trial._time = time
+environment.describe_device = lambda device: CARD
+environment.card_id = lambda device: os.environ.get("CARD", "first")
