@@ -82,6 +82,18 @@ def accept(session: nox.Session) -> None:
 
 
 @shared_session
+def nightly(session: nox.Session) -> None:
+    """On a GPU: build, test, bench, confirm suspects, record the run, and write reports."""
+    run_module(session, "kernelgate", "nightly", "--build", "--test", *session.posargs)
+
+
+@shared_session
+def proof(session: nox.Session) -> None:
+    """On a GPU: count the gate's false alarms, and the planted faults that it catches."""
+    run_module(session, "kernelgate.proof", *session.posargs)
+
+
+@shared_session
 def dashboard(session: nox.Session) -> None:
     """Show speed and precision over commits in a browser."""
     run_module(session, "kernelgate", "dashboard", *session.posargs)

@@ -1,0 +1,60 @@
+"""`nox -s proof`. docs/results.md has the method and what it found."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from kernelgate.cli import exit_code_of
+from kernelgate.commands.context import cases_path, project_settings
+from kernelgate.errors import CannotJudge
+from kernelgate.gate.judgement import Status
+from kernelgate.gate.text import print_line, print_table
+from kernelgate.proof.trials import PRECISION_FAULTS, Finding, Trials
+from kernelgate.records.files import to_json, write_atomically
+from kernelgate.records.store import prepare_local_folder, store_for_reading
+from kernelgate.runner.worker import Worker
+
+_PARTS = ("time", "precision", "peers")
+
+
+def prove(options: argparse.Namespace) -> Status:
+    settings = project_settings()
+    if options.runs < 1:
+        raise CannotJudge(f"--runs must be at least 1, and is {options.runs}")
+    with Worker(settings.case_timeout_s) as worker:
+        card = worker.card
+    if not card.device.is_gpu and set(options.parts) != {"precision"}:
+        raise CannotJudge("times need a GPU, and none is in use. `--parts precision` needs none.")
+    baseline = store_for_reading(None).read_baseline(card.device)
+    if baseline is None:
+        raise CannotJudge(f"{card.device.label} has no baseline. Run `bench` and `accept` first.")
+    trials = Trials(cases_path(options), baseline, settings, ["--record"] * options.record)
+    path = prepare_local_folder() / "proof.json"
+    findings: list[Finding] = []
+
+    def keep(*found: Finding) -> None:
+        findings.extend(found)
+        write_atomically(path, to_json({"card": card, "findings": findings}))
+
+    if "time" in options.parts:
+        found, unchanged = trials.unchanged_code(options.runs)
+        keep(*found)
+        keep(*trials.slowdowns(unchanged))
+    if "precision" in options.parts:
+        keep(*map(trials.precision_fault, PRECISION_FAULTS))
+    if "peers" in options.parts:
+        keep(trials.with_peers())
+    print_line(f"{card.device.label} {card.card_id}", "bold")
+    rows = [[one.claim, "yes" if one.holds else "NO", one.measured] for one in findings]
+    print_table(["Claim", "Holds", "Measured"], rows, left=3)
+    print_line(f"Each trial is in {path}")
+    return Status.PASSED if all(finding.holds for finding in findings) else Status.FAILED
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="nox -s proof --", allow_abbrev=False)
+    parser.add_argument("path", nargs="?", type=Path, metavar="PATH", help="cases, as for bench")
+    parser.add_argument("--runs", type=int, default=5, help="of unchanged code (default: 5)")
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--record", action="store_true", help="add those runs to the history")
+    sys.exit(exit_code_of(prove, parser.parse_args()))

@@ -1,0 +1,86 @@
+"""Faults to plant in a case. Each makes the device do something else; no figure is edited."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kernelgate.measure.case import Case
+from kernelgate.measure.check import outputs_of
+from kernelgate.measure.timing import device_times, plan_rotation, summarise
+
+_CALIBRATION_CYCLES = 10_000, 100_000
+
+
+def slowed(case: Case, extra_us: float) -> Case:
+    """Take so much longer a call, on average.
+
+    One more launch costs over 1 µs, which is more than 3% of most cases. So the delay is saved up,
+    and the device spins once in each timed graph.
+    """
+    l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+    calls = plan_rotation(case.bytes_moved, l2_bytes).calls
+    launch_us, us_per_cycle = _cost_of_spinning()
+    cycles = max(round((extra_us * calls - launch_us) / us_per_cycle), 0)
+    counter = itertools.count(calls // 2)  # so that it spins in the middle of a graph
+
+    def kernel(**arguments: Any) -> Any:
+        if torch.cuda.is_current_stream_capturing() and next(counter) % calls == 0:
+            torch.cuda._sleep(cycles)
+        return case.kernel(**arguments)
+
+    return replace(case, kernel=kernel)
+
+
+@functools.cache
+def _cost_of_spinning() -> tuple[float, float]:
+    few, many = _CALIBRATION_CYCLES
+    short, long = (
+        summarise(device_times(torch.cuda._sleep, [[{"cycles": cycles}]], 16)).median_us
+        for cycles in (few, many)
+    )
+    us_per_cycle = (long - short) / (many - few)
+    return short - few * us_per_cycle, us_per_cycle
+
+
+def make_triton_truncate() -> None:
+    """Every store or cast from fp32 to 16 bits then rounds towards zero. Needs its own cache."""
+    from triton.language.semantic import TritonSemantic
+
+    cast = TritonSemantic.cast
+
+    def truncating(self: Any, value: Any, target: Any, fp_downcast_rounding: Any = None) -> Any:
+        if value.type.scalar.is_fp32() and (target.scalar.is_bf16() or target.scalar.is_fp16()):
+            fp_downcast_rounding = "rtz"
+        return cast(self, value, target, fp_downcast_rounding)
+
+    TritonSemantic.cast = truncating
+
+
+def drop_low_bits(output: Tensor) -> None:
+    """The last one of 16, or the last four of 32."""
+    integers, mask = (torch.int16, ~1) if output.itemsize == 2 else (torch.int32, ~15)
+    output.view(integers).bitwise_and_(mask)
+
+
+def miss_the_scale(output: Tensor) -> None:
+    """By half a step of 16 bits, or eight steps of 32."""
+    output.mul_(1 + torch.finfo(output.dtype).eps * (0.5 if output.itemsize == 2 else 8))
+
+
+def spoilt(case: Case, spoil: Callable[[Tensor], None]) -> Case:
+    """In the outputs that have a tolerance. In an exact one, any fault is simply wrong."""
+
+    def kernel(**arguments: Any) -> Any:
+        result = case.kernel(**arguments)
+        for name, output in outputs_of(case, result, arguments).items():
+            is_exact = not (case.outputs[name].rtol or case.outputs[name].atol)
+            if output.is_floating_point() and output.itemsize in (2, 4) and not is_exact:
+                spoil(output.detach())
+        return result
+
+    return replace(case, kernel=kernel)

@@ -1,0 +1,22 @@
+"""A file of cases for a worker: another file's cases, with the fault that a variable describes."""
+
+import json
+import os
+from pathlib import Path
+
+from kernelgate.measure.discovery import load_suite
+from kernelgate.proof import faults
+
+_order = json.loads(os.environ["KERNELGATE_PLANTED_FAULT"])
+CASES = load_suite(Path(_order["path"])).cases
+
+match _order["fault"]:
+    case "slowdown":
+        _extra_us = _order["extra_us"]
+        CASES = [faults.slowed(case, _extra_us[case.id]) for case in CASES if case.id in _extra_us]
+    case "truncating store":
+        faults.make_triton_truncate()
+    case "dropped low bits":
+        CASES = [faults.spoilt(case, faults.drop_low_bits) for case in CASES]
+    case "scale a little off":
+        CASES = [faults.spoilt(case, faults.miss_the_scale) for case in CASES]

@@ -1,0 +1,173 @@
+"""The experiments. Each goes through the code that judges a real night."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from kernelgate.gate.judgement import Status, Verdict
+from kernelgate.gate.report import explain
+from kernelgate.gate.text import in_progress, print_line
+from kernelgate.gate.verdicts import judge, pair_up
+from kernelgate.records.files import read_run
+from kernelgate.records.schema import Baseline, Run, Selection
+from kernelgate.records.store import latest_local_run, prepare_local_folder
+from kernelgate.runner.choice import Choice
+from kernelgate.runner.confirm import confirm
+from kernelgate.runner.messages import Depth
+from kernelgate.runner.worker import Worker
+from kernelgate.settings import Settings
+
+PRECISION_FAULTS = ("truncating store", "dropped low bits", "scale a little off")
+# What the gate promises, whatever its settings are.
+_SHORT_CASE_US = 8.0
+_SLOWDOWN, _SHORT_SLOWDOWN = 0.03, 0.10
+_LEAST_CAUGHT_SHARE = 0.95
+_MOST_SECONDS, _MOST_SECONDS_WITH_PEERS = 60, 240
+_PLANTED_CASES = Path(__file__).resolve().with_name("planted_cases.py")
+
+
+class Finding(Struct, frozen=True):
+    claim: str
+    measured: str
+    holds: bool
+    details: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Trials:
+    path: Path
+    baseline: Baseline
+    settings: Settings
+    bench_options: Sequence[str] = ()
+
+    def unchanged_code(self, count: int) -> tuple[list[Finding], Run]:
+        """Plain `bench`, which gets no second measurement to clear a suspect."""
+        runs, seconds = zip(*(self._bench("--no-peers") for _ in range(count)), strict=True)
+        cases = [case for run in runs for case in judge(run, self.baseline, self.settings).cases]
+        alarms = [f"{one.id}: {explain(one)}" for one in cases if one.status is not Status.PASSED]
+        laid_to_card = [
+            f"{case.id}: {case.reason}"
+            for case in cases
+            if case.speed and case.speed.reason and case.verdict is Verdict.PASS
+        ]
+        quiet = Finding(
+            "No false alarm",
+            f"{len(alarms)} in {count} runs, {len(cases)} verdicts; "
+            f"{len(laid_to_card)} beyond the threshold were laid to the card",
+            not alarms,
+            {"runs": [run.id for run in runs], "alarms": alarms, "laid_to_card": laid_to_card},
+        )
+        quick = Finding(
+            f"At most {_MOST_SECONDS} s without peers",
+            f"{min(seconds):.0f} to {max(seconds):.0f} s",
+            max(seconds) <= _MOST_SECONDS,
+        )
+        return [quiet, quick], runs[-1]
+
+    def with_peers(self) -> Finding:
+        run, seconds = self._bench()
+        status = judge(run, self.baseline, self.settings).status
+        return Finding(
+            f"At most {_MOST_SECONDS_WITH_PEERS} s with peers",
+            f"{seconds:.0f} s, and it {status.value}",
+            seconds <= _MOST_SECONDS_WITH_PEERS and status is Status.PASSED,
+        )
+
+    def slowdowns(self, unchanged: Run) -> list[Finding]:
+        """Each case is made slower than it just was on this card."""
+        times, shares = {}, {}
+        for case_id, pair in pair_up(unchanged, self.baseline).items():
+            if pair.now.time and pair.before.time:
+                is_short = pair.before.time.median_us < _SHORT_CASE_US
+                times[case_id] = pair.now.time.median_us
+                shares[case_id] = _SHORT_SLOWDOWN if is_short else _SLOWDOWN
+        extra_us = {case_id: shares[case_id] * times[case_id] for case_id in times}
+        with self._planting("slowdown", extra_us=extra_us) as worker:
+            first = _measure_all(worker, Depth.WITHOUT_PEERS, "slowdown")
+            second = confirm(first, self.baseline, worker, _PLANTED_CASES, self.settings)
+        grown = {
+            case.id: case.time.median_us / times[case.id] - 1 for case in first.cases if case.time
+        }
+        by_bench, by_nightly = (self._not_called_slower(run) for run in (first, second))
+        findings = []
+        for share in sorted(set(shares.values())):
+            ids = [case_id for case_id in shares if shares[case_id] == share]
+            missed = [
+                {one: misses[one] for one in ids if one in misses}
+                for misses in (by_bench, by_nightly)
+            ]
+            caught = [len(ids) - len(misses) for misses in missed]
+            sizes = {one: round(grown[one], 4) for one in ids if one in grown}
+            findings.append(
+                Finding(
+                    f"{_LEAST_CAUGHT_SHARE:.0%} of {share:.0%} slowdowns are caught",
+                    f"{caught[1]} of {len(ids)} by nightly, {caught[0]} by bench alone; "
+                    f"their median size was {statistics.median(sizes.values() or [0]):.1%}",
+                    caught[1] >= _LEAST_CAUGHT_SHARE * len(ids),
+                    {"missed_by_bench": missed[0], "missed_by_nightly": missed[1], "sizes": sizes}
+                    | {"retrials": {one: second.retrials.get(one) for one in ids}},
+                )
+            )
+        return findings
+
+    def precision_fault(self, fault: str) -> Finding:
+        with self._planting(fault) as worker:
+            run = _measure_all(worker, Depth.CHECK_ALONE, fault)
+        pairs = pair_up(run, self.baseline)
+        outcomes: dict[str, list[str]] = {"caught": [], "missed": [], "wrong": [], "same bits": []}
+        for case in judge(run, self.baseline, self.settings).cases:
+            pair = pairs.get(case.id)
+            if case.verdict in (Verdict.DRIFT, Verdict.WRONG):
+                outcome = "caught" if case.verdict is Verdict.DRIFT else "wrong"
+            else:
+                is_same = pair and case.verdict is not Verdict.CRASHED and not pair.has_other_bits
+                outcome = "same bits" if is_same else "missed"
+            outcomes[outcome].append(f"{case.id}: {case.reason}")
+        caught, missed, wrong, same = map(len, outcomes.values())
+        return Finding(
+            f"Inside tolerance, always caught: {fault}",
+            f"{caught} of {caught + missed}; {wrong} more left tolerance, {same} kept their bits",
+            caught > 0 and not missed,
+            outcomes,
+        )
+
+    def _bench(self, *options: str) -> tuple[Run, float]:
+        command = [sys.executable, "-m", "kernelgate", "bench", str(self.path), *self.bench_options]
+        start = time.monotonic()
+        done = subprocess.run([*command, *options], stdout=subprocess.DEVNULL, check=False)
+        seconds = time.monotonic() - start
+        print_line(f"bench {' '.join(options)}: exit code {done.returncode} in {seconds:.0f} s")
+        return read_run(latest_local_run()), seconds
+
+    def _planting(self, fault: str, **more: object) -> Worker:
+        order = {"path": str(self.path), "fault": fault, **more}
+        variables = {"KERNELGATE_PLANTED_FAULT": json.dumps(order)}
+        if fault == "truncating store":
+            # Triton would file the faulty binaries under the sound source.
+            variables["TRITON_CACHE_DIR"] = str(prepare_local_folder() / "truncating-kernels")
+        return Worker(self.settings.case_timeout_s, variables=variables)
+
+    def _not_called_slower(self, run: Run) -> dict[str, str]:
+        cases = judge(run, self.baseline, self.settings).cases
+        return {
+            one.id: f"{one.verdict}: {one.reason}"
+            for one in cases
+            if one.verdict is not Verdict.SLOWER
+        }
+
+
+def _measure_all(worker: Worker, depth: Depth, title: str) -> Run:
+    """The run is never stored."""
+    entries = Choice(_PLANTED_CASES).entries(worker)
+    results = [worker.measure(entry, depth).result for entry in in_progress(entries, title)]
+    selection = Selection(path="", keyword=title)
+    return worker.card.make_run(datetime.now(UTC), None, selection, results)

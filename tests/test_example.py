@@ -1,0 +1,70 @@
+"""examples/own_kernel, copied into a repository of its own and used as the guide says."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support import ROOT, commit_everything, python
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = shutil.copytree(ROOT / "examples/own_kernel", tmp_path_factory.mktemp("own") / "mine")
+    commit_everything(folder)
+    commands = (
+        ["bench", "--no-peers"],
+        ["accept", "--reason=First baseline"],
+        ["gate"],
+        ["build", "--arch=sm_90"],
+        ["accept", ".kernelgate/build.json", "--reason=First baseline"],
+        ["gate", ".kernelgate/build.json"],
+    )
+    for command in commands:
+        done = python("-m", "kernelgate", *command, cwd=folder)
+        assert done.returncode == 0, done.stdout + done.stderr
+    commit_everything(folder, "Accept")
+    return folder
+
+
+def after_editing(project, tmp_path, old, new, *command):
+    copy = shutil.copytree(project, tmp_path / "mine")
+    source = copy / "swiglu.py"
+    assert old in source.read_text()
+    source.write_text(source.read_text().replace(old, new))
+    done = python("-m", "kernelgate", *command, cwd=copy)
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_a_truncating_store_fails_and_says_why(project, tmp_path):
+    exact = "g * tl.sigmoid(g) * u"
+    truncated = f'({exact}).to(tl.float16, fp_downcast_rounding="rtz")'
+    code, output = after_editing(project, tmp_path, exact, truncated, "bench", "--no-peers")
+    assert (code, "precision drift" in output) == (1, True), output
+    assert "Changed with it: kernel source" in output
+
+
+def test_narrower_accesses_fail_the_build(project, tmp_path):
+    code, output = after_editing(project, tmp_path, "1024", "128", "build", "--arch=sm_90")
+    assert (code, "widest load narrowed from 16 to 2 bytes" in output) == (1, True), output
+
+
+def test_the_dashboard_shows_it(project, monkeypatch):
+    testing = pytest.importorskip("streamlit.testing.v1", reason="the dashboard needs Streamlit")
+    monkeypatch.chdir(project)
+    monkeypatch.setattr("sys.argv", ["app.py"])
+    app = testing.AppTest.from_file(str(ROOT / "dashboard/app.py"), default_timeout=60).run()
+    assert (list(app.exception), app.dataframe[0].value["Case"][0]) == ([], "swiglu-8192-fp16")
+
+
+def test_the_proof_plants_precision_faults_in_it_and_they_are_caught(project):
+    done = python("-m", "kernelgate.proof", "--parts=precision", cwd=project)
+    assert done.returncode == 0, done.stdout + done.stderr
+    findings = json.loads((project / ".kernelgate/proof.json").read_text())["findings"]
+    assert ["error grew" in finding["details"]["caught"][0] for finding in findings] == [True] * 3
+
+
+def test_the_guide_shows_the_example_as_it_is():
+    assert (ROOT / "examples/own_kernel/cases.py").read_text() in (
+        ROOT / "docs/cases.md"
+    ).read_text()
