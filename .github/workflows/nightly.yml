@@ -1,0 +1,79 @@
+name: Nightly
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency: nightly
+
+jobs:
+  measure:
+    # A JSON list of runner labels, one for each card, such as ["h100", "h200"].
+    if: vars.KERNELGATE_CARDS != ''
+    strategy:
+      fail-fast: false
+      matrix:
+        card: ${{ fromJSON(vars.KERNELGATE_CARDS) }}
+    runs-on: [self-hosted, "${{ matrix.card }}"]
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # suspects are measured again beside the baseline's commit
+          persist-credentials: false
+      - name: Build, test, bench and judge
+        timeout-minutes: 110 # leaves time for the steps below
+        # The environment lies outside the work tree, which checkout cleans.
+        run: |
+          python3 -m venv "$RUNNER_TEMP/nox"
+          "$RUNNER_TEMP/nox/bin/pip" install --quiet nox
+          "$RUNNER_TEMP/nox/bin/nox" --envdir "$RUNNER_TOOL_CACHE/kernelgate" -s nightly -- \
+            --reports "$RUNNER_TEMP/reports"
+      - name: Collect the run and the summary
+        if: always()
+        run: |
+          mkdir -p "$RUNNER_TEMP/runs"
+          git ls-files -z --others -- 'baselines/*/runs/*.json' |
+            xargs -0 -r cp --parents -t "$RUNNER_TEMP/runs"
+          cat "$RUNNER_TEMP/reports/report.md" >>"$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: runs-${{ matrix.card }}-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/runs
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: reports-${{ matrix.card }}-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/reports
+
+  record:
+    needs: measure
+    if: always() && needs.measure.result != 'skipped'
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          ref: ${{ github.ref }}
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: runs-*
+          merge-multiple: true
+      - name: Commit the runs
+        run: |
+          git add baselines
+          if git diff --cached --quiet; then exit 0; fi
+          git config user.name "github-actions[bot]"
+          git config user.email "41898282+github-actions[bot]@users.noreply.github.com"
+          git commit --message "Record the nightly runs"
+          for _ in 1 2 3; do
+            git pull --rebase && git push && exit 0
+          done
+          exit 1
