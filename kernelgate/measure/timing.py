@@ -1,6 +1,5 @@
 """Device time and host time of a call. docs/measuring.md gives the method and its reasons."""
 
-import functools
 import math
 import statistics
 import time
@@ -44,7 +43,6 @@ def allocate(make_set: Callable[[], Arguments], rotation: Rotation) -> Placement
 
 def device_times(function: Callable[..., Any], placements: Placements, calls: int) -> list[float]:
     """Seconds per call in each replay of CUDA graphs that cycle through a placement's sets."""
-    _settle_driver(torch.cuda.current_device())
     share = 1 / len(placements)
     return [sample for sets in placements for sample in _replays(function, sets, calls, share)]
 
@@ -69,6 +67,7 @@ def _replays(
     warm_until = time.perf_counter() + _WARM_UP_SECONDS * share
     while time.perf_counter() < warm_until:
         replay()
+    _settle_driver()
     samples = [replay() for _ in range(math.ceil(_LEAST_ROUNDS * share))]
     del results
     return samples
@@ -83,21 +82,20 @@ def prepared_stream(function: Callable[..., Any], arguments: Arguments) -> torch
     return stream
 
 
-@functools.cache
-def _settle_driver(device: int) -> None:
-    """Reach the state in which the driver stays, so that a process's first case is like the rest.
+def _settle_driver() -> None:
+    """Reach the state in which a working process is, whatever ran just before.
 
     Once launches have switched streams about a dozen times, which capturing a few graphs brings
-    about, every launch in every graph takes 0.18 µs longer for good (H100, driver 580).
+    about, every launch in every graph takes 0.18 to 0.36 µs longer. That lasts until another
+    process has used the card, and now and then ends by itself (H100, driver 580).
     """
-    values = torch.zeros(2, device=device)
-    streams = torch.cuda.Stream(device), torch.cuda.Stream(device)
-    torch.cuda.synchronize(device)
+    lanes = [(torch.cuda.Stream(), torch.zeros(1, device="cuda")) for _ in range(2)]
+    torch.cuda.synchronize()
     for _ in range(_STREAM_SWITCHES // 2):
-        for stream, value in zip(streams, values, strict=True):
+        for stream, value in lanes:
             with torch.cuda.stream(stream):
                 value.neg_()
-    torch.cuda.synchronize(device)
+    torch.cuda.synchronize()
 
 
 def host_times(function: Callable[..., Any], arguments: Arguments, rounds: int) -> list[float]:

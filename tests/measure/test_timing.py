@@ -98,6 +98,15 @@ def test_the_first_timing_of_a_process_is_like_the_later_ones():
 
 
 @pytest.mark.gpu
+def test_a_timing_after_another_process_used_the_card_is_like_the_one_before(device):
+    sets = [{"source": torch.ones(2**19, device=device)} for _ in range(64)]
+    sets = [made | {"target": torch.empty_like(made["source"])} for made in sets]
+    before = median_us(triton_copy, sets, 64)
+    assert python("-c", "import torch; torch.ones(1, device='cuda').item()").returncode == 0
+    assert median_us(triton_copy, sets, 64) == pytest.approx(before, rel=0.03)
+
+
+@pytest.mark.gpu
 def test_each_captured_call_gets_its_own_output(device):
     addresses = []
 
