@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -106,11 +107,11 @@ def _unquantised(case: Case, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
 
 def _describe_inputs(arguments: Mapping[str, Any], factory: TensorFactory) -> dict[str, str]:
     """Outputs and workspaces are left out: a tuned kernel may need another size of workspace."""
-    described = {}
+    described, tensors = {}, {}
     for name, value in arguments.items():
         if isinstance(value, Tensor):
             if factory._is_input(value):
-                described[name] = f"{value.dtype} {tuple(value.shape)} {digest_of(value)}"
+                tensors[name] = value
         elif isinstance(value, bool | int | float | str | torch.dtype | None):
             described[name] = repr(value)
         else:
@@ -118,7 +119,12 @@ def _describe_inputs(arguments: Mapping[str, Any], factory: TensorFactory) -> di
                 f"{name}: expected a tensor, number, string, dtype or None as an argument, "
                 f"got {type(value).__name__}"
             )
-    return described
+    with ThreadPoolExecutor() as pool:  # hashing takes most of a large case's check
+        digests = dict(zip(tensors, pool.map(digest_of, tensors.values()), strict=True))
+    return described | {
+        name: f"{value.dtype} {tuple(value.shape)} {digests[name]}"
+        for name, value in tensors.items()
+    }
 
 
 def _copy(arguments: Mapping[str, Any], *, widen: bool) -> dict[str, Any]:
