@@ -114,9 +114,11 @@ def _second_verdict(
     if pair.new_throttling() and not like_another_card:
         return Verdict.NOT_COMPARABLE, f"{why}: the card is throttled"
     if not pair.toolchain_changes():
-        if like_another_card:
-            return Verdict.PASS, f"{why}: the difference is the card's"
-        return Verdict.NOT_COMPARABLE, f"{why}: the card is busy or slow"
+        if not like_another_card:
+            return Verdict.NOT_COMPARABLE, f"{why}: the card is busy or slow"
+        if pair.on_same_card and not pair.before.work_digest:
+            return Verdict.NOT_COMPARABLE, f"{why}: the cause is outside the repository"
+        return Verdict.PASS, f"{why}: the difference is the card's"
     if (like_another_card and not pair.on_same_card) or _card_trouble(
         pair, new / accepted_us - 1, threshold
     ):

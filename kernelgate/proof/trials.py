@@ -143,9 +143,10 @@ class Trials:
     def _bench(self, *options: str) -> tuple[Run, float]:
         command = [sys.executable, "-m", "kernelgate", "bench", str(self.path), *self.bench_options]
         start = time.monotonic()
-        done = subprocess.run([*command, *options], stdout=subprocess.DEVNULL, check=False)
+        done = subprocess.run([*command, *options], capture_output=True, text=True, check=False)
         seconds = time.monotonic() - start
-        print_line(f"bench {' '.join(options)}: exit code {done.returncode} in {seconds:.0f} s")
+        last_line = "".join((done.stdout or done.stderr).splitlines()[-1:])
+        print_line(f"bench took {seconds:.0f} s. {last_line}")
         return read_run(latest_local_run()), seconds
 
     def _planting(self, fault: str, **more: object) -> Worker:
