@@ -1,23 +1,17 @@
 """Steps in the history of each case's time and error."""
 
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from kernelgate.errors import CannotJudge
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.drift import describe_drift
 from kernelgate.gate.speed import time_flaw, time_threshold
+from kernelgate.gate.steps import find_steps
 from kernelgate.records.schema import CaseResult, Run
 from kernelgate.settings import Settings
-
-# Times the noise's variance and log n. Schwarz's criterion has 2, for noise that is independent
-# and normal, which that of timings is not.
-_PENALTY = 8.0
-_LEAST_RUNS = 2  # on each side of a step
 
 _Series = list[tuple[Run, CaseResult]]
 
@@ -50,39 +44,6 @@ def find_changes(runs: Sequence[Run], case_ids: set[str], settings: Settings) ->
     return sorted(changes, key=lambda change: (places[change.pair.run.id], change.pair.now.id))
 
 
-def find_steps(values: Sequence[float], threshold: float) -> list[int]:
-    """The indices at which positive values settle at a level more than `threshold` away."""
-    try:
-        import ruptures
-    except ModuleNotFoundError as error:
-        raise CannotJudge("finding steps needs ruptures: pip install ruptures") from error
-    import numpy as np
-    from scipy import ndimage, stats
-
-    if len(values) < 2 * _LEAST_RUNS:
-        return []
-    logs = np.log(values)
-    # Differences of neighbours show the noise whatever the level. With few runs they may be steps
-    # themselves, and the smaller half of them is the better guide.
-    jumps = np.abs(np.diff(logs))
-    noise = float(np.quantile(jumps, 0.5, method="lower") / stats.norm.ppf(0.75) / math.sqrt(2))
-    penalty = _PENALTY * math.log(len(values)) * max(noise, threshold / 20, 1e-6) ** 2
-    steady = ndimage.median_filter(logs, size=3, mode="mirror")  # one odd night is no step
-    detector = ruptures.KernelCPD("linear", min_size=_LEAST_RUNS).fit(steady - steady.mean())
-    steps = [int(end) for end in detector.predict(pen=penalty)[:-1]]
-    while steps:
-        sizes = [abs(math.log(new / old)) for old, new in pairwise(_levels(values, steps))]
-        if min(sizes) > math.log1p(threshold):
-            break
-        del steps[sizes.index(min(sizes))]
-    return steps
-
-
-def _levels(values: Sequence[float], steps: list[int]) -> list[float]:
-    edges = pairwise([0, *steps, len(values)])
-    return [statistics.median(values[start:end]) for start, end in edges]
-
-
 def _time_changes(series: _Series, settings: Settings) -> Iterator[Change]:
     device = series[0][0].device
     timed = [(run, case) for run, case in series if not time_flaw(case, device)]
@@ -90,10 +51,9 @@ def _time_changes(series: _Series, settings: Settings) -> Iterator[Change]:
         return
     times = [case.time.median_us for _, case in timed if case.time]
     threshold = statistics.median(time_threshold(case, device, settings) for _, case in timed)
-    steps = find_steps(times, threshold)
-    for step, (before, after) in zip(steps, pairwise(_levels(times, steps)), strict=True):
-        (earlier, old), (run, new) = timed[step - 1 : step + 1]
-        yield Change(Pair(new, old, run, earlier), "time, µs", before, after)
+    for step in find_steps(times, threshold):
+        (earlier, old), (run, new) = timed[step.last_before], timed[step.first_after]
+        yield Change(Pair(new, old, run, earlier), "time, µs", step.before, step.after)
 
 
 def _error_changes(series: _Series, settings: Settings) -> Iterator[Change]:

@@ -26,7 +26,8 @@ def judge(
             CaseVerdict(case.id, Verdict.MISSING, "in the baseline, but not in this run")
             for case in _missing_cases(run, baseline, is_whole)
         ]
-    return Judgement(run, cases, _idle_overrides(run, baseline, settings))
+    notes = (*_unsettled(cases, pairs), *_idle_overrides(run, baseline, settings))
+    return Judgement(run, cases, notes)
 
 
 def pair_up(run: Run, baseline: Baseline | None) -> dict[str, Pair]:
@@ -109,6 +110,19 @@ def _mismatch(pair: Pair, baseline: Baseline) -> str:
     if result.outputs.keys() != accepted.outputs.keys():
         return f"its outputs are {list(result.outputs)}, the baseline's {list(accepted.outputs)}"
     return ""
+
+
+def _unsettled(cases: list[CaseVerdict], pairs: dict[str, Pair]) -> tuple[str, ...]:
+    timed = [pairs[case.id] for case in cases if case.speed]
+    count = sum(
+        pair.on_another_card and pair.has_other_code and pair.now.id not in pair.run.retrials
+        for pair in timed
+    )
+    note = (
+        f"Cases with other code than the baseline's, timed on another card: {count}. Cards differ "
+        "by a few per cent, which `kernelgate compare` and `nightly` rule out."
+    )
+    return (note,) if count else ()
 
 
 def _idle_overrides(run: Run, baseline: Baseline | None, settings: Settings) -> tuple[str, ...]:
