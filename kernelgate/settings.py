@@ -60,8 +60,9 @@ def read_settings(root: Path) -> Settings:
     if not path.exists():
         return DEFAULTS
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
-        return msgspec.convert(table.get("kernelgate", {}), Settings)
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        tools = msgspec.convert(content.get("tool", {}), dict)
+        return msgspec.convert(tools.get("kernelgate", {}), Settings)
     except OSError as error:
         raise CannotJudge(f"cannot read {path}: {error.strerror}") from error
     except msgspec.ValidationError as error:

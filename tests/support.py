@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from kernelgate.records.schema import (
     CaseResult,
+    Clocks,
     Commit,
     Device,
+    Launch,
     Precision,
     QuantisationError,
     Run,
@@ -28,8 +30,8 @@ START = datetime(2026, 1, 1, tzinfo=UTC)
 AWKWARD_TEXT = "[red]a|b[/red] *c* <img src=x> `d` :smile: $e$"
 
 
-def timing(us):
-    return Timing(median_us=us, iqr_us=0.01, min_us=us, rounds=31)
+def timing(us, iqr_us=0.01):
+    return Timing(median_us=us, iqr_us=iqr_us, min_us=us, rounds=31)
 
 
 def precision(error=1e-3, **changes):
@@ -69,6 +71,15 @@ def result(id="norm", us=20.0, copy_us=18.0, error=1e-3, **changes):
         peers={"copy": timing(copy_us), "eager": timing(200.0), "compile": timing(40.0)},
     )
     return replace(case, **changes)
+
+
+def launch(**changes):
+    made = Launch(kernel="_norm", code_hash="code", registers=40, spill_bytes=0, shared_bytes=0)
+    return replace(made, **changes)
+
+
+def clocks(sm_mhz=1980, throttle_reasons=0):
+    return Clocks(sm_mhz=sm_mhz, memory_mhz=2619, throttle_reasons=throttle_reasons)
 
 
 def commit(number=1, **changes):

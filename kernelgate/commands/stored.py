@@ -42,14 +42,17 @@ def gate(options: Namespace) -> Status:
 
 def accept(options: Namespace) -> Status:
     accepted, store = _run_or_build(options.run), store_for_writing(options.store)
-    accepting.refuse_unfit(options.reason, accepted.commit)
+    if not store.root.exists():
+        # Refuse before the lock creates the folder, which would hide the packaged baselines.
+        if isinstance(accepted, Run):
+            accepting.accept(accepted, None, options.reason, options.cases)
+        else:
+            accept_build(accepted, None, options.reason, options.cases)
     with store.locked():
         if isinstance(accepted, Run):
             written = _accept_run(accepted, store, options)
         else:
-            previous = store.read_build_baseline(accepted.triton)
-            baseline = accept_build(accepted, previous, options.reason, options.cases)
-            written = [] if baseline is previous else [store.write_baseline(baseline)]
+            written = _accept_build(accepted, store, options)
     if written:
         print_line(f"Commit {' and '.join(map(str, written))}")
     else:
@@ -82,6 +85,12 @@ def _accept_run(run: Run, store: Store, options: Namespace) -> list[Path]:
         what = "dropped" if case.verdict is Verdict.MISSING else f"accepted ({case.verdict})"
         print_line(f"{case.id}: {what}")
     return [baseline_path, run_path]
+
+
+def _accept_build(build: Build, store: Store, options: Namespace) -> list[Path]:
+    previous = store.read_build_baseline(build.triton)
+    baseline = accept_build(build, previous, options.reason, options.cases)
+    return [] if baseline is previous else [store.write_baseline(baseline)]
 
 
 def _run_or_build(path: Path | None) -> Run | Build:

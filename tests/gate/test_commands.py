@@ -1,8 +1,7 @@
 """`gate` and `accept` as a user runs them, on stored runs."""
 
 import json
-from datetime import timedelta
-from itertools import count
+from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
@@ -15,7 +14,6 @@ from tests.support import (
     H100,
     H200,
     INTERPRETER,
-    START,
     commit,
     python,
     quantisation_error,
@@ -24,26 +22,6 @@ from tests.support import (
 )
 
 ACCEPT = ["accept", "--reason", "Tuned"]
-
-
-@pytest.fixture
-def store(tmp_path, monkeypatch):
-    (tmp_path / "pyproject.toml").touch()
-    (tmp_path / "baselines").mkdir()
-    monkeypatch.chdir(tmp_path)
-    return Store(tmp_path / "baselines")
-
-
-@pytest.fixture
-def measure(store):
-    """Leave a run where `bench` would."""
-    minutes = count()
-
-    def add(*cases, **changes):
-        made = run(*cases, measured_at=START + timedelta(minutes=next(minutes)), **changes)
-        return str(Store(store.root.parent / ".kernelgate").add_run(made))
-
-    return add
 
 
 def test_the_life_of_a_baseline(store, measure, capsys):
@@ -161,7 +139,9 @@ def test_a_change_that_rounds_to_zero_is_not_shown_as_a_gain(measure, capsys):
 def test_a_report_never_overwrites_a_run_a_baseline_or_cases(store, measure, capsys):
     stored = measure(result())
     main(ACCEPT)
-    for precious in (stored, store.baseline_path(H100), "cases.py"):
+    damaged = store.run_paths()[0]
+    damaged.write_text("")
+    for precious in (stored, damaged, store.baseline_path(H100), "cases.py"):
         with pytest.raises(SystemExit, match="2"):
             main(["gate", "--json", str(precious)])
         assert "would overwrite" in capsys.readouterr().err
@@ -185,12 +165,24 @@ def test_users_text_stays_text(measure, tmp_path, capsys):
         quantisation_errors={AWKWARD_TEXT: quantisation_error()},
     )
     measure(case, commit=commit(subject=AWKWARD_TEXT))
-    main(["gate", "--markdown=r.md"])
+    main(["gate", "--markdown=r.md", "--junit=r.xml"])
     shown = capsys.readouterr().out
     assert (shown.count(AWKWARD_TEXT), "\x1b" in shown) == (6, False)
     html = MarkdownIt("js-default", {"html": True}).render((tmp_path / "r.md").read_text())
     assert html.count(AWKWARD_TEXT.replace("<", "&lt;").replace(">", "&gt;")) == 6
     assert html.count("<td") == html.count("</th>")
+    (testcase,) = ElementTree.parse(tmp_path / "r.xml").iter("testcase")
+    assert (testcase.get("name"), AWKWARD_TEXT in testcase[0].text) == (AWKWARD_TEXT, True)
+
+
+def test_junit_has_a_failure_for_a_regression_and_an_error_for_no_verdict(measure, tmp_path):
+    before = measure(result("same"), result("slower"), result("gone"))
+    measure(result("same"), result("slower", us=21.0), result("new"))
+    assert main(["gate", "--baseline", before, "--junit=r.xml"]) == 1
+    (suite,) = ElementTree.parse(tmp_path / "r.xml").getroot()
+    assert [suite.get(count) for count in ("tests", "failures", "errors")] == ["4", "2", "1"]
+    tags = {case.get("name"): case[0].tag for case in suite}
+    assert tags == {"same": "system-out", "slower": "failure", "new": "error", "gone": "failure"}
 
 
 def test_an_ascii_terminal_still_gets_its_verdict(measure, tmp_path):

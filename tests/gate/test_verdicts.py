@@ -26,6 +26,7 @@ def with_output(**changes):
         (result(us=30.0, copy_us=19.8), "slower", "failed", "+50.0%"),
         (result(us=40.0, copy_us=36.0, bytes_moved=10**8), "slower", "failed", "+100.0%"),
         (result(us=0.0), "not comparable", "could not judge", "far below the copy floor"),
+        (result(us=float("nan")), "not comparable", "could not judge", "copy floor"),
         (result(us=5.0), "not comparable", "could not judge", "far below the copy floor"),
         (result(time=None), "not comparable", "could not judge", "not measured"),
         (result(outputs={}), "not comparable", "could not judge", "no output"),
@@ -107,3 +108,8 @@ def test_a_case_is_missing_only_if_the_run_was_asked_for_it(selection, missing):
     before = run(result(), result("sibling"), result("elsewhere", file="cases/rope.py"))
     found = verdicts(run(result(), selection=selection), before)
     assert found == {"norm": "pass"} | dict.fromkeys(missing, "missing")
+
+
+def test_a_projects_root_is_not_asked_for_the_built_in_cases():
+    packaged = run(result("built in", file="kernelgate/suite/qk_norm.py"))
+    assert verdicts(run(result(), selection=Selection(path=".")), packaged) == {"norm": "new"}

@@ -1,0 +1,138 @@
+"""Is it the code or the card? The baseline is 20 µs, on the card `first`."""
+
+import pytest
+
+from kernelgate.gate.accept import as_baseline
+from kernelgate.gate.report import explain
+from kernelgate.gate.verdicts import judge
+from kernelgate.records.schema import Retrial
+from tests.support import clocks, launch, result, run, timing
+
+KNOWN = {"source_digest": "source", "work_digest": "work", "launches": [launch()]}
+VERSIONS = {"torch": "2.11", "triton": "3.6.0", "driver": "580", "numpy": "2.0"}
+NEW_DRIVER = {"versions": VERSIONS | {"driver": "590"}}
+SECOND = {"card_id": "second"}
+
+
+def traced(us=20.0, **changes):
+    return result(us=us, **KNOWN | {"clocks": clocks()} | changes)
+
+
+def judged(now, before=None, **changes):
+    origin = {"card_id": "first", "versions": VERSIONS}
+    baseline = as_baseline(run(before or traced(), id="accepted", **origin))
+    return judge(run(now, **origin | changes), baseline)
+
+
+def verdict_of(now, before=None, **changes):
+    return judged(now, before, **changes).cases[0].verdict
+
+
+@pytest.mark.parametrize(
+    ("now", "where", "verdict"),
+    [
+        (traced(20.7), SECOND, "pass"),
+        (traced(19.3), SECOND, "pass"),
+        (traced(21.5), SECOND, "not comparable"),
+        (traced(20.7), {}, "slower"),
+        (traced(20.7), {"card_id": ""}, "slower"),
+        (traced(20.7, work_digest="other"), SECOND, "slower"),
+        (traced(20.7, work_digest=""), SECOND, "slower"),
+        (traced(20.7), SECOND | NEW_DRIVER, "slower"),
+        (traced(20.7, source_digest="a comment more"), SECOND, "pass"),
+    ],
+)
+def test_only_the_very_same_launches_get_room_for_another_card(now, where, verdict):
+    assert verdict_of(now, **where) == verdict
+
+
+def test_work_that_was_never_known_gets_no_room():
+    assert verdict_of(result(us=20.7), result(), **SECOND) == "slower"
+
+
+def test_changed_code_that_passes_on_another_card_is_pointed_out():
+    (note,) = judged(traced(work_digest="other"), **SECOND).notes
+    assert "timed on another card: 1" in note
+    assert judged(traced(work_digest="other")).notes == judged(traced(), **SECOND).notes == ()
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "verdict"),
+    [(0, 0x20, "not comparable"), (0, 0x04, "not comparable"), (0, 1, "slower"), (4, 4, "slower")],
+)
+def test_throttling_excuses_a_slowdown_only_if_it_is_new(before, now, verdict):
+    cases = traced(22.0, clocks=clocks(1500, now)), traced(clocks=clocks(1980, before))
+    assert verdict_of(*cases) == verdict
+
+
+def test_a_noisy_baseline_widens_the_threshold_and_a_noisy_night_never_passes():
+    noisy = traced(time=timing(20.0, iqr_us=1.0))
+    assert [verdict_of(traced(us), noisy) for us in (20.9, 21.1)] == ["pass", "slower"]
+    assert verdict_of(traced(time=timing(20.9, iqr_us=2.0))) == "not comparable"
+    assert verdict_of(traced(time=timing(30.0, iqr_us=2.0))) == "slower"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "where", "verdict", "reason"),
+    [
+        (20.0, 20.7, {}, "slower", "20.00 → 20.70 µs (+3.5%)"),
+        (19.4, 20.0, SECOND, "slower", "19.40 → 20.00"),
+        (20.0, 20.1, {}, "pass", "20.00 → 20.10"),
+        (20.0, 19.0, {}, "faster", "-5.0%"),
+        (20.7, 20.7, SECOND, "pass", "the difference is the card's"),
+        (22.0, 22.0, SECOND, "not comparable", "busy or slow"),
+        (20.7, 20.7, NEW_DRIVER, "slower", "the cause is the toolchain"),
+        (22.0, 22.0, SECOND | NEW_DRIVER, "slower", "the cause is the toolchain"),
+        (20.7, 20.7, SECOND | NEW_DRIVER, "not comparable", "the card or the toolchain"),
+        (20.0, 0.0, {}, "not comparable", "a time was zero"),
+    ],
+)
+def test_a_retrial_decides(old, new, where, verdict, reason):
+    retrial = Retrial(baseline_run_id="accepted", baseline_time=timing(old), time=timing(new))
+    (case,) = judged(traced(20.7, work_digest="other"), retrials={"norm": retrial}, **where).cases
+    assert (case.verdict, reason in case.reason) == (verdict, True), case.reason
+
+
+def test_a_retrial_clears_nothing_against_another_baseline_or_outside_the_repository():
+    def verdict(run_id, **known):
+        retrial = Retrial(baseline_run_id=run_id, baseline_time=timing(20.7), time=timing(20.7))
+        return verdict_of(result(us=20.7, **known), result(**known), retrials={"norm": retrial})
+
+    assert verdict("accepted", **KNOWN) == "pass"
+    assert verdict("an earlier one", **KNOWN) == "slower"
+    assert verdict("accepted") == "not comparable"  # an upgraded library slows both sides
+
+
+@pytest.mark.parametrize(
+    ("changes", "where", "named"),
+    [
+        ({"source_digest": "other"}, {}, "kernel source"),
+        ({"work_digest": "other"}, {}, "launch grid or arguments"),
+        ({"work_digest": ""}, {}, "device work besides its Triton kernels"),
+        ({"launches": [launch(code_hash="other")]}, {}, "compiled code of _norm"),
+        (
+            {"launches": [launch(code_hash="other", registers=255, spill_bytes=16)]},
+            {},
+            "compiled code of _norm, registers 40 → 255, spilled bytes 0 → 16",
+        ),
+        (
+            {"launches": [launch(), launch(kernel="_sum")]},
+            {},
+            "compiled code (_norm → _norm + _sum)",
+        ),
+        ({"clocks": clocks(1755)}, {}, "SM clock 1980 → 1755 MHz"),
+        (
+            {},
+            {"versions": {"torch": "2.12", "triton": "3.7.0", "driver": "590", "numpy": "2.1"}},
+            "torch 2.11 → 2.12, Triton 3.6.0 → 3.7.0, driver 580 → 590",
+        ),
+    ],
+)
+def test_a_failure_names_what_changed_with_it_and_nothing_else(changes, where, named):
+    (case,) = judged(traced(22.0, **changes), **where).cases
+    assert explain(case).endswith(f". Changed with it: {named}")
+
+
+def test_what_an_older_baseline_does_not_hold_is_not_said_to_have_changed():
+    (case,) = judged(traced(22.0), result()).cases
+    assert explain(case).endswith("Nothing else that both records hold has changed")
