@@ -43,9 +43,9 @@ def check_case(case: Case, device: torch.device) -> Check:
     exact = _copy(arguments, widen=True)
     unquantised = _unquantised(case, arguments)
 
-    actual = outputs_of(case, case.kernel(**arguments), arguments)
-    reference = outputs_of(case, case.reference(**rounding), rounding)
-    truth = outputs_of(case, case.reference(**exact), exact)
+    actual = name_outputs(case, case.kernel(**arguments), arguments)
+    reference = name_outputs(case, case.reference(**rounding), rounding)
+    truth = name_outputs(case, case.reference(**exact), exact)
 
     problems, outputs, quantisation_errors = [], {}, {}
     for name, tolerance in case.outputs.items():
@@ -137,7 +137,7 @@ def _copy(arguments: Mapping[str, Any], *, widen: bool) -> dict[str, Any]:
     return {name: copies.get(id(value), value) for name, value in arguments.items()}
 
 
-def outputs_of(case: Case, result: Any, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
+def name_outputs(case: Case, result: Any, arguments: Mapping[str, Any]) -> dict[str, Tensor]:
     """By name, from what a call returned and what it was given."""
     returned = [] if result is None else [result] if isinstance(result, Tensor) else list(result)
     names = list(case.outputs)

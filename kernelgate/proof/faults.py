@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kernelgate.measure.case import Case
-from kernelgate.measure.check import outputs_of
+from kernelgate.measure.check import name_outputs
 from kernelgate.measure.timing import device_times, plan_rotation, summarise
 
 _CALIBRATION_CYCLES = 10_000, 100_000
@@ -77,7 +77,7 @@ def spoilt(case: Case, spoil: Callable[[Tensor], None]) -> Case:
 
     def kernel(**arguments: Any) -> Any:
         result = case.kernel(**arguments)
-        for name, output in outputs_of(case, result, arguments).items():
+        for name, output in name_outputs(case, result, arguments).items():
             is_exact = not (case.outputs[name].rtol or case.outputs[name].atol)
             if output.is_floating_point() and output.itemsize in (2, 4) and not is_exact:
                 spoil(output.detach())

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kernelgate.measure import TensorFactory
-from kernelgate.measure.check import _outputs, check_case
+from kernelgate.measure.check import check_case, name_outputs
 
 every_dtype = pytest.mark.parametrize(
     "dtype", [torch.bfloat16, torch.float16, torch.float32], ids=["bf16", "fp16", "fp32"]
@@ -32,7 +32,7 @@ def same_bits(first, second):
 
 def outputs_of(case, arguments):
     """Call the kernel, and give its outputs by name."""
-    return _outputs(case, case.kernel, arguments)
+    return name_outputs(case, case.kernel(**arguments), arguments)
 
 
 def every_other_channel(tensor):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kernelgate.measure import TensorFactory
-from kernelgate.measure.check import _outputs, check_case
+from kernelgate.measure.check import check_case, name_outputs
 from kernelgate.measure.discovery import load_suite
 from kernelgate.measure.peers import compile_reference
 
@@ -31,7 +31,8 @@ def test_the_eager_peer_does_the_references_work(case_id, device):
     arguments = case.arguments(TensorFactory(device))
     results = case.eager(**arguments)
     results = [results] if isinstance(results, torch.Tensor) else results
-    expected = _outputs(case, case.reference, case.arguments(TensorFactory(device)))
+    given = case.arguments(TensorFactory(device))
+    expected = name_outputs(case, case.reference(**given), given)
     for result, output in zip(results, expected.values(), strict=True):
         assert torch.equal(result[~result.isnan()], output[~output.isnan()])
 
