@@ -88,7 +88,7 @@ class Pair:
         of_launches = _launch_changes(now.launches, before.launches)
         if not of_launches and _differ(now.work_digest, before.work_digest):
             of_launches = ["launch grid or arguments"]
-        if before.work_digest and now.time and not now.work_digest:
+        if before.work_digest and now.launches and not now.work_digest:
             of_launches.append("device work besides its Triton kernels")
         found += of_launches + self.toolchain_changes()
         if now.clocks and before.clocks:

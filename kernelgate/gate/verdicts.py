@@ -113,7 +113,8 @@ def _mismatch(pair: Pair, baseline: Baseline) -> str:
 
 
 def _unsettled(cases: list[CaseVerdict], pairs: dict[str, Pair]) -> tuple[str, ...]:
-    timed = [pairs[case.id] for case in cases if case.speed]
+    # A record without digests says nothing of its code.
+    timed = [pairs[case.id] for case in cases if case.speed and pairs[case.id].now.source_digest]
     count = sum(
         pair.on_another_card and pair.has_other_code and pair.now.id not in pair.run.retrials
         for pair in timed

@@ -133,6 +133,7 @@ def test_a_failure_names_what_changed_with_it_and_nothing_else(changes, where, n
     assert explain(case).endswith(f". Changed with it: {named}")
 
 
-def test_what_an_older_baseline_does_not_hold_is_not_said_to_have_changed():
-    (case,) = judged(traced(22.0), result()).cases
+@pytest.mark.parametrize("cases", [(traced(22.0), result()), (result(us=22.0), traced())])
+def test_what_an_older_record_does_not_hold_is_not_said_to_have_changed(cases):
+    (case,) = judged(*cases).cases
     assert explain(case).endswith("Nothing else that both records hold has changed")
