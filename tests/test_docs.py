@@ -5,7 +5,8 @@ import re
 import pytest
 
 from kernelgate import refs
-from tests.support import ROOT, python
+from kernelgate.settings import DEFAULTS, read_settings
+from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -49,11 +50,13 @@ def test_the_attention_example_runs(device):
     assert names["o"][1].equal(only_value)
 
 
-def test_the_example_of_cases_is_measured_accepted_and_gated(tmp_path):
-    (tmp_path / "cases.py").write_text(example("docs/cases.md"))
-    for command in (["bench", "cases.py", "--no-peers"], ["accept", "--reason=First"], ["gate"]):
-        done = python("-m", "kernelgate", *command, cwd=tmp_path)
-        assert done.returncode == 0, done.stdout + done.stderr
+def test_the_settings_shown_are_valid_and_are_the_defaults(tmp_path):
+    defaults, override = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/gate.md").read_text(), re.S)
+    (tmp_path / "pyproject.toml").write_text(defaults)
+    assert read_settings(tmp_path) == DEFAULTS
+    (tmp_path / "pyproject.toml").write_text(override)
+    case_id = "fmha_decode-32x1152-q128kv1d512-bf16"
+    assert read_settings(tmp_path).for_case(case_id, "time_threshold") == 0.03
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -112,7 +112,8 @@ def test_cases_that_exit_or_skip_are_no_pass(content, code, cause, tmp_path, cap
     assert cause in "".join(capsys.readouterr())
 
 
-def test_an_unknown_architecture_is_named(capsys):
+def test_an_unknown_architecture_is_named(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert main(["build", "--arch", "sm90"]) == 2
     assert "'sm90'. Choose from: sm_80" in capsys.readouterr().err
 
