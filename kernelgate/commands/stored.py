@@ -15,6 +15,8 @@ from kernelgate.records.plain import read_given
 from kernelgate.records.schema import Baseline, Build, BuildBaseline, Run
 from kernelgate.records.store import Store, latest_local_run, store_for_reading, store_for_writing
 
+_NOTHING_CHANGED = "Nothing changed, so the baseline stays."
+
 
 def gate(options: Namespace) -> Status:
     for output in filter(None, (options.json, options.markdown, options.junit)):
@@ -55,8 +57,6 @@ def accept(options: Namespace) -> Status:
             written = _accept_build(accepted, store, options)
     if written:
         print_line(f"Commit {' and '.join(map(str, written))}")
-    else:
-        print_line("Nothing changed, so the baseline stays. --case takes a case all the same.")
     return Status.PASSED
 
 
@@ -77,10 +77,12 @@ def import_runs(options: Namespace) -> Status:
 def _accept_run(run: Run, store: Store, options: Namespace) -> list[Path]:
     previous = store.read_baseline(run.device)
     accepted = accepting.accept(run, previous, options.reason, options.cases, project_settings())
-    if not accepted.moved:
-        return []
     # The run first, so that a baseline never names one that history lacks.
-    run_path, baseline_path = store.add_run(run), store.write_baseline(accepted.baseline)
+    run_path = store.add_run(run)
+    if not accepted.moved:
+        print_line(f"{_NOTHING_CHANGED} --case takes a case all the same.")
+        return [run_path]
+    baseline_path = store.write_baseline(accepted.baseline)
     for case in accepted.moved:
         what = "dropped" if case.verdict is Verdict.MISSING else f"accepted ({case.verdict})"
         print_line(f"{case.id}: {what}")
@@ -90,7 +92,10 @@ def _accept_run(run: Run, store: Store, options: Namespace) -> list[Path]:
 def _accept_build(build: Build, store: Store, options: Namespace) -> list[Path]:
     previous = store.read_build_baseline(build.triton)
     baseline = accept_build(build, previous, options.reason, options.cases)
-    return [] if baseline is previous else [store.write_baseline(baseline)]
+    if baseline is previous:
+        print_line(_NOTHING_CHANGED)
+        return []
+    return [store.write_baseline(baseline)]
 
 
 def _run_or_build(path: Path | None) -> Run | Build:

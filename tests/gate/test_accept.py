@@ -30,8 +30,8 @@ def test_only_what_changed_is_taken_so_creep_still_adds_up(store, measure, capsy
     assert store.read_baseline(H100).acceptances[-1].cases == ["b", "c", "d"]
 
     before = store.baseline_path(H100).read_bytes()
-    assert main(ACCEPT) == 0
-    assert "Nothing changed" in capsys.readouterr().out
+    assert main([*ACCEPT, measure(result("a", 20.2), *moved)]) == 0
+    assert ("Nothing changed" in capsys.readouterr().out, len(store.run_paths())) == (True, 3)
     assert store.baseline_path(H100).read_bytes() == before
     assert main(["gate", measure(result("a", 20.6), *moved)]) == 1
 
