@@ -5,7 +5,10 @@ import shutil
 
 import pytest
 
-from tests.support import ROOT, commit_everything, python
+from tests.support import ROOT, commit_everything, git, python
+
+EXACT = "g * tl.sigmoid(g) * u"
+TRUNCATED = f'({EXACT}).to(tl.float16, fp_downcast_rounding="rtz")'
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +40,18 @@ def after_editing(project, tmp_path, old, new, *command):
 
 
 def test_a_truncating_store_fails_and_says_why(project, tmp_path):
-    exact = "g * tl.sigmoid(g) * u"
-    truncated = f'({exact}).to(tl.float16, fp_downcast_rounding="rtz")'
-    code, output = after_editing(project, tmp_path, exact, truncated, "bench", "--no-peers")
+    code, output = after_editing(project, tmp_path, EXACT, TRUNCATED, "bench", "--no-peers")
     assert (code, "precision drift" in output) == (1, True), output
     assert "Changed with it: kernel source" in output
+
+    # The baseline alone tells bisect where the case is declared, and where to start.
+    copy = tmp_path / "mine"
+    commit_everything(copy, "Truncate")
+    (copy / "pyproject.toml").write_text("")
+    commit_everything(copy, "Forget the settings")
+    done = python("-m", "kernelgate", "bisect", "swiglu-8192-fp16", cwd=copy)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert done.stdout.endswith(f"{git(copy, 'rev-parse', 'HEAD~1')} Truncate\n")
 
 
 def test_narrower_accesses_fail_the_build(project, tmp_path):

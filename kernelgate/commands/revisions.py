@@ -59,13 +59,11 @@ def compare(options: Namespace) -> Status:
 
 
 def bisect(options: Namespace) -> Status:
-    settings, path = project_settings(), cases_path(options)
+    settings, path, good_name = project_settings(), cases_path(options), options.good
+    if good_name is None:
+        good_name, path = _baseline_of(options, path)
     repository = require_repository(path)
-    bad = find_commit(repository, options.bad)
-    if options.good is None:
-        good_id, path = _baseline_of(options, path)
-        repository = require_repository(path)
-    good = find_commit(repository, good_id if options.good is None else options.good)
+    good, bad = (find_commit(repository, name) for name in (good_name, options.bad))
     culprit = bisection.bisect(options.case, path, repository, good, bad, settings)
     if culprit is None:
         print_line(f"{options.case} is no worse at {bad.label} than at {good.label}.", "bold green")
@@ -131,8 +129,6 @@ def _caveats(before: Run, now: Run, path: Path) -> list[str]:
 def _baseline_of(options: Namespace, path: Path) -> tuple[str, Path]:
     """The commit of the case's baseline on this card, and where to look for the case."""
     with Worker(project_settings().case_timeout_s) as worker:
-        with suppress(CannotJudge):
-            worker.list_cases(path)
         device = worker.card.device
     baseline = store_for_reading(options.store).read_baseline(device)
     files = {case.id: case.file for case in baseline.cases} if baseline else {}

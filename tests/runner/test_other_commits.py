@@ -79,7 +79,7 @@ def test_bisect_finds_a_slowdown_on_a_merged_branch(project):
     project.commit("Meanwhile")
     git(project.root, "merge", "--quiet", "--no-edit", "side")
     before = project.contents()
-    code, output = project.kernelgate("bisect", CASE)
+    code, output = project.kernelgate("bisect", CASE, "--good=HEAD~2")
     assert code == 1, output
     assert output.endswith(f"The first bad commit:\n{culprit} The culprit\n")
     assert project.contents() == before
@@ -95,7 +95,7 @@ def test_bisect_finds_lost_precision_and_names_what_it_could_not_judge(project):
 
 
 def test_bisect_with_nothing_to_find_passes(accepted):
-    code, output = accepted.kernelgate("bisect", CASE)
+    code, output = accepted.kernelgate("bisect", CASE, "--good=HEAD~1")
     assert (code, "is no worse" in output) == (0, True), output
 
 
