@@ -30,12 +30,10 @@ def build(options: Namespace) -> Status:
 def build_and_judge(options: Namespace, archs: Sequence[str], path: Path | None) -> BuildJudgement:
     from kernelgate.measure import offline
 
-    usual = None if path else prepare_local_folder() / "build.json"
-    if usual:
-        usual.unlink(missing_ok=True)  # an earlier build must not stand in for one that fails
+    stored = path or prepare_local_folder() / "build.json"
+    if path is None:
+        stored.unlink(missing_ok=True)  # an earlier build must not stand in for one that fails
     result = offline.build(cases_path(options), archs)
-    stored = path or usual
-    assert stored
     (write_report if path else write_atomically)(stored, to_json(result))
     print_line(f"Stored {stored}")
     baseline = store_for_reading(options.store).read_build_baseline(result.triton)
