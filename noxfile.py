@@ -48,6 +48,18 @@ def test(session: nox.Session) -> None:
 
 
 @shared_session
+def browser(session: nox.Session) -> None:
+    """Test the dashboard in Chromium."""
+    run_module(session, "pytest", "tests/dashboard", "-m", "browser", *session.posargs)
+
+
+@shared_session
+def scale(session: nox.Session) -> None:
+    """Time the dashboard on one year of generated history, and on ten."""
+    run_module(session, "pytest", "tests/dashboard", "-m", "scale", "-s", *session.posargs)
+
+
+@shared_session
 def memcheck(session: nox.Session) -> None:
     """Run the kernels' tests on the GPU under compute-sanitizer, which finds stray accesses."""
     session.run(

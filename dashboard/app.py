@@ -9,8 +9,8 @@ _root = Path(__file__).resolve().parent.parent
 if (_root / "kernelgate").is_dir() and str(_root) not in sys.path:
     sys.path.insert(0, str(_root))
 
-from kernelgate.dashboard.page import show_page  # noqa: E402
+from kernelgate.dashboard.shell import show_app  # noqa: E402
 
 _parser = argparse.ArgumentParser(allow_abbrev=False)
 _parser.add_argument("--store", type=Path)
-show_page(_parser.parse_args().store)
+show_app(_parser.parse_args().store)

@@ -31,6 +31,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
+    for session in ("browser", "scale"):
+        if item.get_closest_marker(session) and session not in item.config.getoption("markexpr"):
+            pytest.skip(f"needs Chromium, and runs in `nox -s {session}`")
     if item.get_closest_marker("gpu") and DEVICE.type != "cuda":
         pytest.skip("needs a GPU")
     if item.get_closest_marker("caching_allocator") and item.config.getoption("memcheck"):

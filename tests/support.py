@@ -3,6 +3,9 @@
 import os
 import subprocess
 import sys
+import time
+import urllib.request
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -135,3 +138,12 @@ def python(*arguments, cwd=ROOT, **variables):
         text=True,
         timeout=600,
     )
+
+
+def wait_for(url):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    for _ in range(300):
+        with suppress(OSError), direct.open(url, timeout=5) as response:
+            return response.read()
+        time.sleep(0.2)
+    return None

@@ -6,15 +6,12 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
-import urllib.request
-from contextlib import suppress
 
 import pytest
 
 from kernelgate.records.files import read_run
 from kernelgate.records.store import Store
-from tests.support import ROOT, bare_environment, commit_everything, python
+from tests.support import ROOT, bare_environment, commit_everything, python, wait_for
 
 SOURCES = ["kernelgate", "kernels", "refs", "dashboard", "baselines"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--quiet"]
@@ -105,12 +102,3 @@ app = AppTest.from_file({str(site / "kernelgate/dashboard/app.py")!r}, default_t
 print(len(app.exception), app.dataframe[0].value["Verdict"].size > 0)
 """
     assert python("-c", script, cwd=tmp_path, **installed).stdout == "0 True\n"
-
-
-def wait_for(url):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    for _ in range(300):
-        with suppress(OSError), direct.open(url, timeout=5) as response:
-            return response.read()
-        time.sleep(0.2)
-    return None

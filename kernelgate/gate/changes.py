@@ -22,26 +22,31 @@ class Change:
     figure: str
     before: float | None
     after: float | None
+    output: str = ""  # whose error it is
 
 
 def find_changes(runs: Sequence[Run], case_ids: set[str], settings: Settings) -> list[Change]:
     """`runs` are in commit order, and so is the result."""
-    comparable: dict[object, _Series] = defaultdict(list)
-    for run in runs:
-        for case in run.cases:
-            if (
-                case.id in case_ids
-                and case.outcome == "ok"
-                and not (run.commit and run.commit.dirty)
-            ):
-                comparable[run.device, run.method, case.id, case.input_digest].append((run, case))
-    changes = [
-        change
-        for series in comparable.values()
-        for change in (*_time_changes(series, settings), *_error_changes(series, settings))
-    ]
+    results = [(run, case) for run in runs for case in run.cases if case.id in case_ids]
+    changes = [*time_changes(results, settings), *error_changes(results, settings)]
     places = {run.id: place for place, run in enumerate(runs)}
     return sorted(changes, key=lambda change: (places[change.pair.run.id], change.pair.now.id))
+
+
+def time_changes(results: _Series, settings: Settings) -> list[Change]:
+    return [change for series in _comparable(results) for change in _time_changes(series, settings)]
+
+
+def error_changes(results: _Series, settings: Settings) -> list[Change]:
+    return [one for series in _comparable(results) for one in _error_changes(series, settings)]
+
+
+def _comparable(results: _Series) -> list[_Series]:
+    series: dict[object, _Series] = defaultdict(list)
+    for run, case in results:
+        if case.outcome == "ok" and not (run.commit and run.commit.dirty):
+            series[run.device, run.method, case.id, case.input_digest].append((run, case))
+    return list(series.values())
 
 
 def _time_changes(series: _Series, settings: Settings) -> Iterator[Change]:
@@ -64,4 +69,4 @@ def _error_changes(series: _Series, settings: Settings) -> Iterator[Change]:
             before = old.outputs.get(name, now)
             if describe_drift(now, before, threshold) or describe_drift(before, now, threshold):
                 pair = Pair(new, old, run, earlier)
-                yield Change(pair, f"rel. L2 error of {name}", before.rel_l2, now.rel_l2)
+                yield Change(pair, f"rel. L2 error of {name}", before.rel_l2, now.rel_l2, name)

@@ -31,11 +31,11 @@ def read_history(store: Store, *local: Store) -> History:
 
     committed = runs_in(store)
     everyday = {run_id: run for source in local for run_id, run in runs_in(source).items()}
-    runs = sorted((everyday | committed).values(), key=_commit_order)
+    runs = sorted((everyday | committed).values(), key=commit_order)
     return History(runs, frozenset(everyday.keys() - committed.keys()), problems)
 
 
-def _commit_order(run: Run) -> tuple[datetime, int, bool, datetime]:
+def commit_order(run: Run) -> tuple[datetime, int, bool, datetime]:
     # By date before depth, because a shallow clone does not know its depth.
     if run.commit is None:
         return run.measured_at, 0, False, run.measured_at

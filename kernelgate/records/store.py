@@ -49,6 +49,12 @@ class Store:
     def build_baseline_path(self, triton: str) -> Path:
         return self.root / "builds" / f"triton-{triton}.json"
 
+    def built_triton_versions(self) -> list[str]:
+        """Those that have a build baseline."""
+        return sorted(
+            path.stem.removeprefix("triton-") for path in self.root.glob("builds/triton-*.json")
+        )
+
     def read_baseline(self, device: Device) -> Baseline | None:
         return _read_if_present(self.baseline_path(device), Baseline)
 

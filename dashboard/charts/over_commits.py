@@ -1,0 +1,240 @@
+"""A figure over commits, with its band, the levels that it is held against, and events."""
+
+import json
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from kernelgate.dashboard.charts.styles import (
+    BASELINE,
+    EAGER,
+    NOISE,
+    SERIES_STYLES,
+    THRESHOLD,
+    TOLERANCE,
+    Row,
+    Spec,
+    by_mark,
+    chart,
+    layer,
+    quantity,
+    styles_of,
+    tooltip,
+)
+from kernelgate.dashboard.data.packed import Origin
+from kernelgate.dashboard.data.series import Event, Sample
+from kernelgate.dashboard.data.timeline import Timeline
+
+# A chart is some 1,000 pixels wide. Past this many commits, neighbours share a slot.
+MAX_SLOTS = 200
+_MAX_LABELS = 16
+_LANE_PIXELS = 13
+_LINEAR_RANGE = 20
+_RUN_DETAILS = {"commit": "Commit", "origin": "Run", "measured": "Measured"}
+
+
+class Point(NamedTuple):
+    sample: Sample
+    value: float
+    noise: float = 0  # the width of its band
+
+
+class Level(NamedTuple):
+    mark: str
+    places: range
+    value: float
+
+
+def history_chart(
+    timeline: Timeline,
+    title: str,
+    points: Sequence[Point],
+    levels: Sequence[Level],
+    events: Sequence[Event],
+    *,
+    is_error: bool = False,
+) -> Spec:
+    dots = _thinned([_dot(point, point.sample.run.origin) for point in points], timeline)
+    line = _thinned(_medians(points, Origin.COMMITTED, is_error), timeline)
+    band = [row | {"mark": NOISE} for row in line if row["high"] > row["low"] and not is_error]
+    rules, flags = _rules(levels), _flags(events, timeline)
+    colour, shape = by_mark(styles_of([*dots, *band, *rules, *flags]), columns=3 if is_error else 0)
+    x = commit_axis(timeline)
+    y = _error_axis(title, [*dots, *rules]) if is_error else _time_axis(title)
+    stretch = {"field": "stretch", "type": "nominal"}
+    dashes = {"condition": {"test": "datum.dashed", "value": [6, 4]}, "value": [1, 0]}
+    above = {"type": "point", "filled": True, "size": 110, "opacity": 1, "y": _lane_position()}
+    happened = tooltip({"commit": "Commit", "mark": "Event", "text": "Details"})
+    layers = [
+        layer(
+            "band",
+            band,
+            {"type": "area", "opacity": 0.3},
+            x=x,
+            y=y | {"field": "low"},
+            y2={"field": "high"},
+            color=colour,
+            detail=stretch,
+        ),
+        layer("stems", flags, {"type": "rule", "opacity": 0.4}, x=x, color=colour),
+        layer(
+            "levels",
+            rules,
+            # A solid one is wide, or it would hide under a kernel that is exactly on it.
+            {"type": "rule", "opacity": 0.75, "strokeWidth": {"expr": "datum.dashed ? 2 : 5"}},
+            x=x,
+            x2={"field": "end"},
+            y=y,
+            color=colour,
+            strokeDash=dashes,
+        ),
+        layer("line", line, {"type": "line"}, x=x, y=y, color=colour, detail=stretch),
+        _dots(dots, x, y, colour, shape, _RUN_DETAILS | {"text": "Value"}),
+        layer("events", flags, above, x=x, color=colour, shape=shape, tooltip=happened),
+    ]
+    return chart(layers, 220)
+
+
+def cases_chart(timeline: Timeline, title: str, points: Mapping[str, Sequence[Point]]) -> Spec:
+    """One line for each case, through the medians of its committed runs."""
+    rows = [
+        row | {"commit": timeline.describe(row["place"]), "text": f"{row['value']:.4g}"}
+        for case_id, of_case in points.items()
+        for row in _thinned(_medians(of_case, case_id, False), timeline, MAX_SLOTS // 4)
+    ]
+    colour, shape = by_mark(dict(zip(points, SERIES_STYLES, strict=False)), columns=2)
+    x, y = commit_axis(timeline), quantity("value", title, scale={"zero": False})
+    stretch = {"field": "stretch", "type": "nominal"}
+    details = {"mark": "Case", "commit": "Commit", "text": "Value"}
+    line = layer("line", rows, {"type": "line"}, x=x, y=y, color=colour, detail=stretch)
+    return chart([line, _dots(rows, x, y, colour, shape, details)], 300)
+
+
+def commit_axis(timeline: Timeline) -> Spec:
+    """Numeric, so that thousands of commits need neither a band nor a label each."""
+    shown = timeline.shown
+    ticks = shown[:: -math.ceil(len(shown) / _MAX_LABELS)][::-1]
+    labels = json.dumps({place: timeline.stops[place].commit_label for place in ticks})
+    axis = {
+        "values": list(ticks),
+        "labelExpr": f"{labels}[datum.value]",
+        "labelAngle": -35,
+        "labelOverlap": "greedy",
+        "grid": False,
+    }
+    scale = {"domain": [shown.start - 0.5, shown.stop - 0.5], "nice": False, "zero": False}
+    return quantity("place", "Commit (oldest to newest)", axis=axis, scale=scale)
+
+
+def _time_axis(title: str) -> Spec:
+    scale = {"zero": False, "padding": 12}
+    return quantity("value", title, axis={"format": "~r", "tickCount": 6}, scale=scale)
+
+
+def _error_axis(title: str, rows: list[Row]) -> Spec:
+    """From zero, unless a distant tolerance would then press the errors flat."""
+    values = [row["value"] for row in rows] or [0]
+    axis = {"format": ".2~e" if max(values) else "d", "tickCount": 5}
+    if min(values) > 0 and max(values) > _LINEAR_RANGE * min(values):
+        return quantity("value", [title, "logarithmic"], axis=axis, scale={"type": "log"})
+    return quantity("value", title, axis=axis, scale={"domain": [0, 1.1 * max(values) or 1]})
+
+
+def _dots(
+    rows: list[Row], x: Spec, y: Spec, colour: Spec, shape: Spec, details: dict[str, str]
+) -> Spec:
+    mark = {"type": "point", "filled": True, "opacity": 1, "size": 55 if len(rows) < 120 else 22}
+    dots = layer(
+        "points", rows, mark, x=x, y=y, color=colour, shape=shape, tooltip=tooltip(details)
+    )
+    # So that hovering anywhere shows the nearest run.
+    nearest = {"type": "point", "on": "pointerover", "nearest": True}
+    return dots | {"params": [{"name": "nearest", "select": nearest}]}
+
+
+def _dot(point: Point, mark: str) -> Row:
+    place, run, result = point.sample
+    return {
+        "place": place,
+        "value": point.value,
+        "mark": mark,
+        "text": f"{point.value:.5g}" + ("" if result.outcome == "ok" else f" ({result.outcome})"),
+        "commit": f"{run.commit_label} {run.subject}".strip(),
+        "origin": run.origin + (f", card {run.head.card_id}" if run.head.card_id else ""),
+        "measured": run.measured,
+    }
+
+
+def _medians(points: Sequence[Point], mark: str, across_methods: bool) -> list[Row]:
+    """A line has a stretch for each method and input, or their step would read as the kernel's."""
+    groups = defaultdict(list)
+    stretch, last = 0, None
+    for point in points:
+        place, run, result = point.sample
+        if run.is_committed and result.outcome == "ok":
+            kind = across_methods or run.head.method, result.input_digest
+            stretch, last = stretch + (kind != last), kind
+            groups[place, stretch].append(point)
+    return [
+        {
+            "place": place,
+            "stretch": stretch,
+            "mark": mark,
+            "value": statistics.median(point.value for point in group),
+            "low": min(point.value - point.noise / 2 for point in group),
+            "high": max(point.value + point.noise / 2 for point in group),
+        }
+        for (place, stretch), group in groups.items()
+    ]
+
+
+def _thinned(rows: list[Row], timeline: Timeline, slots: int = MAX_SLOTS) -> list[Row]:
+    """Of many rows, the lowest and the highest in each slot, so that no spike is lost."""
+    if len(rows) <= 2 * slots:
+        return rows
+    slot_of, groups = _slots(timeline, slots), defaultdict(list)
+    for number, row in enumerate(rows):
+        groups[slot_of(row["place"]), row["mark"], row.get("stretch")].append(
+            (row["value"], number)
+        )
+    kept = {number for group in groups.values() for _, number in (min(group), max(group))}
+    return [rows[number] for number in sorted(kept | {len(rows) - 1})]
+
+
+def _slots(timeline: Timeline, slots: int) -> Callable[[int], int]:
+    width = math.ceil(len(timeline.shown) / slots)
+    return lambda place: (place - timeline.shown.start) // width
+
+
+def _rules(levels: Sequence[Level]) -> list[Row]:
+    order = [THRESHOLD, TOLERANCE, BASELINE, EAGER]
+    return [
+        {"mark": mark, "place": places.start - 0.5, "end": places.stop - 0.5, "value": value}
+        | {"dashed": mark in (THRESHOLD, TOLERANCE)}
+        for mark, places, value in sorted(levels, key=lambda level: order.index(level.mark))
+    ]
+
+
+def _flags(events: Sequence[Event], timeline: Timeline) -> list[Row]:
+    """One for each slot and kind. Those that share a slot are stacked above the plot."""
+    slot_of = _slots(timeline, MAX_SLOTS // 2)
+    slots: dict[int, dict[str, list[Event]]] = defaultdict(lambda: defaultdict(list))
+    for event in events:
+        slots[slot_of(event.place)][event.kind].append(event)
+    return [
+        {
+            "place": first.place,
+            "lane": lane,
+            "mark": kind,
+            "commit": timeline.describe(first.place),
+            "text": first.text + (f" (and {len(others)} more)" if others else ""),
+        }
+        for kinds in slots.values()
+        for lane, (kind, (first, *others)) in enumerate(kinds.items())
+    ]
+
+
+def _lane_position() -> Spec:
+    return {"expr": f"-8 - {_LANE_PIXELS} * datum.lane"}

@@ -1,0 +1,95 @@
+"""How each kind of mark looks. No two differ by colour alone, and all show on both themes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from kernelgate.dashboard.data.packed import Origin
+from kernelgate.dashboard.data.series import Kind
+
+Spec = dict[str, Any]
+Row = dict[str, Any]
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Grey stands in for black.
+BLUE, ORANGE, GREEN, VERMILION = "#1479B8", "#E69F00", "#009E73", "#D55E00"
+SKY, PURPLE, GREY = "#56B4E9", "#CC79A7", "#8C8C8C"
+
+_LINE = "M-1.6,-0.25H1.6V0.25H-1.6Z"
+_DASHES = "M-1.6,-0.25H-0.3V0.25H-1.6ZM0.3,-0.25H1.6V0.25H0.3Z"
+_CROSS = "M-1,-0.6L-0.6,-1L0,-0.4L0.6,-1L1,-0.6L0.4,0L1,0.6L0.6,1L0,0.4L-0.6,1L-1,0.6L-0.4,0Z"
+
+NOISE, BASELINE, THRESHOLD = "noise band", "baseline", "threshold"
+EAGER, TOLERANCE = "eager PyTorch", "tolerance"
+
+STYLES: dict[str, tuple[str, str]] = {
+    Origin.COMMITTED: (BLUE, "circle"),
+    Origin.LOCAL: (ORANGE, "diamond"),
+    Origin.DIRTY: (PURPLE, "cross"),
+    NOISE: (SKY, "square"),
+    BASELINE: (GREEN, _LINE),
+    THRESHOLD: (VERMILION, _DASHES),
+    EAGER: (GREEN, _LINE),
+    TOLERANCE: (VERMILION, _DASHES),
+    Kind.CHANGE_POINT: (VERMILION, "triangle-down"),
+    Kind.ACCEPTED: (GREEN, "triangle-right"),
+    Kind.TOOLCHAIN: (GREY, "square"),
+    Kind.BREAK: (GREY, "triangle-up"),
+    Kind.BITS: (ORANGE, "triangle-left"),
+    Kind.FAULT: (VERMILION, _CROSS),
+}
+SERIES_STYLES = [
+    (BLUE, "circle"),
+    (ORANGE, "square"),
+    (GREEN, "triangle-up"),
+    (VERMILION, "diamond"),
+    (SKY, "triangle-down"),
+    (PURPLE, "cross"),
+    (GREY, "triangle-right"),
+]
+_LEGEND = {
+    "orient": "bottom",
+    "offset": 6,
+    "labelLimit": 480,
+    "labelFontSize": 13,
+    "labelOffset": 6,
+    "symbolOpacity": 1,
+    "symbolSize": 90,
+    "symbolStrokeWidth": 0,
+}
+
+
+def styles_of(rows: Iterable[Row]) -> dict[str, tuple[str, str]]:
+    present = {row["mark"] for row in rows}
+    return {name: style for name, style in STYLES.items() if name in present}
+
+
+def by_mark(styles: Mapping[str, tuple[str, str]], **legend: Any) -> tuple[Spec, Spec]:
+    """The colour and the shape of each row's `mark`, which share one legend."""
+    legend = _LEGEND | legend
+    common = {"field": "mark", "type": "nominal", "title": None, "legend": legend}
+    colours, shapes = ([style[part] for style in styles.values()] for part in (0, 1))
+    return (
+        common | {"scale": {"domain": list(styles), "range": colours}},
+        common | {"scale": {"domain": list(styles), "range": shapes}},
+    )
+
+
+def quantity(field: str, title: str | list[str], **more: Any) -> Spec:
+    return {"field": field, "type": "quantitative", "title": title} | more
+
+
+def tooltip(fields: Mapping[str, str]) -> list[Spec]:
+    """From fields to titles. The fields hold text, so that no format can round them again."""
+    return [{"field": name, "type": "nominal", "title": title} for name, title in fields.items()]
+
+
+def layer(name: str, rows: list[Row], mark: Spec, **encoding: Any) -> Spec:
+    return {"name": name, "data": {"values": rows}, "mark": mark, "encoding": encoding}
+
+
+def chart(layers: list[Spec], height: int, **more: Any) -> Spec:
+    """`height` is that of the plot, whatever the axes and legends need."""
+    return {
+        "layer": [one for one in layers if one["data"]["values"]],
+        "height": height,
+        "autosize": {"type": "fit-x", "contains": "padding"},
+    } | more

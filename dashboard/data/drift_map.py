@@ -1,0 +1,139 @@
+"""Every case's precision at every commit, by the gate's rule for drift."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import groupby
+from typing import NamedTuple
+
+from kernelgate.dashboard.data.card import Card
+from kernelgate.dashboard.data.timeline import Timeline
+from kernelgate.gate.drift import describe_drift
+from kernelgate.records.schema import CaseResult, Precision
+
+MAX_COLUMNS = 120
+
+
+class State(StrEnum):
+    """From best to worst. A cell with several runs shows the worst."""
+
+    SAME = "same bits"
+    OTHER = "other bits, no more error"
+    LESS = "less error"
+    MORE = "more error"
+    DOUBLED = "twice the error or more"
+    WRONG = "wrong or crashed"
+
+
+_RANKS = {state: rank for rank, state in enumerate(State)}
+
+
+class Shade(NamedTuple):
+    rank: int
+    state: State
+    detail: str
+
+
+class Stretch(NamedTuple):
+    """Neighbouring cells of one case that look the same."""
+
+    places: range
+    shade: Shade
+
+
+@dataclass(frozen=True)
+class DriftRow:
+    case_id: str
+    stretches: list[Stretch]
+    bit_changes: list[range]  # the columns in which the bits differ from the run before
+
+    @property
+    def urgency(self) -> tuple[int, int]:
+        return self.stretches[-1].shade.rank, max(one.shade.rank for one in self.stretches)
+
+
+def drift_map(card: Card, commits: int | None) -> tuple[Timeline, list[DriftRow]]:
+    """From committed runs, and the worst case first."""
+    timeline = Timeline(card.committed, commits)
+    shown = timeline.shown
+    width = math.ceil(len(shown) / MAX_COLUMNS) or 1
+    columns = [shown[start : start + width] for start in range(0, len(shown), width)]
+    by_run = [(timeline.place(run.head.id) - shown.start) // width for run in card.committed]
+    rows = [_row(card, case_id, by_run, columns) for case_id in card.case_ids]
+    checked = [row for row in rows if row.stretches]
+    return timeline, sorted(checked, key=lambda row: row.urgency, reverse=True)
+
+
+def _row(card: Card, case_id: str, by_run: list[int], columns: list[range]) -> DriftRow:
+    cells: dict[int, Shade] = {}
+    changed = set()
+    for column, shade, has_other_bits in _shades(card, case_id, by_run):
+        cells[column] = max(shade, cells.get(column, shade))
+        if has_other_bits:
+            changed.add(column)
+    stretches = []
+    # Neighbours have the same distance from their place in the list.
+    for (_, shade), group in groupby(
+        enumerate(sorted(cells)), lambda cell: (cell[1] - cell[0], cells[cell[1]])
+    ):
+        spanned = [columns[column] for _, column in group]
+        stretches.append(Stretch(range(spanned[0].start, spanned[-1].stop), shade))
+    return DriftRow(case_id, stretches, [columns[column] for column in sorted(changed)])
+
+
+def _shades(card: Card, case_id: str, by_run: list[int]) -> Iterator[tuple[int, Shade, bool]]:
+    """Against the baseline or, for inputs that it lacks, against the first run shown with them."""
+    accepted = card.accepted.get(case_id)
+    references = {accepted.input_digest: accepted} if accepted else {}
+    threshold = card.settings.for_case(case_id, "error_threshold")
+    runs = [
+        (column, run)
+        for column, run in zip(by_run, card.committed, strict=True)
+        if case_id in run.bits
+    ]
+    first_shown = next((place for place, (column, _) in enumerate(runs) if column >= 0), len(runs))
+    bits, shade, checked = None, None, None
+    for column, run in runs[max(first_shown - 1, 0) :]:
+        has_other_bits = False
+        if run.bits[case_id] != bits or (column >= 0 and shade is None and checked):
+            bits, result = run.bits[case_id], run.case(case_id)
+            if result.outputs:
+                has_other_bits = checked is not None and _has_other_bits(result, checked)
+                checked = result
+            shade = _shade(result, references, threshold) if column >= 0 else None
+        if shade:
+            yield column, shade, has_other_bits
+
+
+def _has_other_bits(now: CaseResult, before: CaseResult) -> bool:
+    return now.input_digest == before.input_digest and any(
+        output.digest != before.outputs.get(name, output).digest
+        for name, output in now.outputs.items()
+    )
+
+
+def _shade(result: CaseResult, references: dict[str, CaseResult], threshold: float) -> Shade | None:
+    if result.outcome != "ok":
+        return _shaded(State.WRONG, result.message)
+    reference = references.setdefault(result.input_digest, result)
+    shades = [
+        _shade_of_output(name, output, reference.outputs.get(name, output), threshold)
+        for name, output in result.outputs.items()
+    ]
+    return max(shades, default=None)
+
+
+def _shade_of_output(name: str, now: Precision, before: Precision, threshold: float) -> Shade:
+    if now.digest == before.digest:
+        return _shaded(State.SAME)
+    if drift := describe_drift(now, before, threshold):
+        doubled = now.rel_l2 is None or now.rel_l2 >= 2 * (before.rel_l2 or 0)
+        return _shaded(State.DOUBLED if doubled else State.MORE, f"{name}: {drift}")
+    if describe_drift(before, now, threshold):
+        return _shaded(State.LESS, name)
+    return _shaded(State.OTHER, name)
+
+
+def _shaded(state: State, detail: str = "") -> Shade:
+    return Shade(_RANKS[state], state, detail)

@@ -1,0 +1,44 @@
+"""How far each case is from the speed of a copy."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from kernelgate.gate.speed import time_flaw
+from kernelgate.records.schema import COPY, CaseResult, Device
+
+
+@dataclass(frozen=True)
+class Headroom:
+    case_id: str
+    megabytes: float
+    time_us: float
+    copy_us: float
+    is_warm: bool
+
+    @property
+    def gb_per_s(self) -> float:
+        return 1e3 * self.megabytes / self.time_us
+
+    @property
+    def copy_gb_per_s(self) -> float:
+        return 1e3 * self.megabytes / self.copy_us
+
+
+def headroom_of(results: Iterable[CaseResult], device: Device) -> list[Headroom]:
+    """The furthest from a copy first. A wrong result or an impossible time earns no bandwidth."""
+    found = [
+        Headroom(
+            result.id,
+            result.bytes_moved / 1e6,
+            result.time.median_us,
+            result.peers[COPY].median_us,
+            bool(result.rotation and result.rotation.warm),
+        )
+        for result in results
+        if device.is_gpu
+        and result.outcome == "ok"
+        and result.time
+        and result.bytes_moved > 0
+        and not time_flaw(result, device)
+    ]
+    return sorted(found, key=lambda case: case.copy_us / case.time_us)

@@ -1,0 +1,155 @@
+"""One case over commits: its results, its baselines, and what happened on the way."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+from kernelgate.dashboard.data.card import Card
+from kernelgate.dashboard.data.packed import PackedRun
+from kernelgate.dashboard.data.timeline import Timeline
+from kernelgate.gate.causes import Pair
+from kernelgate.gate.changes import Change, error_changes, time_changes
+from kernelgate.gate.speed import time_flaw, time_threshold
+from kernelgate.records.schema import Acceptance, CaseResult, Run
+
+
+class Kind(StrEnum):
+    CHANGE_POINT = "change point"
+    ACCEPTED = "baseline accepted"
+    TOOLCHAIN = "toolchain changed"
+    BREAK = "method or inputs changed"
+    BITS = "bits changed"
+    FAULT = "wrong or not measured"
+
+
+class Event(NamedTuple):
+    place: int
+    kind: Kind
+    text: str
+    output: str = ""  # if it concerns only one
+
+
+class Sample(NamedTuple):
+    place: int
+    run: PackedRun
+    result: CaseResult
+
+
+class Reign(NamedTuple):
+    """The places at which one accepted result was the baseline."""
+
+    places: range
+    result: CaseResult
+    threshold: float
+
+
+@dataclass(frozen=True)
+class Series:
+    card: Card
+    case_id: str
+    timeline: Timeline
+    samples: list[Sample]  # all of them, since a change point must not depend on what is shown
+
+    @classmethod
+    def of(
+        cls, card: Card, case_id: str, runs: Sequence[PackedRun], commits: int | None
+    ) -> "Series":
+        runs = [run for run in runs if case_id in run.cases]
+        timeline = Timeline(runs, commits)
+        samples = [Sample(timeline.place(run.head.id), run, run.case(case_id)) for run in runs]
+        return cls(card, case_id, timeline, samples)
+
+    @cached_property
+    def shown(self) -> list[Sample]:
+        return [sample for sample in self.samples if sample.place in self.timeline.shown]
+
+    def reigns(self) -> Iterator[Reign]:
+        """Newest first. Thresholds follow today's settings, since earlier ones are not stored."""
+        results = {sample.run.head.id: sample.result for sample in self.samples}
+        shown, device = self.timeline.shown, self.card.device
+        end = shown.stop
+        for age, acceptance in enumerate(reversed(self._acceptances)):
+            current = None if age else self.card.accepted.get(self.case_id)
+            result = current or results.get(acceptance.run_id)
+            start = max(self.timeline.place_of(acceptance), shown.start)
+            if start < end and result and result.time and not time_flaw(result, device):
+                threshold = time_threshold(result, device, self.card.settings)
+                yield Reign(range(start, end), result, threshold)
+            end = min(start, end)
+
+    def time_events(self) -> list[Event]:
+        events = [
+            self._change_point(one) for one in time_changes(self._results, self.card.settings)
+        ]
+        for (old, _), (new, _) in pairwise(self._results):
+            if new.method != old.method:
+                text = f"timing method {old.method} → {new.method}"
+                events.append(Event(self.timeline.place(new.id), Kind.BREAK, text))
+        for place, _, result in self.shown:
+            if result.outcome == "ok" and (flaw := time_flaw(result, self.card.device)):
+                events.append(Event(place, Kind.FAULT, flaw))
+        return self._with_common(events)
+
+    def precision_events(self) -> list[Event]:
+        changes = error_changes(self._results, self.card.settings)
+        events = [self._change_point(change) for change in changes]
+        for place, pair in self._pairs:
+            if pair.has_other_bits and pair.now.input_digest == pair.before.input_digest:
+                events += [
+                    Event(place, Kind.BITS, _with_causes(name, pair), name)
+                    for name, output in pair.now.outputs.items()
+                    if output.digest != pair.before.outputs.get(name, output).digest
+                ]
+        return self._with_common(events)
+
+    def _with_common(self, events: list[Event]) -> list[Event]:
+        for acceptance in self._acceptances:
+            events.append(
+                Event(self.timeline.place_of(acceptance), Kind.ACCEPTED, acceptance.reason)
+            )
+        for place, pair in self._pairs:
+            if tools := pair.toolchain_changes():
+                events.append(Event(place, Kind.TOOLCHAIN, ", ".join(tools)))
+            if pair.now.input_digest != pair.before.input_digest:
+                events.append(Event(place, Kind.BREAK, "other inputs"))
+        for place, run, result in self.shown:
+            if result.outcome != "ok":
+                text = f"{result.outcome} in a {run.origin}: {result.message}"
+                events.append(Event(place, Kind.FAULT, text))
+        return sorted({event for event in events if event.place in self.timeline.shown})
+
+    def _change_point(self, change: Change) -> Event:
+        before, after = change.before, change.after
+        ends = " → ".join("not finite" if one is None else f"{one:.4g}" for one in (before, after))
+        size = f" ({after / before - 1:+.1%})" if before and after is not None else ""
+        text = _with_causes(f"{change.figure}: {ends}{size}", change.pair)
+        return Event(
+            self.timeline.place(change.pair.run.id), Kind.CHANGE_POINT, text, change.output
+        )
+
+    @cached_property
+    def _acceptances(self) -> list[Acceptance]:
+        acceptances = self.card.baseline.acceptances if self.card.baseline else []
+        return [acceptance for acceptance in acceptances if self.case_id in acceptance.cases]
+
+    @cached_property
+    def _results(self) -> list[tuple[Run, CaseResult]]:
+        return [(run.head, result) for _, run, result in self.samples if run.is_committed]
+
+    @cached_property
+    def _pairs(self) -> list[tuple[int, Pair]]:
+        """Each committed result that is shown, with the one before it."""
+        measured = [(run, result) for run, result in self._results if result.outcome != "crashed"]
+        return [
+            (place, Pair(now, before, run, earlier))
+            for (earlier, before), (run, now) in pairwise(measured)
+            if (place := self.timeline.place(run.id)) in self.timeline.shown
+        ]
+
+
+def _with_causes(text: str, pair: Pair) -> str:
+    changed = pair.changes()
+    return f"{text}. Changed with it: {', '.join(changed)}" if changed else text

@@ -1,0 +1,88 @@
+"""Widgets whose values live in the URL, so that a view can be shared."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import streamlit as st
+
+from kernelgate.gate.text import markdown_text, printable
+
+# These mean the same on every page, and so travel between pages.
+_SHARED = ("card", "case", "commits", "uncommitted")
+
+
+class Filters:
+    """The URL decides each value. It is written only on a change, which leaves Back working."""
+
+    def __init__(self) -> None:
+        self.chosen: dict[str, str | list[str]] = {}
+
+    def one(
+        self,
+        name: str,
+        label: str,
+        options: Mapping[str, str] | Iterable[str],
+        default: str | None = None,
+        *,
+        resets: Sequence[str] = (),
+    ) -> str:
+        """`options` lead from values to what is shown. `resets` are filters that depend on it."""
+        labels = options if isinstance(options, Mapping) else {one: one for one in options}
+        asked = st.query_params.get(name)
+        value = next(key for key in (asked, default, *labels) if key is not None and key in labels)
+        st.selectbox(
+            label,
+            list(labels),
+            format_func=lambda key: printable(labels[key]),
+            **self._bind(name, value, resets),
+        )
+        if asked is not None and asked != value:
+            _warn_of_unknown(asked)
+        return value
+
+    def several(
+        self, name: str, label: str, options: Sequence[str], default: Sequence[str], most: int
+    ) -> list[str]:
+        asked = st.query_params.get_all(name) if name in st.query_params else default
+        values = [one for one in dict.fromkeys(asked) if one in options][:most]
+        st.multiselect(label, options, max_selections=most, **self._bind(name, values))
+        for unknown in filter(None, set(asked) - set(options)):
+            _warn_of_unknown(unknown)
+        return values
+
+    def switch(self, name: str, label: str) -> bool:
+        is_on = st.query_params.get(name) != "off"
+        st.toggle(label, **self._bind(name, is_on))
+        return is_on
+
+    def text(self, name: str, label: str) -> str:
+        value = st.query_params.get(name, "")
+        st.text_input(label, max_chars=200, **self._bind(name, value))
+        return value
+
+    def shared(self, **changes: str) -> dict[str, str]:
+        """For a link to another page."""
+        return {
+            name: st.query_params[name] for name in _SHARED if name in st.query_params
+        } | changes
+
+    def _bind(self, name: str, value: Any, resets: Sequence[str] = ()) -> dict[str, Any]:
+        key = f"filter-{name}"
+        st.session_state[key], self.chosen[name] = value, _in_url(value)
+
+        def write() -> None:
+            # Defaults too, since they move as runs arrive, and a shared link should not.
+            values = self.shared() | self.chosen | {name: _in_url(st.session_state[key])}
+            st.query_params.from_dict({one: values[one] for one in values if one not in resets})
+
+        return {"key": key, "on_change": write}
+
+
+def _in_url(value: str | bool | list[str]) -> str | list[str]:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return value or ""
+
+
+def _warn_of_unknown(asked: str) -> None:
+    st.warning(f"{markdown_text(asked[:200])} is not among the choices here.")

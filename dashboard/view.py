@@ -1,0 +1,80 @@
+"""What the shell hands to a page, and the filters that several pages have."""
+
+from dataclasses import dataclass
+
+import streamlit as st
+
+from kernelgate.dashboard.data.archive import Snapshot
+from kernelgate.dashboard.data.card import Card
+from kernelgate.dashboard.data.packed import PackedRun
+from kernelgate.dashboard.data.series import Series
+from kernelgate.dashboard.data.standing import Standing, standing_at, standing_of
+from kernelgate.dashboard.filters import Filters
+from kernelgate.gate.judgement import CaseVerdict, Status
+
+_SPANS = {"30": "Last 30", "100": "Last 100", "365": "Last 365", "1000": "Last 1,000", "all": "All"}
+_LATEST = "latest"
+
+
+@dataclass(frozen=True)
+class View:
+    snapshot: Snapshot
+    cards: list[Card]  # failures first
+    card: Card
+    filters: Filters
+
+    def make_current(self) -> None:
+        st.session_state["view"] = self
+
+    @staticmethod
+    def current() -> "View":
+        """Streamlit runs a page as a script, which takes no arguments."""
+        view: View = st.session_state["view"]
+        return view
+
+    def choose_standing(self) -> Standing:
+        runs = {run.head.id: run for run in reversed(self.card.runs)}
+        labels = {run_id: _describe(run) for run_id, run in runs.items()}
+        latest = "Each case's latest committed run" if self.card.committed else "The latest run"
+        chosen = self.filters.one("run", "Run", {_LATEST: latest} | labels)
+        return standing_of(self.card) if chosen == _LATEST else standing_at(self.card, runs[chosen])
+
+    def choose_series(self) -> tuple[Series, int | None]:
+        """A case's history, and how many commits to show."""
+        card = self.card
+        default = next(iter(cases_worth_charting(card)), None)
+        case_id = self.filters.one("case", "Case", card.case_ids, default, resets=("output",))
+        runs = card.runs
+        has_both = any(case_id in run.cases for run in card.committed) and runs != card.committed
+        with st.sidebar:
+            span = self.filters.one("commits", "Commits", _SPANS, "100")
+            if has_both and not self.filters.switch("uncommitted", "Local runs and dirty trees"):
+                runs = card.committed
+        commits = None if span == "all" else int(span)
+        return Series.of(card, case_id, runs, commits), commits
+
+
+def cases_worth_charting(card: Card) -> list[str]:
+    """Failures, then cases with a long history, and of those the ones that take longest."""
+    cases = standing_of(card).cases
+    starts: dict[str, int] = {}
+    for place, run in enumerate(card.runs):
+        starts |= {
+            case.id: place for case in cases if case.id in run.cases and case.id not in starts
+        }
+        if len(starts) == len(cases):
+            break
+
+    def rank(case: CaseVerdict) -> tuple[int, float]:
+        return (-1, 0) if case.status is Status.FAILED else (starts[case.id], -_time_us(case))
+
+    return [case.id for case in sorted(cases, key=rank) if case.id in starts]
+
+
+def _describe(run: PackedRun) -> str:
+    count = f"{len(run.cases)} cases"
+    return " · ".join([run.commit_label, run.origin, run.measured, count, run.head.id[-8:]])
+
+
+def _time_us(case: CaseVerdict) -> float:
+    return case.result.time.median_us if case.result and case.result.time else 0

@@ -1,0 +1,179 @@
+"""A case's error over commits, and a map of all cases."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from kernelgate.dashboard import tables
+from kernelgate.dashboard.charts.heat_map import heat_map
+from kernelgate.dashboard.charts.over_commits import Level, Point, history_chart
+from kernelgate.dashboard.charts.styles import EAGER, TOLERANCE
+from kernelgate.dashboard.data.drift_map import drift_map
+from kernelgate.dashboard.data.error_figures import ERROR_FIGURES, ErrorFigure
+from kernelgate.dashboard.data.series import Event, Kind, Sample, Series
+from kernelgate.dashboard.parts import show_chart, show_events
+from kernelgate.dashboard.tables import number, text
+from kernelgate.dashboard.view import View
+from kernelgate.gate.report import QUANTISATION_TITLE
+from kernelgate.gate.text import markdown_text
+from kernelgate.records.schema import CaseResult
+
+_MAX_MAP_ROWS = 120
+_MAX_OUTPUTS = 4
+_ALL = "all"
+
+
+def show(view: View) -> None:
+    st.header("Precision drift over commits")
+    if view.card.device.is_host or not view.card.case_ids:
+        st.info("These runs hold no precision figures. pytest-benchmark's files have only times.")
+        return
+    case_column, *controls = st.columns([4, 2.4, 2, 1.4], vertical_alignment="bottom")
+    with case_column:
+        series, commits = view.choose_series()
+    figures = {
+        key: figure.label
+        for key, figure in ERROR_FIGURES.items()
+        if any(figure.outputs(sample.result) for sample in series.shown)
+    }
+    events = series.precision_events()
+    figure = _show_outputs(view, controls, series, figures, events) if figures else None
+    if not figure:
+        st.info("No output of this case was checked in these commits.")
+    if events:
+        st.subheader("Events", anchor=False)
+        show_events("precision-events", series.timeline, events)
+    _show_map(view, commits)
+    if figure:
+        _show_runs(series, figure)
+
+
+def _show_outputs(
+    view: View,
+    controls: Sequence[DeltaGenerator],
+    series: Series,
+    figures: dict[str, str],
+    events: Sequence[Event],
+) -> ErrorFigure:
+    left, middle, right = controls
+    with left:
+        figure = ERROR_FIGURES[view.filters.one("figure", "Error figure", figures)]
+    outputs = _by_output(series.shown, figure)
+    with middle:
+        names = {_ALL: "All"} | {key: key for key in outputs}
+        chosen = view.filters.one("output", "Output", names)
+    with right:
+        with_tolerance = bool(figure.tolerance) and view.filters.switch("tolerance", "Tolerance")
+    shown = list(outputs)[:_MAX_OUTPUTS] if chosen == _ALL else [chosen]
+    for start in range(0, len(shown), 2):
+        for column, key in zip(st.columns(min(len(shown), 2)), shown[start:], strict=False):
+            with column:
+                st.markdown(markdown_text(key))
+                _show_output(series, *outputs[key], figure, events, with_tolerance)
+    if chosen == _ALL and len(outputs) > len(shown):
+        st.info(f"These are {len(shown)} of {len(outputs)} outputs. Choose one to see the others.")
+    st.caption(
+        f"{QUANTISATION_TITLE}."
+        if figure.is_quantisation
+        else "Errors are against float64, and eager PyTorch's is recorded as relative L2 error. An "
+        "element may be atol + rtol·|reference| from the rounding reference. The line is one of "
+        "those two terms, so a correct kernel can lie above it."
+    )
+    return figure
+
+
+def _by_output(
+    samples: Sequence[Sample], figure: ErrorFigure
+) -> dict[str, tuple[str, list[Sample]]]:
+    outputs: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+    for sample in samples:
+        for name in figure.outputs(sample.result):
+            checked = sample.result.outputs.get(name)
+            outputs[name, checked.dtype if checked else "unchecked"].append(sample)
+    return {f"{name} ({dtype})": (name, found) for (name, dtype), found in outputs.items()}
+
+
+def _show_output(
+    series: Series,
+    name: str,
+    samples: Sequence[Sample],
+    figure: ErrorFigure,
+    events: Sequence[Event],
+    with_tolerance: bool,
+) -> None:
+    points, marks = [], [event for event in events if event.output in ("", name)]
+    for sample in samples:
+        if (value := figure.value(sample.result, name)) is None:
+            marks.append(Event(sample.place, Kind.FAULT, "the error is not finite"))
+        else:
+            points.append(Point(sample, value))
+    levels = list(_levels(EAGER, samples, lambda result: figure.eager(result, name)))
+    if with_tolerance:
+        levels += _levels(TOLERANCE, samples, lambda result: figure.tolerated(result, name))
+    title = f"{figure.label} ({figure.unit})"
+    show_chart(history_chart(series.timeline, title, points, levels, marks, is_error=True))
+
+
+def _levels(
+    mark: str, samples: Sequence[Sample], value_of: Callable[[CaseResult], float | None]
+) -> Iterator[Level]:
+    for value, group in groupby(samples, lambda sample: value_of(sample.result)):
+        places = [sample.place for sample in group]
+        if value is not None:
+            yield Level(mark, range(min(places), max(places) + 1), value)
+
+
+def _show_map(view: View, commits: int | None) -> None:
+    timeline, rows = drift_map(view.card, commits)
+    if not rows:
+        return
+    left, right = st.columns([3, 1], vertical_alignment="bottom")
+    left.subheader("All cases", anchor=False)
+    with right:
+        part = view.filters.text("containing", "Names containing")
+    rows = [row for row in rows if part.casefold() in row.case_id.casefold()]
+    if not rows:
+        st.info("No case's name contains that.")
+        return
+    st.caption(
+        "Committed runs against today's baseline, by the gate's rule, and the worst case first. "
+        "A case that the baseline lacks is held against its first run here."
+        + (f" These are {_MAX_MAP_ROWS} of {len(rows)} cases." if len(rows) > _MAX_MAP_ROWS else "")
+    )
+    show_chart(heat_map(timeline, rows[:_MAX_MAP_ROWS]))
+
+
+def _show_runs(series: Series, figure: ErrorFigure) -> None:
+    st.subheader("Runs", anchor=False)
+    rows = [
+        {
+            "Commit": run.commit_label,
+            "Run": run.origin.value,
+            "Output": name,
+            "dtype": checked.dtype,
+            figure.label: figure.value(result, name),
+            "Eager's error": figure.eager(result, name),
+            "rtol": checked.rtol,
+            "atol": checked.atol,
+            "Bits": checked.digest,
+            "Measured": run.measured,
+            "Subject": run.subject,
+        }
+        for _, run, result in reversed(series.shown)
+        for name in figure.outputs(result)
+        if (checked := result.outputs.get(name))
+    ]
+    columns = {
+        **dict.fromkeys(["Commit", "Run", "Output", "dtype"], text()),
+        **dict.fromkeys([figure.label, "Eager's error"], number("%.4e")),
+        **dict.fromkeys(["rtol", "atol"], number("%.2e")),
+        **dict.fromkeys(["Bits", "Measured", "Subject"], text()),
+    }
+    tables.show_table("precision-runs", rows, columns)
+
+
+if __name__ == "__main__":
+    show(View.current())
