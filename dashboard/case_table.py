@@ -28,7 +28,7 @@ def show_cases(card: Card, standing: Standing) -> None:
     columns = {
         "Case": text(350, pinned=True),
         "Verdict": tables.verdict(),
-        "Since": text(help="The first of the unbroken line of runs with this verdict"),
+        "Since": text(80, help="The first of the unbroken line of runs with this verdict"),
         "µs": number("%.2f", "Device time of one call"),
         "Host µs": number("%.3f", "Host time, imported from pytest-benchmark"),
         "Interpreter ms": number("%.0f", "Says nothing about a GPU"),
@@ -39,6 +39,8 @@ def show_cases(card: Card, standing: Standing) -> None:
         "Rel. L2 error": number("%.2e", "Against float64, of the worst output"),
         "Eager's error": number("%.2e", "Eager PyTorch's, for the same output"),
         "Error trend": _sparkline("error"),
+        "Host cost µs": number("%.0f", "What one eager call costs the host"),
+        "L2": text(help="A warm case is too small to be pushed out of the cache"),
         "Commit": text(),
         "Run": text(),
         "Peers from": text(help="The earlier commit at which the peers were timed"),
@@ -76,6 +78,8 @@ def _row(card: Card, standing: Standing, case: CaseVerdict) -> dict[str, Any]:
         "Rel. L2 error": figures.rel_l2_error,
         "Eager's error": figures.eager_rel_l2_error,
         "Error trend": _around_last(trend.errors),
+        "Host cost µs": figures.host_us,
+        "L2": "warm" if case.result.rotation and case.result.rotation.warm else "",
         "Peers from": trend.peers_from.commit_label if trend.peers_from else "",
     }
 

@@ -50,6 +50,20 @@ class Filters:
             _warn_of_unknown(unknown)
         return values
 
+    def tab(self, name: str, labels: Mapping[str, str]) -> str:
+        """Unlike Streamlit's tabs, it leaves the others unbuilt."""
+        asked = st.query_params.get(name, "")
+        value = asked if asked in labels else next(iter(labels))
+        st.radio(
+            "Show",
+            list(labels),
+            format_func=labels.__getitem__,
+            horizontal=True,
+            label_visibility="collapsed",
+            **self._bind(name, value),
+        )
+        return value
+
     def switch(self, name: str, label: str) -> bool:
         is_on = st.query_params.get(name) != "off"
         st.toggle(label, **self._bind(name, is_on))

@@ -25,12 +25,14 @@ _PAGES = {
 _LOOK_EVERY_S = 5
 _AGES_HOLD_FOR_S = 600
 _MAX_WARNINGS = 3
-# Streamlit leaves a sixth of a laptop's screen empty above the page. And users' text is set as
-# code, which would be small and as green as a pass.
 _STYLE = """<style>
-.stMainBlockContainer {padding: 2.5rem}
+/* Streamlit leaves a sixth of a laptop's screen empty above the page. */
+.stMainBlockContainer {padding: 3.75rem 2.5rem}
+/* Users' text is set as code, which would be small and as green as a pass. */
 .stMain code {color: inherit !important; font-size: 0.88em !important; white-space: pre-wrap}
 .stMain h3 code {font: inherit !important; background: none !important; padding: 0}
+/* Streamlit's own export lets a spreadsheet take users' text for a formula. */
+.stElementToolbar [aria-label="Download as CSV"] {display: none}
 </style>"""
 
 

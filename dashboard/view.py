@@ -1,5 +1,6 @@
 """What the shell hands to a page, and the filters that several pages have."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import streamlit as st
@@ -39,19 +40,28 @@ class View:
         chosen = self.filters.one("run", "Run", {_LATEST: latest} | labels)
         return standing_of(self.card) if chosen == _LATEST else standing_at(self.card, runs[chosen])
 
-    def choose_series(self) -> tuple[Series, int | None]:
-        """A case's history, and how many commits to show."""
+    def choose_commits(self) -> int | None:
+        """How many of the last to show."""
+        with st.sidebar:
+            span = self.filters.one("commits", "Commits", _SPANS, "100")
+        return None if span == "all" else int(span)
+
+    def choose_series(self) -> Series:
         card = self.card
         default = next(iter(cases_worth_charting(card)), None)
         case_id = self.filters.one("case", "Case", card.case_ids, default, resets=("output",))
-        runs = card.runs
+        runs, commits = card.runs, self.choose_commits()
         has_both = any(case_id in run.cases for run in card.committed) and runs != card.committed
         with st.sidebar:
-            span = self.filters.one("commits", "Commits", _SPANS, "100")
             if has_both and not self.filters.switch("uncommitted", "Local runs and dirty trees"):
                 runs = card.committed
-        commits = None if span == "all" else int(span)
-        return Series.of(card, case_id, runs, commits), commits
+        return Series.of(card, case_id, runs, commits)
+
+    def choose_tab(self, title: str, labels: Mapping[str, str]) -> str:
+        """Beside the page's title."""
+        with st.container(horizontal=True, vertical_alignment="center", gap="large"):
+            st.header(title, anchor=False, width="content")
+            return self.filters.tab("show", labels)
 
 
 def cases_worth_charting(card: Card) -> list[str]:

@@ -1,5 +1,6 @@
 """The largest changes in time between two sides, as bars."""
 
+import math
 from collections.abc import Sequence
 
 from kernelgate.dashboard.charts import styles
@@ -20,10 +21,12 @@ def changes_chart(differences: Sequence[Difference]) -> Spec:
             "case": one.case_id,
             "change": change,
             "mark": _LONGER if change > 0 else _SHORTER,
-            "text": f"{one.a.time_us:.2f} → {one.b.time_us:.2f} µs ({change:+z.1f}%)",
+            "text": f"{one.a_us:.2f} → {one.b_us:.2f} µs ({change:+z.1f}%)",
             "changed": ", ".join(one.changed) or "nothing on record",
         }
-        for one, change in sorted(timed, key=lambda pair: -abs(pair[1]))[:MAX_BARS]
+        for one, change in sorted(timed, key=lambda pair: -abs(math.log1p(pair[1] / 100)))[
+            :MAX_BARS
+        ]
     ]
     ends = [-_LEAST_REACH, _LEAST_REACH, *(change for _, change in timed)]
     colour, _ = by_mark({_LONGER: (styles.ORANGE, "square"), _SHORTER: (styles.BLUE, "square")})

@@ -11,12 +11,12 @@ from kernelgate.dashboard.data.timeline import Timeline
 
 _ROW_PIXELS = 17
 _STYLES: dict[str, tuple[str, str]] = {
-    State.SAME: (styles.GREY + "45", "square"),
-    State.OTHER: (styles.SKY + "A0", "square"),
+    State.SAME: (styles.GREY + "30", "square"),
+    State.OTHER: (styles.GREY + "A0", "square"),
     State.LESS: (styles.BLUE, "square"),
     State.MORE: (styles.ORANGE, "square"),
     State.DOUBLED: (styles.VERMILION, "square"),
-    State.WRONG: ("#9B2C77", "square"),
+    State.WRONG: ("#A83A8A", "square"),
 }
 
 
@@ -38,7 +38,7 @@ def heat_map(timeline: Timeline, rows: Sequence[DriftRow]) -> Spec:
         for places in row.bit_changes
     ]
     colour, shape = by_mark(
-        _STYLES | {Kind.BITS: (styles.GREEN, "diamond")}, orient="top", columns=4
+        _STYLES | {Kind.BITS: ("currentColor", "diamond")}, orient="top", columns=4
     )
     x = commit_axis(timeline)
     x["axis"] |= {"orient": "top"}  # where the worst cases are

@@ -3,7 +3,7 @@
 import json
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -56,10 +56,11 @@ def history_chart(
     *,
     is_error: bool = False,
 ) -> Spec:
-    dots = _thinned([_dot(point, point.sample.run.origin) for point in points], timeline)
-    line = _thinned(_medians(points, Origin.COMMITTED, is_error), timeline)
+    slots = MAX_SLOTS // 2 if is_error else MAX_SLOTS  # errors' charts stand in pairs
+    dots = _thinned([_dot(point) for point in points], timeline, slots)
+    line = _thinned(_medians(points, Origin.COMMITTED, is_error), timeline, slots)
     band = [row | {"mark": NOISE} for row in line if row["high"] > row["low"] and not is_error]
-    rules, flags = _rules(levels), _flags(events, timeline)
+    rules, flags = _rules(levels), _flags(events, timeline, slots // 3)
     colour, shape = by_mark(styles_of([*dots, *band, *rules, *flags]), columns=3 if is_error else 0)
     x = commit_axis(timeline)
     y = _error_axis(title, [*dots, *rules]) if is_error else _time_axis(title)
@@ -109,7 +110,7 @@ def cases_chart(timeline: Timeline, title: str, points: Mapping[str, Sequence[Po
     stretch = {"field": "stretch", "type": "nominal"}
     details = {"mark": "Case", "commit": "Commit", "text": "Value"}
     line = layer("line", rows, {"type": "line"}, x=x, y=y, color=colour, detail=stretch)
-    return chart([line, _dots(rows, x, y, colour, shape, details)], 300)
+    return chart([line, _dots(rows, x, y, colour, shape, details)], 420)
 
 
 def commit_axis(timeline: Timeline) -> Spec:
@@ -154,12 +155,12 @@ def _dots(
     return dots | {"params": [{"name": "nearest", "select": nearest}]}
 
 
-def _dot(point: Point, mark: str) -> Row:
+def _dot(point: Point) -> Row:
     place, run, result = point.sample
     return {
         "place": place,
         "value": point.value,
-        "mark": mark,
+        "mark": run.origin,
         "text": f"{point.value:.5g}" + ("" if result.outcome == "ok" else f" ({result.outcome})"),
         "commit": f"{run.commit_label} {run.subject}".strip(),
         "origin": run.origin + (f", card {run.head.card_id}" if run.head.card_id else ""),
@@ -190,7 +191,7 @@ def _medians(points: Sequence[Point], mark: str, across_methods: bool) -> list[R
     ]
 
 
-def _thinned(rows: list[Row], timeline: Timeline, slots: int = MAX_SLOTS) -> list[Row]:
+def _thinned(rows: list[Row], timeline: Timeline, slots: int) -> list[Row]:
     """Of many rows, the lowest and the highest in each slot, so that no spike is lost."""
     if len(rows) <= 2 * slots:
         return rows
@@ -217,23 +218,28 @@ def _rules(levels: Sequence[Level]) -> list[Row]:
     ]
 
 
-def _flags(events: Sequence[Event], timeline: Timeline) -> list[Row]:
-    """One for each slot and kind. Those that share a slot are stacked above the plot."""
-    slot_of = _slots(timeline, MAX_SLOTS // 2)
-    slots: dict[int, dict[str, list[Event]]] = defaultdict(lambda: defaultdict(list))
+def _flags(events: Sequence[Event], timeline: Timeline, slots: int) -> list[Row]:
+    """Stacked above the plot where they are close. Only a crowd of one kind shares flags."""
+    slot_of, counts = _slots(timeline, slots), Counter(event.kind for event in events)
+    groups = defaultdict(list)
     for event in events:
-        slots[slot_of(event.place)][event.kind].append(event)
-    return [
-        {
-            "place": first.place,
-            "lane": lane,
-            "mark": kind,
-            "commit": timeline.describe(first.place),
-            "text": first.text + (f" (and {len(others)} more)" if others else ""),
-        }
-        for kinds in slots.values()
-        for lane, (kind, (first, *others)) in enumerate(kinds.items())
-    ]
+        near = slot_of(event.place) if counts[event.kind] > slots else event.place
+        groups[event.kind, near].append(event)
+    lanes: dict[int, list[str]] = defaultdict(list)
+    flags = []
+    for first, *others in groups.values():
+        kinds = lanes[slot_of(first.place)]
+        kinds += [] if first.kind in kinds else [first.kind]
+        flags.append(
+            {
+                "place": first.place,
+                "lane": kinds.index(first.kind),
+                "mark": first.kind,
+                "commit": timeline.describe(first.place),
+                "text": first.text + (f" (and {len(others)} more)" if others else ""),
+            }
+        )
+    return flags
 
 
 def _lane_position() -> Spec:

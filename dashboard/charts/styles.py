@@ -83,6 +83,8 @@ def tooltip(fields: Mapping[str, str]) -> list[Spec]:
 
 
 def layer(name: str, rows: list[Row], mark: Spec, **encoding: Any) -> Spec:
+    # Describing each mark for screen readers is slow, and the tables serve them better.
+    mark = mark | {"aria": False}
     return {"name": name, "data": {"values": rows}, "mark": mark, "encoding": encoding}
 
 

@@ -3,14 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from kernelgate.dashboard.data.card import Card
 from kernelgate.dashboard.data.packed import Origin, PackedRun
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.causes import Pair
-from kernelgate.gate.figures import Figures, figures_of
-from kernelgate.gate.judgement import Status
+from kernelgate.gate.figures import figures_of
+from kernelgate.gate.judgement import Verdict
 from kernelgate.gate.speed import time_flaw
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.schema import CaseResult
@@ -33,24 +34,38 @@ class Side:
         return {case_id: run for run in self.runs for case_id in run.cases}
 
 
-@dataclass(frozen=True)
-class Difference:
-    case_id: str
-    a: Figures
-    b: Figures
-    verdict: str = ""  # the gate's, with A as the baseline. Two kinds of card get none
-    time_change: float | None = None
-    error_change: float | None = None
-    changed: tuple[str, ...] = ()
-    note: str = ""
-    is_fault: bool = False  # one that no change in these figures measures
+class ErrorChange(NamedTuple):
+    """Of one output's relative L2 error."""
+
+    output: str = ""
+    a: float | None = None
+    b: float | None = None
+
+    @property
+    def change(self) -> float | None:
+        return _change(self.a, self.b)
 
     @property
     def size(self) -> float:
-        """Twice as slow and twice as fast are the same size."""
-        changes = [one for one in (self.time_change, self.error_change) if one is not None]
-        sizes = [abs(math.log1p(one)) if one > -1 else math.inf for one in changes]
-        return math.inf if self.is_fault else max(sizes, default=-1)
+        return _size(self.a, self.b) if self.output else -1
+
+
+@dataclass(frozen=True)
+class Difference:
+    case_id: str
+    a_us: float | None = None
+    b_us: float | None = None
+    verdict: str = ""  # the gate's, with A as the baseline. Two kinds of card get none
+    time_change: float | None = None
+    error: ErrorChange = field(default_factory=ErrorChange)
+    changed: tuple[str, ...] = ()
+    note: str = ""
+    is_fault: bool = False  # one that neither of these changes measures
+
+    @property
+    def size(self) -> float:
+        of_time = -1 if self.time_change is None else _size(self.a_us, self.b_us)
+        return math.inf if self.is_fault else max(of_time, self.error.size)
 
 
 def sides_of(card: Card) -> dict[str, Side]:
@@ -70,11 +85,10 @@ def differences(a: Side, b: Side) -> list[Difference]:
         if case_id in of_a and case_id in of_b:
             found.append(_difference(case_id, of_a[case_id], of_b[case_id], b.card.settings))
         elif run := of_a.get(case_id):
-            figures = figures_of(run.case(case_id), a.card.device)
-            found.append(Difference(case_id, figures, Figures(), note="only in A"))
+            found.append(Difference(case_id, a_us=_time_us(run, case_id), note="only in A"))
         else:
-            figures = figures_of(of_b[case_id].case(case_id), b.card.device)
-            found.append(Difference(case_id, Figures(), figures, note="only in B"))
+            time_us = _time_us(of_b[case_id], case_id)
+            found.append(Difference(case_id, b_us=time_us, note="only in B"))
     return sorted(found, key=lambda difference: -difference.size)
 
 
@@ -89,26 +103,41 @@ def runs_between(a: Side, b: Side) -> Sequence[PackedRun]:
 
 def _difference(case_id: str, a: PackedRun, b: PackedRun, settings: Settings) -> Difference:
     before, now = a.case(case_id), b.case(case_id)
-    old, new = figures_of(before, a.head.device), figures_of(now, b.head.device)
-    verdict, note, has_failed = "", "", False
+    verdict, note = "", ""
     if a.head.device == b.head.device:
         baseline = as_baseline(a.with_cases([case_id]))
         (judged,) = judge(b.with_cases([case_id]), baseline, settings).cases
-        verdict, note, has_failed = judged.verdict, judged.reason, judged.status is Status.FAILED
+        verdict, note = judged.verdict, judged.reason
     obstacle = _obstacle(before, now)
     untimed = obstacle or _time_obstacle(a, before, b, now)
-    from_exact = old.rel_l2_error == 0 and new.rel_l2_error != 0
+    a_us, b_us = _time_us(a, case_id), _time_us(b, case_id)
+    error = ErrorChange() if obstacle else _largest_error_change(before, now)
+    # The gate also looks at the mean and the largest error.
+    is_unexplained = (error.change or 0) <= settings.for_case(case_id, "error_threshold")
     return Difference(
         case_id,
-        old,
-        new,
+        a_us,
+        b_us,
         verdict,
-        None if untimed else _change(old.time_us, new.time_us),
-        None if obstacle else _change(old.rel_l2_error, new.rel_l2_error),
+        None if untimed else _change(a_us, b_us),
+        error,
         Pair(now, before, b.head, a.head).changes(),
         obstacle or note or untimed,
-        is_fault=now.outcome != "ok" or (has_failed and from_exact),
+        is_fault=now.outcome != "ok" or (verdict is Verdict.DRIFT and is_unexplained),
     )
+
+
+def _time_us(run: PackedRun, case_id: str) -> float | None:
+    return figures_of(run.case(case_id), run.head.device).time_us
+
+
+def _largest_error_change(before: CaseResult, now: CaseResult) -> ErrorChange:
+    changes = [
+        ErrorChange(name, before.outputs[name].rel_l2, output.rel_l2)
+        for name, output in now.outputs.items()
+        if name in before.outputs
+    ]
+    return max(changes, key=lambda one: (one.size, one.b or 0), default=ErrorChange())
 
 
 def _obstacle(before: CaseResult, now: CaseResult) -> str:
@@ -130,3 +159,14 @@ def _change(before: float | None, now: float | None) -> float | None:
     if before is None or now is None:
         return None
     return 0.0 if now == before else now / before - 1 if before else None
+
+
+def _size(before: float | None, now: float | None) -> float:
+    """Twice as much and half as much are the same size."""
+    return (
+        0
+        if now == before
+        else abs(math.log(now) - math.log(before))
+        if now and before
+        else math.inf
+    )

@@ -80,10 +80,11 @@ class Series:
                 yield Reign(range(start, end), result, threshold)
             end = min(start, end)
 
-    def time_events(self) -> list[Event]:
-        events = [
-            self._change_point(one) for one in time_changes(self._results, self.card.settings)
-        ]
+    def time_steps(self) -> list[Event]:
+        return [self._change_point(one) for one in time_changes(self._results, self.card.settings)]
+
+    def time_events(self, steps: Sequence[Event]) -> list[Event]:
+        events = list(steps)
         for (old, _), (new, _) in pairwise(self._results):
             if new.method != old.method:
                 text = f"timing method {old.method} → {new.method}"

@@ -56,11 +56,11 @@ def standing_at(card: Card, run: PackedRun) -> Standing:
 
 
 def worst_first(cards: list[Card]) -> list[Card]:
-    def rank(card: Card) -> tuple[int, bool, str]:
+    def rank(card: Card) -> tuple[int, bool, bool, str]:
         judgement = standing_of(card).judgement
-        is_news = bool(card.committed) and not judgement.lacks_only_a_baseline
-        place = _WORST_FIRST.index(judgement.status) if is_news else len(_WORST_FIRST)
-        return place, not card.device.is_gpu, card.device.label
+        has_verdict = bool(card.committed) and not judgement.lacks_only_a_baseline
+        place = _WORST_FIRST.index(judgement.status if has_verdict else Status.PASSED)
+        return place, not card.device.is_gpu, not has_verdict, card.device.label
 
     return sorted(cards, key=rank)
 

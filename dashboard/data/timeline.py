@@ -24,7 +24,7 @@ class Timeline:
         return self._by_run[run_id]
 
     def shows(self, run: PackedRun) -> bool:
-        return self._by_run.get(run.head.id, -1) in self.shown
+        return self._by_run[run.head.id] in self.shown
 
     def place_of(self, acceptance: Acceptance) -> int:
         """That of its run. If the run is gone, that of the first commit that is no older."""

@@ -18,9 +18,11 @@ from kernelgate.dashboard.tables import number, text
 from kernelgate.dashboard.view import View
 from kernelgate.gate.report import INTERPRETER_NOTE
 
+_SAME = "same"
+
 
 def show(view: View) -> None:
-    st.header("Compare")
+    st.header("Compare", anchor=False)
     a, b = _choose_sides(view)
     warn_if_uncommitted(a.last, "A")
     warn_if_uncommitted(b.last, "B")
@@ -44,11 +46,10 @@ def _choose_sides(view: View) -> tuple[Side, Side]:
     with b_column:
         b_key = view.filters.one("b", "B, on the sidebar's card", _labels(sides), _newest(sides))
     b = sides[b_key]
-    cards = {card.device.label: card for card in view.cards}
+    cards = {_SAME: view.card} | {card.device.label: card for card in view.cards}
     with card_column:
-        label = view.filters.one(
-            "a_card", "A's card", list(cards), view.card.device.label, resets=("a",)
-        )
+        names = {label: label for label in cards} | {_SAME: "The same as B's"}
+        label = view.filters.one("a_card", "A's card", names, resets=("a",))
     if cards[label] is view.card:
         earlier = list(sides)[: list(sides).index(b_key)]
         default = _newest({key: sides[key] for key in earlier}) or b_key
@@ -82,12 +83,13 @@ def _show_differences(found: Sequence[Difference], a: Side, b: Side) -> None:
         {
             "Case": one.case_id,
             "Verdict": str(one.verdict),
-            a_time: one.a.time_us,
-            b_time: one.b.time_us,
+            a_time: one.a_us,
+            b_time: one.b_us,
             "Time %": one.time_change and 100 * one.time_change,
-            "A error": one.a.rel_l2_error,
-            "B error": one.b.rel_l2_error,
-            "Error %": one.error_change and 100 * one.error_change,
+            "Output": one.error.output,
+            "A error": one.error.a,
+            "B error": one.error.b,
+            "Error %": one.error.change and 100 * one.error.change,
             "Changed with it": ", ".join(one.changed),
             "Note": one.note,
             "A": _source(a),
@@ -100,7 +102,8 @@ def _show_differences(found: Sequence[Difference], a: Side, b: Side) -> None:
         "Verdict": tables.verdict(),
         **dict.fromkeys([a_time, b_time], number("%.2f")),
         "Time %": number("%+.1f", "From A to B; above zero is slower"),
-        **dict.fromkeys(["A error", "B error"], number("%.2e", "Relative L2, of the worst output")),
+        "Output": text(help="The one whose error changed most"),
+        **dict.fromkeys(["A error", "B error"], number("%.2e", "Relative L2, against float64")),
         "Error %": number("%+.1f", "From A to B; above zero is less precise"),
         **dict.fromkeys(["Changed with it", "Note", "A", "B"], text()),
     }

@@ -25,7 +25,7 @@ _AS_LAUNCHED = {"registers": "Registers", "spill_bytes": "Spill B", "shared_byte
 
 
 def show(view: View) -> None:
-    st.header("Headroom")
+    st.header("Headroom", anchor=False)
     with st.columns([2, 3])[0]:
         standing = view.choose_standing()
     warn_if_uncommitted(standing.latest)

@@ -24,7 +24,7 @@ _BANNERS = {
 
 
 def show(view: View) -> None:
-    st.header("Overview")
+    st.header("Overview", anchor=False)
     for card in view.cards:
         _show_banner(card)
         _show_findings(view, card)
@@ -106,12 +106,15 @@ def _show_finding(view: View, card: Card, cases: list[CaseVerdict], onset: Onset
 
 def _since(onset: Onset) -> str:
     first, before = onset.first, onset.before
-    since = f"Since {first.commit_label} {first.subject}".strip()
+    commit = f"{first.commit_label} “{first.subject}”" if first.subject else first.commit_label
     if before is None:
-        return f"{since} (no earlier run has another verdict)"
+        return f"Since {commit}, the first run that could tell"
     if before.commit_key == first.commit_key:
-        return f"Since {first.measured}, with no new commit after {first.commit_label}"
-    return f"{since} (the run before it was at {before.commit_label})"
+        return f"Since {first.measured}, though {commit} had been measured before"
+    old, new = before.head.commit, first.head.commit
+    if old and new and new.depth > old.depth + 1:
+        return f"Since a commit after {old.label}, up to {commit}. Only these two were measured"
+    return f"Since {commit}. The run before it was at {before.commit_label}"
 
 
 def _show_newer_uncommitted_run(view: View, card: Card) -> None:

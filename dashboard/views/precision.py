@@ -27,13 +27,19 @@ _ALL = "all"
 
 
 def show(view: View) -> None:
-    st.header("Precision drift over commits")
+    tab = view.choose_tab("Precision drift", {"one": "One case", "map": "Heat map of all cases"})
     if view.card.device.is_host or not view.card.case_ids:
         st.info("These runs hold no precision figures. pytest-benchmark's files have only times.")
-        return
+    elif tab == "one":
+        _show_one_case(view)
+    else:
+        _show_map(view)
+
+
+def _show_one_case(view: View) -> None:
     case_column, *controls = st.columns([4, 2.4, 2, 1.4], vertical_alignment="bottom")
     with case_column:
-        series, commits = view.choose_series()
+        series = view.choose_series()
     figures = {
         key: figure.label
         for key, figure in ERROR_FIGURES.items()
@@ -46,7 +52,6 @@ def show(view: View) -> None:
     if events:
         st.subheader("Events", anchor=False)
         show_events("precision-events", series.timeline, events)
-    _show_map(view, commits)
     if figure:
         _show_runs(series, figure)
 
@@ -126,14 +131,13 @@ def _levels(
             yield Level(mark, range(min(places), max(places) + 1), value)
 
 
-def _show_map(view: View, commits: int | None) -> None:
-    timeline, rows = drift_map(view.card, commits)
+def _show_map(view: View) -> None:
+    timeline, rows = drift_map(view.card, view.choose_commits())
     if not rows:
+        st.info("No committed run in these commits has a checked output.")
         return
-    left, right = st.columns([3, 1], vertical_alignment="bottom")
-    left.subheader("All cases", anchor=False)
-    with right:
-        part = view.filters.text("containing", "Names containing")
+    with st.columns([1, 2])[0]:
+        part = view.filters.text("containing", "Cases whose name contains")
     rows = [row for row in rows if part.casefold() in row.case_id.casefold()]
     if not rows:
         st.info("No case's name contains that.")

@@ -1,6 +1,7 @@
 """A case's time and speedup over commits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import streamlit as st
 
@@ -12,39 +13,47 @@ from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.dashboard.parts import in_peer_order, peer_name, show_chart, show_events
 from kernelgate.dashboard.tables import number, text
 from kernelgate.dashboard.view import View, cases_worth_charting
+from kernelgate.errors import CannotJudge
 from kernelgate.gate.figures import figures_of
 from kernelgate.gate.report import INTERPRETER_NOTE
 from kernelgate.gate.speed import time_flaw
+from kernelgate.gate.text import markdown_text
 from kernelgate.records.schema import COPY, CaseResult, Device
 
 
 def show(view: View) -> None:
-    st.header("Speed over commits")
-    device = view.card.device
+    tab = view.choose_tab("Speed over commits", {"one": "One case", "several": "Several cases"})
     if not view.card.case_ids:
         st.info("No run on this card has a case.")
-        return
+    elif tab == "one":
+        _show_one_case(view)
+    else:
+        _show_several_cases(view)
+
+
+def _show_one_case(view: View) -> None:
+    device = view.card.device
     case_column, peer_column = st.columns([2, 1])
     with case_column:
-        series, commits = view.choose_series()
+        series = view.choose_series()
     if device.is_interpreter:
         st.info(f"{INTERPRETER_NOTE} They are listed, and not charted.")
         _show_runs(series, [])
         return
-    events = series.time_events()
+    try:
+        events = series.time_events(series.time_steps())
+    except CannotJudge as error:
+        st.warning(f"No change points: {markdown_text(str(error))}")
+        events = series.time_events([])
     _show_time(series, events)
-    peers = in_peer_order(peer for sample in series.samples for peer in sample.result.peers)
+    peers = _peers_of(series.samples)
     if peers:
         with peer_column:
-            peer = view.filters.one(
-                "against", "Speedup against", {one: peer_name(one) for one in peers}
-            )
+            peer = _choose_peer(view, peers)
         _show_speedup(series, peer, events)
     if events:
         st.subheader("Events", anchor=False)
         show_events("speed-events", series.timeline, events)
-    if peers and view.card.committed:
-        _show_several_cases(view, peer, commits)
     _show_runs(series, peers)
 
 
@@ -86,25 +95,42 @@ def _show_speedup(series: Series, peer: str, events: Sequence[Event]) -> None:
         )
 
 
-def _show_several_cases(view: View, peer: str, commits: int | None) -> None:
-    card = view.card
-    st.subheader("Several cases", anchor=False)
-    default = cases_worth_charting(card)[:4]
-    chosen = view.filters.several("cases", "Cases", card.case_ids, default, len(SERIES_STYLES))
-    timeline = Timeline(
-        [run for run in card.committed if any(one in run.cases for one in chosen)], commits
-    )
-    runs = [run for run in card.committed if timeline.shows(run)]
-    points = {}
-    for case_id in chosen:
-        samples = [
+def _show_several_cases(view: View) -> None:
+    card, commits = view.card, view.choose_commits()
+    if not (card.device.is_gpu and card.committed):
+        st.info("Speedups need committed runs on a GPU, and there are none here.")
+        return
+    case_column, peer_column = st.columns([3, 1])
+    with case_column:
+        default = cases_worth_charting(card)[:4]
+        chosen = view.filters.several("cases", "Cases", card.case_ids, default, len(SERIES_STYLES))
+    runs = [run for run in card.committed if any(one in run.cases for one in chosen)]
+    timeline = Timeline(runs, commits)
+    samples = {
+        case_id: [
             Sample(timeline.place(run.head.id), run, run.case(case_id))
             for run in runs
-            if case_id in run.cases
+            if case_id in run.cases and timeline.shows(run)
         ]
-        points[case_id] = list(_speedups(samples, peer, card.device))
-    if any(points.values()):
-        show_chart(cases_chart(timeline, _title(peer), points))
+        for case_id in chosen
+    }
+    peers = _peers_of(chain.from_iterable(samples.values()))
+    if not peers:
+        st.info("Choose a case that has a timed peer.")
+        return
+    with peer_column:
+        peer = _choose_peer(view, peers)
+    points = {case_id: list(_speedups(samples[case_id], peer, card.device)) for case_id in chosen}
+    show_chart(cases_chart(timeline, _title(peer), points))
+    st.caption("Each point is the median of a commit's committed runs.")
+
+
+def _peers_of(samples: Iterable[Sample]) -> list[str]:
+    return in_peer_order(peer for sample in samples for peer in sample.result.peers)
+
+
+def _choose_peer(view: View, peers: Sequence[str]) -> str:
+    return view.filters.one("against", "Speedup against", {one: peer_name(one) for one in peers})
 
 
 def _show_runs(series: Series, peers: Sequence[str]) -> None:

@@ -44,6 +44,7 @@ def serving(store):
         cwd=ROOT,
         env=bare_environment(STREAMLIT_SERVER_HEADLESS="true"),
         stdout=subprocess.DEVNULL,
+        stderr=subprocess.STDOUT,
     )
     try:
         assert wait_for(f"http://localhost:{port}/_stcore/health") == b"ok"

@@ -9,7 +9,7 @@ import pytest
 
 from kernelgate.cli import main
 from kernelgate.records.history import read_history
-from tests.support import ROOT, python
+from tests.support import python
 
 SHA = "ab" * 20
 HEADS = {
@@ -92,11 +92,3 @@ sys.exit(any(map(main, commands)) or "torch" in sys.modules)
 """
     done = python("-c", script, cwd=tmp_path)
     assert (done.returncode, "test_it.py::test_it" in done.stdout) == (0, True), done.stderr
-
-
-def test_the_dashboard_opens_on_imported_history(store, monkeypatch):
-    testing = pytest.importorskip("streamlit.testing.v1", reason="the dashboard needs Streamlit")
-    main(["import", write("old.json")])
-    monkeypatch.setattr("sys.argv", ["app.py"])
-    app = testing.AppTest.from_file(str(ROOT / "dashboard/app.py"), default_timeout=60).run()
-    assert (list(app.exception), app.dataframe[0].value["Host µs"][0]) == ([], "1000.000")

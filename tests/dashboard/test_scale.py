@@ -1,0 +1,150 @@
+"""The dashboard's own benchmark. docs/results.md gives its method and its figures."""
+
+import json
+import re
+import shutil
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+import pytest
+
+from kernelgate.records.store import Store
+from tests.dashboard.chromium import chromium, offer, open_tab, serving
+from tests.dashboard.generated import case_id, commit_id, write_history
+from tests.support import H100, python
+
+pytestmark = pytest.mark.scale
+
+NIGHTS, CASES, STARTS = 365, 100, 3
+FIRST_PAGE_S, FILTER_S, MEGABYTES = 4, 0.5, 500
+MAX_MARKS = 5000
+
+
+class Change(NamedTuple):
+    label: str
+    option: str
+    query: dict
+
+
+class Figures(NamedTuple):
+    first_s: float
+    filter_s: float
+    megabytes: float
+    drawn_first_s: float
+    drawn_filter_s: float
+    marks: int
+
+
+def case(number):
+    return Change("Case", case_id(number), {"case": case_id(number)})
+
+
+CARD = Change("Card", "H100", {"card": H100.label})
+ALL = Change("Commits", "All", {"commits": "all"})
+OLD = Change("A", commit_id(9)[:7], {"a": commit_id(9)[:12]})
+# A page, its first query, and changes that each need something not yet shown.
+VIEWS = {
+    "Overview": ("overview", {}, [CARD]),
+    "Speed": ("speed", {}, [case(19), ALL, CARD]),
+    "Speed, several": ("speed", {"show": "several"}, [ALL, CARD]),
+    "Precision": ("precision", {}, [case(59), ALL, CARD]),
+    "Heat map": ("precision", {"show": "map"}, [ALL, CARD]),
+    "Compare": ("compare", {}, [OLD, CARD]),
+    "Headroom": ("headroom", {}, [CARD]),
+}
+
+# Runs in the page. From a click, or from the request, until the script has ended and every chart
+# and table is drawn, to the last frame in which anything on the page changed.
+_WATCH = """
+window.watch = {start: 0, changed: 0, script: "asked"};
+addEventListener(
+    "pointerdown", () => Object.assign(watch, {start: performance.now(), script: "asked"}), true
+);
+// What is inside a canvas is never drawn. It is for screen readers, and is filled in later.
+const shows = ({target}) => target.closest?.(".stMain") && !target.closest("canvas");
+new MutationObserver(changes => {
+    const state = document.querySelector(".stApp")?.dataset.testScriptState;
+    if (state === "running" && watch.script === "asked") watch.script = "running";
+    // Only the first run counts. Later ones are the page looking for new files.
+    const ends = state === "notRunning" && watch.script === "running";
+    if (ends) watch.script = "ended";
+    if (ends || changes.some(shows))
+        requestAnimationFrame(() => setTimeout(() => watch.changed = performance.now()));
+}).observe(document, {subtree: true, childList: true, attributeFilter: ["data-test-script-state"]});
+const all = (outer, inner) =>
+    [...document.querySelectorAll(outer)].every(one => one.querySelector(inner));
+window.settled = () => watch.script === "ended"
+    && document.querySelector(".stDataFrame, .stVegaLiteChart")
+    && all(".stVegaLiteChart", ".marks") && all(".stDataFrame", "canvas")
+    && !document.querySelector(".stSkeleton") && performance.now() - watch.changed > 700;
+"""
+
+
+def seconds_until_drawn(tab):
+    tab.wait_for_function("settled()", polling=200, timeout=300_000)
+    assert tab.get_by_test_id("stException").count() == 0
+    return tab.evaluate("watch.changed - watch.start") / 1e3
+
+
+def peak_megabytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+
+
+def visit(browser, store, page, query, changes):
+    """Twice, each time with a server that has read nothing: alone, and then with a browser."""
+    queries = json.dumps([query, *(change.query for change in changes)])
+    done = python(Path(__file__).with_name("timed_visit.py"), store.root, page, queries)
+    assert done.returncode == 0, done.stderr
+    first, slowest, megabytes = json.loads(done.stdout)
+    with serving(store) as (address, server), open_tab(browser) as tab:
+        tab.add_init_script(_WATCH)
+        tab.goto(f"{address}/{page.removeprefix('overview')}?{urlencode(query)}")
+        drawn = [seconds_until_drawn(tab)]
+        for change in changes:
+            offer(tab, change.label, change.option).click()
+            drawn.append(seconds_until_drawn(tab))
+        marks = tab.locator(".stVegaLiteChart .role-mark > *").count()
+        megabytes = max(megabytes, peak_megabytes(server))
+    return Figures(first, slowest, megabytes, drawn[0], max(drawn[1:]), marks)
+
+
+def measure(browser, folder, nights, starts):
+    store = Store(folder)
+    write_history(store, nights, CASES)
+    print(f"\n{nights} runs × {CASES} cases × 2 cards; the median of {starts}")
+    print(f"{'':15}", *(f"{name:>14}" for name in Figures._fields))
+    figures = {}
+    for name, view in VIEWS.items():
+        visits = [visit(browser, store, *view) for _ in range(starts)]
+        figures[name] = Figures(*map(statistics.median, zip(*visits, strict=True)))
+        print(f"{name:15}", *(f"{figure:14.2f}" for figure in figures[name]))
+    shutil.rmtree(folder)
+    return figures
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def one_year(browser, tmp_path_factory):
+    return measure(browser, tmp_path_factory.mktemp("one-year"), NIGHTS, STARTS)
+
+
+def test_a_year_of_nights_is_quick_and_small(one_year):
+    for name, figures in one_year.items():
+        assert figures.first_s <= FIRST_PAGE_S, name
+        assert figures.filter_s <= FILTER_S, name
+        assert figures.megabytes <= MEGABYTES, name
+
+
+def test_ten_years_cost_at_most_ten_times_as_much(browser, one_year, tmp_path):
+    for name, (*costs, marks) in measure(browser, tmp_path, 10 * NIGHTS, 1).items():
+        growth = [cost / before for cost, before in zip(costs, one_year[name], strict=False)]
+        assert max(growth) <= 10, (name, growth)
+        assert marks <= MAX_MARKS, name

@@ -1,0 +1,31 @@
+"""`python timed_visit.py STORE PAGE FILTERS`: the server's share of a visit, in a new process."""
+
+import json
+import resource
+import sys
+import time
+from pathlib import Path
+
+
+def visit(store, page, queries):
+    started = time.perf_counter()
+    from streamlit.testing.v1 import AppTest
+
+    sys.argv = ["app.py", f"--store={store}"]
+    app = AppTest.from_file(
+        str(Path(__file__).parents[2] / "dashboard/app.py"), default_timeout=300
+    )
+    app.switch_page(f"views/{page}.py")
+    seconds = []
+    for query in queries:
+        app.query_params.update(query)
+        app.run()
+        assert (list(app.exception), list(app.warning)) == ([], [])
+        seconds.append(time.perf_counter() - started)
+        started = time.perf_counter()
+    first, *filters = seconds
+    return first, max(filters), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+if __name__ == "__main__":
+    print(json.dumps(visit(sys.argv[1], sys.argv[2], json.loads(sys.argv[3]))))
