@@ -45,7 +45,7 @@ def changes_chart(differences: Sequence[Difference]) -> Spec:
             "type": "nominal",
             "title": None,
             "sort": None,
-            "axis": {"labelLimit": 460, "labelOverlap": False},
+            "axis": {"labelLimit": 460, "labelOverlap": False, "labelFlush": False},
         },
         color=colour,
         tooltip=tooltip({"case": "Case", "text": "Time", "changed": "Changed with it"}),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from kernelgate.dashboard.charts.styles import (
     BASELINE,
     EAGER,
+    GREY,
     NOISE,
     SERIES_STYLES,
     THRESHOLD,
@@ -29,7 +30,7 @@ from kernelgate.dashboard.data.timeline import Timeline
 
 # A chart is some 1,000 pixels wide. Past this many commits, neighbours share a slot.
 MAX_SLOTS = 200
-_MAX_LABELS = 16
+_MAX_LABELS = 24
 _LANE_PIXELS = 13
 _LINEAR_RANGE = 20
 _RUN_DETAILS = {"commit": "Commit", "origin": "Run", "measured": "Measured"}
@@ -59,11 +60,11 @@ def history_chart(
     slots = MAX_SLOTS // 2 if is_error else MAX_SLOTS  # errors' charts stand in pairs
     dots = _thinned([_dot(point) for point in points], timeline, slots)
     line = _thinned(_medians(points, Origin.COMMITTED, is_error), timeline, slots)
-    band = [row | {"mark": NOISE} for row in line if row["high"] > row["low"] and not is_error]
+    band = [row | {"mark": NOISE} for row in line if not is_error]
     rules, flags = _rules(levels), _flags(events, timeline, slots // 3)
     colour, shape = by_mark(styles_of([*dots, *band, *rules, *flags]), columns=3 if is_error else 0)
     x = commit_axis(timeline)
-    y = _error_axis(title, [*dots, *rules]) if is_error else _time_axis(title)
+    y = (_error_axis if is_error else _time_axis)(title, [*dots, *band, *rules])
     stretch = {"field": "stretch", "type": "nominal"}
     dashes = {"condition": {"test": "datum.dashed", "value": [6, 4]}, "value": [1, 0]}
     above = {"type": "point", "filled": True, "size": 110, "opacity": 1, "y": _lane_position()}
@@ -123,22 +124,31 @@ def commit_axis(timeline: Timeline) -> Spec:
         "labelExpr": f"{labels}[datum.value]",
         "labelAngle": -35,
         "labelOverlap": "greedy",
+        "labelPadding": 4,
         "grid": False,
+        "ticks": True,
+        "tickColor": GREY,
     }
     scale = {"domain": [shown.start - 0.5, shown.stop - 0.5], "nice": False, "zero": False}
     return quantity("place", "Commit (oldest to newest)", axis=axis, scale=scale)
 
 
-def _time_axis(title: str) -> Spec:
-    scale = {"zero": False, "padding": 12}
-    return quantity("value", title, axis={"format": "~r", "tickCount": 6}, scale=scale)
+def _time_axis(title: str, rows: list[Row]) -> Spec:
+    """At least 1% either way, or the slightest noise would fill the chart."""
+    values = [row[end] for row in rows for end in ("value", "low", "high") if end in row] or [1]
+    middle = (min(values) + max(values)) / 2
+    reach = max(1.15 * (max(values) - middle), middle / 100)
+    scale = {"domain": [max(middle - reach, 0), middle + reach], "nice": False}
+    return quantity("value", title, axis={"format": ",~r", "tickCount": 6}, scale=scale)
 
 
 def _error_axis(title: str, rows: list[Row]) -> Spec:
     """From zero, unless a distant tolerance would then press the errors flat."""
     values = [row["value"] for row in rows] or [0]
-    axis = {"format": ".2~e" if max(values) else "d", "tickCount": 5}
+    axis: Spec = {"format": ".2~e" if max(values) else "d", "tickCount": 5}
     if min(values) > 0 and max(values) > _LINEAR_RANGE * min(values):
+        powers = range(math.floor(math.log10(min(values))), 1 + math.ceil(math.log10(max(values))))
+        axis |= {"values": [10.0**power for power in powers]}
         return quantity("value", [title, "logarithmic"], axis=axis, scale={"type": "log"})
     return quantity("value", title, axis=axis, scale={"domain": [0, 1.1 * max(values) or 1]})
 
@@ -184,7 +194,7 @@ def _medians(points: Sequence[Point], mark: str, across_methods: bool) -> list[R
             "stretch": stretch,
             "mark": mark,
             "value": statistics.median(point.value for point in group),
-            "low": min(point.value - point.noise / 2 for point in group),
+            "low": max(min(point.value - point.noise / 2 for point in group), 0),
             "high": max(point.value + point.noise / 2 for point in group),
         }
         for (place, stretch), group in groups.items()

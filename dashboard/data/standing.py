@@ -56,11 +56,11 @@ def standing_at(card: Card, run: PackedRun) -> Standing:
 
 
 def worst_first(cards: list[Card]) -> list[Card]:
-    def rank(card: Card) -> tuple[int, bool, bool, str]:
+    def rank(card: Card) -> tuple[int, bool, bool, bool, str]:
         judgement = standing_of(card).judgement
         has_verdict = bool(card.committed) and not judgement.lacks_only_a_baseline
         place = _WORST_FIRST.index(judgement.status if has_verdict else Status.PASSED)
-        return place, not card.device.is_gpu, not has_verdict, card.device.label
+        return place, not card.device.is_gpu, not has_verdict, not card.committed, card.device.label
 
     return sorted(cards, key=rank)
 

@@ -36,7 +36,7 @@ def show(view: View) -> None:
         standing = view.choose_standing()
     if standing is not standing_of(view.card) or not view.card.committed:
         warn_if_uncommitted(standing.latest)
-        show_text(f"Against today's baseline. {summarise(standing.judgement)}")
+        show_text(f"This run, as the gate judges it today. {summarise(standing.judgement)}")
     if view.card.device.is_interpreter:
         st.info(INTERPRETER_NOTE)
     show_cases(view.card, standing)
@@ -45,7 +45,8 @@ def show(view: View) -> None:
 def _show_banner(card: Card) -> None:
     name = markdown_text(card.device.label)
     if not card.committed:
-        st.info(f"**No committed run** on {name}. `kernelgate bench --record` adds one.")
+        advice = "" if card.device.is_host else " Commit, and run `kernelgate bench --record`."
+        st.info(f"**No committed run** on {name}, only local runs or dirty trees.{advice}")
         return
     standing = standing_of(card)
     run = standing.latest

@@ -100,10 +100,8 @@ def _show_several_cases(view: View) -> None:
     if not (card.device.is_gpu and card.committed):
         st.info("Speedups need committed runs on a GPU, and there are none here.")
         return
-    case_column, peer_column = st.columns([3, 1])
-    with case_column:
-        default = cases_worth_charting(card)[:4]
-        chosen = view.filters.several("cases", "Cases", card.case_ids, default, len(SERIES_STYLES))
+    default = cases_worth_charting(card)[:4]
+    chosen = view.filters.several("cases", "Cases", card.case_ids, default, len(SERIES_STYLES))
     runs = [run for run in card.committed if any(one in run.cases for one in chosen)]
     timeline = Timeline(runs, commits)
     samples = {
@@ -118,7 +116,7 @@ def _show_several_cases(view: View) -> None:
     if not peers:
         st.info("Choose a case that has a timed peer.")
         return
-    with peer_column:
+    with st.columns([1, 3])[0]:
         peer = _choose_peer(view, peers)
     points = {case_id: list(_speedups(samples[case_id], peer, card.device)) for case_id in chosen}
     show_chart(cases_chart(timeline, _title(peer), points))

@@ -17,8 +17,6 @@ MAX_FILE_BYTES = 64 * 2**20  # some 20,000 cases
 
 AnyDocument = Run | Baseline | Build | BuildBaseline
 
-_decode_document = msgspec.json.Decoder(AnyDocument).decode
-
 
 class _Header(msgspec.Struct):
     kind: str
@@ -46,22 +44,14 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 def parse_document(text: str, path: Path) -> AnyDocument:
     with naming_damage(path):
-        try:
-            document: AnyDocument = _decode_document(text)
-        except msgspec.ValidationError:
-            # Its fields may be right for a later format.
-            _require_known(msgspec.json.decode(text, type=_Header).format, path)
-            raise
-        _require_known(document.format, path)
+        version = msgspec.json.decode(text, type=_Header).format
+        if version != FORMAT_VERSION:
+            raise CannotJudge(
+                f"{path} has format {version}, and this release reads format {FORMAT_VERSION}. "
+                "Upgrade kernelgate."
+            )
+        document: AnyDocument = msgspec.json.decode(text, type=AnyDocument)
         return document
-
-
-def _require_known(version: int, path: Path) -> None:
-    if version != FORMAT_VERSION:
-        raise CannotJudge(
-            f"{path} has format {version}, and this release reads format {FORMAT_VERSION}. "
-            "Upgrade kernelgate."
-        )
 
 
 @contextmanager

@@ -42,9 +42,8 @@ def serving(store):
             f"--store={store.root}",
         ],
         cwd=ROOT,
-        env=bare_environment(STREAMLIT_SERVER_HEADLESS="true"),
+        env=bare_environment(STREAMLIT_SERVER_HEADLESS="true", STREAMLIT_LOGGER_LEVEL="warning"),
         stdout=subprocess.DEVNULL,
-        stderr=subprocess.STDOUT,
     )
     try:
         assert wait_for(f"http://localhost:{port}/_stcore/health") == b"ok"

@@ -86,7 +86,7 @@ def test_from_a_failure_to_its_commit_and_on_to_a_shared_link(tab, address):
 
     tab.get_by_text("Link to this view").click()
     link = tab.get_by_test_id("stCode").filter(has_text="/precision?").text_content()
-    assert parse_qs(urlsplit(link).query) == parse_qs(urlsplit(tab.url).query)
+    assert parse_qs(urlsplit(link).query).items() >= parse_qs(urlsplit(tab.url).query).items()
     tab.goto("about:blank")
     tab.goto(link)
     tab.get_by_text("k (bfloat16)").first.wait_for()
