@@ -31,6 +31,7 @@ from kernelgate.dashboard.data.timeline import Timeline
 # A chart is some 1,000 pixels wide. Past this many commits, neighbours share a slot.
 MAX_SLOTS = 200
 _MAX_LABELS = 24
+_MAX_STEMS = 30  # more would hide the data
 _LANE_PIXELS = 13
 _LINEAR_RANGE = 20
 _RUN_DETAILS = {"commit": "Commit", "origin": "Run", "measured": "Measured"}
@@ -80,7 +81,13 @@ def history_chart(
             color=colour,
             detail=stretch,
         ),
-        layer("stems", flags, {"type": "rule", "opacity": 0.4}, x=x, color=colour),
+        layer(
+            "stems",
+            flags if len(flags) <= _MAX_STEMS else [],
+            {"type": "rule", "opacity": 0.4},
+            x=x,
+            color=colour,
+        ),
         layer(
             "levels",
             rules,
@@ -123,7 +130,7 @@ def commit_axis(timeline: Timeline) -> Spec:
         "values": list(ticks),
         "labelExpr": f"{labels}[datum.value]",
         "labelAngle": -35,
-        "labelOverlap": "greedy",
+        "labelOverlap": "parity",
         "labelPadding": 4,
         "grid": False,
         "ticks": True,
