@@ -111,14 +111,14 @@ def visit(browser, store, page, query, changes):
     return Figures(first, slowest, megabytes, drawn[0], max(drawn[1:]), marks)
 
 
-def measure(browser, folder, nights, starts):
+def measure(browser, folder, nights):
     store = Store(folder)
     write_history(store, nights, CASES)
-    print(f"\n{nights} runs × {CASES} cases × 2 cards; the median of {starts}")
+    print(f"\n{nights} runs × {CASES} cases × 2 cards; the median of {STARTS}")
     print(f"{'':15}", *(f"{name:>14}" for name in Figures._fields))
     figures = {}
     for name, view in VIEWS.items():
-        visits = [visit(browser, store, *view) for _ in range(starts)]
+        visits = [visit(browser, store, *view) for _ in range(STARTS)]
         figures[name] = Figures(*map(statistics.median, zip(*visits, strict=True)))
         print(f"{name:15}", *(f"{figure:14.2f}" for figure in figures[name]))
     shutil.rmtree(folder)
@@ -133,7 +133,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def one_year(browser, tmp_path_factory):
-    return measure(browser, tmp_path_factory.mktemp("one-year"), NIGHTS, STARTS)
+    return measure(browser, tmp_path_factory.mktemp("one-year"), NIGHTS)
 
 
 def test_a_year_of_nights_is_quick_and_small(one_year):
@@ -144,7 +144,7 @@ def test_a_year_of_nights_is_quick_and_small(one_year):
 
 
 def test_ten_years_cost_at_most_ten_times_as_much(browser, one_year, tmp_path):
-    for name, (*costs, marks) in measure(browser, tmp_path, 10 * NIGHTS, 1).items():
+    for name, (*costs, marks) in measure(browser, tmp_path, 10 * NIGHTS).items():
         growth = [cost / before for cost, before in zip(costs, one_year[name], strict=False)]
         assert max(growth) <= 10, (name, growth)
         assert marks <= MAX_MARKS, name
