@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kernelgate.dashboard.charts import styles
-from kernelgate.dashboard.charts.over_commits import commit_axis
+from kernelgate.dashboard.charts.axes import commit_axis
 from kernelgate.dashboard.charts.styles import Row, Spec, by_mark, chart, layer, tooltip
 from kernelgate.dashboard.data.drift_map import DriftRow, State
 from kernelgate.dashboard.data.series import Kind

@@ -1,16 +1,15 @@
 """A figure over commits, with its band, the levels that it is held against, and events."""
 
-import json
 import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from kernelgate.dashboard.charts.axes import commit_axis, error_axis, time_axis
 from kernelgate.dashboard.charts.styles import (
     BASELINE,
     EAGER,
-    GREY,
     NOISE,
     SERIES_STYLES,
     THRESHOLD,
@@ -30,10 +29,8 @@ from kernelgate.dashboard.data.timeline import Timeline
 
 # A chart is some 1,000 pixels wide. Past this many commits, neighbours share a slot.
 MAX_SLOTS = 200
-_MAX_LABELS = 24
 _MAX_STEMS = 30  # more would hide the data
 _LANE_PIXELS = 13
-_LINEAR_RANGE = 20
 _RUN_DETAILS = {"commit": "Commit", "origin": "Run", "measured": "Measured"}
 
 
@@ -65,10 +62,11 @@ def history_chart(
     rules, flags = _rules(levels), _flags(events, timeline, slots // 3)
     colour, shape = by_mark(styles_of([*dots, *band, *rules, *flags]), columns=3 if is_error else 0)
     x = commit_axis(timeline)
-    y = (_error_axis if is_error else _time_axis)(title, [*dots, *band, *rules])
+    y = (error_axis if is_error else time_axis)(title, [*dots, *band, *rules])
     stretch = {"field": "stretch", "type": "nominal"}
     dashes = {"condition": {"test": "datum.dashed", "value": [6, 4]}, "value": [1, 0]}
-    above = {"type": "point", "filled": True, "size": 110, "opacity": 1, "y": _lane_position()}
+    lane = {"expr": f"-8 - {_LANE_PIXELS} * datum.lane"}
+    above = {"type": "point", "filled": True, "size": 110, "opacity": 1, "y": lane}
     happened = tooltip({"commit": "Commit", "mark": "Event", "text": "Details"})
     layers = [
         layer(
@@ -119,45 +117,6 @@ def cases_chart(timeline: Timeline, title: str, points: Mapping[str, Sequence[Po
     details = {"mark": "Case", "commit": "Commit", "text": "Value"}
     line = layer("line", rows, {"type": "line"}, x=x, y=y, color=colour, detail=stretch)
     return chart([line, _dots(rows, x, y, colour, shape, details)], 420)
-
-
-def commit_axis(timeline: Timeline) -> Spec:
-    """Numeric, so that thousands of commits need neither a band nor a label each."""
-    shown = timeline.shown
-    ticks = shown[:: -math.ceil(len(shown) / _MAX_LABELS)][::-1]
-    labels = json.dumps({place: timeline.stops[place].commit_label for place in ticks})
-    axis = {
-        "values": list(ticks),
-        "labelExpr": f"{labels}[datum.value]",
-        "labelAngle": -35,
-        "labelOverlap": "parity",
-        "labelPadding": 4,
-        "grid": False,
-        "ticks": True,
-        "tickColor": GREY,
-    }
-    scale = {"domain": [shown.start - 0.5, shown.stop - 0.5], "nice": False, "zero": False}
-    return quantity("place", "Commit (oldest to newest)", axis=axis, scale=scale)
-
-
-def _time_axis(title: str, rows: list[Row]) -> Spec:
-    """At least 1% either way, or the slightest noise would fill the chart."""
-    values = [row[end] for row in rows for end in ("value", "low", "high") if end in row] or [1]
-    middle = (min(values) + max(values)) / 2
-    reach = max(1.15 * (max(values) - middle), middle / 100)
-    scale = {"domain": [max(middle - reach, 0), middle + reach], "nice": False}
-    return quantity("value", title, axis={"format": ",~r", "tickCount": 6}, scale=scale)
-
-
-def _error_axis(title: str, rows: list[Row]) -> Spec:
-    """From zero, unless a distant tolerance would then press the errors flat."""
-    values = [row["value"] for row in rows] or [0]
-    axis: Spec = {"format": ".2~e" if max(values) else "d", "tickCount": 5}
-    if min(values) > 0 and max(values) > _LINEAR_RANGE * min(values):
-        powers = range(math.floor(math.log10(min(values))), 1 + math.ceil(math.log10(max(values))))
-        axis |= {"values": [10.0**power for power in powers]}
-        return quantity("value", [title, "logarithmic"], axis=axis, scale={"type": "log"})
-    return quantity("value", title, axis=axis, scale={"domain": [0, 1.1 * max(values) or 1]})
 
 
 def _dots(
@@ -257,7 +216,3 @@ def _flags(events: Sequence[Event], timeline: Timeline, slots: int) -> list[Row]
             }
         )
     return flags
-
-
-def _lane_position() -> Spec:
-    return {"expr": f"-8 - {_LANE_PIXELS} * datum.lane"}

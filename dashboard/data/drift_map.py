@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kernelgate.dashboard.data.card import Card
 from kernelgate.dashboard.data.timeline import Timeline
-from kernelgate.gate.drift import describe_drift
+from kernelgate.gate.drift import describe_drift, outputs_with_other_bits
 from kernelgate.records.schema import CaseResult, Precision
 
 MAX_COLUMNS = 120
@@ -93,24 +93,18 @@ def _shades(card: Card, case_id: str, by_run: list[int]) -> Iterator[tuple[int, 
         if case_id in run.bits
     ]
     first_shown = next((place for place, (column, _) in enumerate(runs) if column >= 0), len(runs))
-    bits, shade, checked = None, None, None
-    for column, run in runs[max(first_shown - 1, 0) :]:
-        has_other_bits = False
-        if run.bits[case_id] != bits or (column >= 0 and shade is None and checked):
-            bits, result = run.bits[case_id], run.case(case_id)
-            if result.outputs:
-                has_other_bits = checked is not None and _has_other_bits(result, checked)
-                checked = result
-            shade = _shade(result, references, threshold) if column >= 0 else None
-        if shade:
-            yield column, shade, has_other_bits
-
-
-def _has_other_bits(now: CaseResult, before: CaseResult) -> bool:
-    return now.input_digest == before.input_digest and any(
-        output.digest != before.outputs.get(name, output).digest
-        for name, output in now.outputs.items()
-    )
+    checked = None
+    # From the run before the first that is shown, to know whether that one's bits changed.
+    for _, alike in groupby(runs[max(first_shown - 1, 0) :], lambda one: one[1].bits[case_id]):
+        columns, (run, *_) = zip(*alike, strict=True)
+        result, changed_at = run.case(case_id), None
+        if result.outputs:
+            changed_at = (
+                columns[0] if checked and outputs_with_other_bits(result, checked) else None
+            )
+            checked = result
+        if columns[-1] >= 0 and (shade := _shade(result, references, threshold)):
+            yield from ((one, shade, one == changed_at) for one in set(columns) if one >= 0)
 
 
 def _shade(result: CaseResult, references: dict[str, CaseResult], threshold: float) -> Shade | None:

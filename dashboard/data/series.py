@@ -12,6 +12,7 @@ from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.changes import Change, error_changes, time_changes
+from kernelgate.gate.drift import outputs_with_other_bits
 from kernelgate.gate.speed import time_flaw, time_threshold
 from kernelgate.records.schema import Acceptance, CaseResult, Run
 
@@ -98,12 +99,8 @@ class Series:
         changes = error_changes(self._results, self.card.settings)
         events = [self._change_point(change) for change in changes]
         for place, pair in self._pairs:
-            if pair.has_other_bits and pair.now.input_digest == pair.before.input_digest:
-                events += [
-                    Event(place, Kind.BITS, _with_causes(name, pair), name)
-                    for name, output in pair.now.outputs.items()
-                    if output.digest != pair.before.outputs.get(name, output).digest
-                ]
+            for name in outputs_with_other_bits(pair.now, pair.before):
+                events.append(Event(place, Kind.BITS, _with_causes(name, pair), name))
         return self._with_common(events)
 
     def _with_common(self, events: list[Event]) -> list[Event]:

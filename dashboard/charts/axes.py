@@ -1,0 +1,49 @@
+"""The axes of charts over commits."""
+
+import json
+import math
+
+from kernelgate.dashboard.charts.styles import GREY, Row, Spec, quantity
+from kernelgate.dashboard.data.timeline import Timeline
+
+_MAX_LABELS = 24
+_LINEAR_RANGE = 20
+
+
+def commit_axis(timeline: Timeline) -> Spec:
+    """Numeric, so that thousands of commits need neither a band nor a label each."""
+    shown = timeline.shown
+    ticks = shown[:: -math.ceil(len(shown) / _MAX_LABELS)][::-1]
+    labels = json.dumps({place: timeline.stops[place].commit_label for place in ticks})
+    axis = {
+        "values": list(ticks),
+        "labelExpr": f"{labels}[datum.value]",
+        "labelAngle": -35,
+        "labelOverlap": "parity",
+        "labelPadding": 4,
+        "grid": False,
+        "ticks": True,
+        "tickColor": GREY,
+    }
+    scale = {"domain": [shown.start - 0.5, shown.stop - 0.5], "nice": False, "zero": False}
+    return quantity("place", "Commit (oldest to newest)", axis=axis, scale=scale)
+
+
+def time_axis(title: str, rows: list[Row]) -> Spec:
+    """At least 1% either way, or the slightest noise would fill the chart."""
+    values = [row[end] for row in rows for end in ("value", "low", "high") if end in row] or [1]
+    middle = (min(values) + max(values)) / 2
+    reach = max(1.15 * (max(values) - middle), middle / 100)
+    scale = {"domain": [max(middle - reach, 0), middle + reach], "nice": False}
+    return quantity("value", title, axis={"format": ",~r", "tickCount": 6}, scale=scale)
+
+
+def error_axis(title: str, rows: list[Row]) -> Spec:
+    """From zero, unless a distant tolerance would then press the errors flat."""
+    values = [row["value"] for row in rows] or [0]
+    axis: Spec = {"format": ".2~e" if max(values) else "d", "tickCount": 5}
+    if min(values) > 0 and max(values) > _LINEAR_RANGE * min(values):
+        powers = range(math.floor(math.log10(min(values))), 1 + math.ceil(math.log10(max(values))))
+        axis |= {"values": [10.0**power for power in powers]}
+        return quantity("value", [title, "logarithmic"], axis=axis, scale={"type": "log"})
+    return quantity("value", title, axis=axis, scale={"domain": [0, 1.1 * max(values) or 1]})
