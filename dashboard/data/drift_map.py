@@ -1,13 +1,15 @@
 """Every case's precision at every commit, by the gate's rule for drift."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from kernelgate.dashboard.data.card import Card
+from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.gate.drift import describe_drift, outputs_with_other_bits
 from kernelgate.records.schema import CaseResult, Precision
@@ -60,15 +62,30 @@ def drift_map(card: Card, commits: int | None) -> tuple[Timeline, list[DriftRow]
     width = math.ceil(len(shown) / MAX_COLUMNS) or 1
     columns = [shown[start : start + width] for start in range(0, len(shown), width)]
     by_run = [(timeline.place(run.head.id) - shown.start) // width for run in card.committed]
-    rows = [_row(card, case_id, by_run, columns) for case_id in card.case_ids]
+    rows = [
+        _row(case_id, _shades(card, case_id, spans, by_run), columns)
+        for case_id, spans in sorted(_spans_of_equal_bits(card.committed).items())
+    ]
     checked = [row for row in rows if row.stretches]
     return timeline, sorted(checked, key=lambda row: row.urgency, reverse=True)
 
 
-def _row(card: Card, case_id: str, by_run: list[int], columns: list[range]) -> DriftRow:
+def _spans_of_equal_bits(runs: Sequence[PackedRun]) -> dict[str, list[slice]]:
+    """By case. Few bits change from one run to the next, and only those cost anything here."""
+    spans: dict[str, list[slice]] = defaultdict(list)
+    starts: dict[str, int] = {}
+    for place, (before, now) in enumerate(pairwise([{}, *(run.bits for run in runs), {}])):
+        for case_id in dict(now.items() ^ before.items()):
+            if case_id in before:
+                spans[case_id].append(slice(starts[case_id], place))
+            starts[case_id] = place
+    return spans
+
+
+def _row(case_id: str, shades: Iterable[tuple[int, Shade, bool]], columns: list[range]) -> DriftRow:
     cells: dict[int, Shade] = {}
     changed = set()
-    for column, shade, has_other_bits in _shades(card, case_id, by_run):
+    for column, shade, has_other_bits in shades:
         cells[column] = max(shade, cells.get(column, shade))
         if has_other_bits:
             changed.add(column)
@@ -82,29 +99,25 @@ def _row(card: Card, case_id: str, by_run: list[int], columns: list[range]) -> D
     return DriftRow(case_id, stretches, [columns[column] for column in sorted(changed)])
 
 
-def _shades(card: Card, case_id: str, by_run: list[int]) -> Iterator[tuple[int, Shade, bool]]:
+def _shades(
+    card: Card, case_id: str, spans: list[slice], by_run: list[int]
+) -> Iterator[tuple[int, Shade, bool]]:
     """Against the baseline or, for inputs that it lacks, against the first run shown with them."""
     accepted = card.accepted.get(case_id)
     references = {accepted.input_digest: accepted} if accepted else {}
     threshold = card.settings.for_case(case_id, "error_threshold")
-    runs = [
-        (column, run)
-        for column, run in zip(by_run, card.committed, strict=True)
-        if case_id in run.bits
-    ]
-    first_shown = next((place for place, (column, _) in enumerate(runs) if column >= 0), len(runs))
+    hidden = sum(by_run[span.stop - 1] < 0 for span in spans)
     checked = None
-    # From the run before the first that is shown, to know whether that one's bits changed.
-    for _, alike in groupby(runs[max(first_shown - 1, 0) :], lambda one: one[1].bits[case_id]):
-        columns, (run, *_) = zip(*alike, strict=True)
-        result, changed_at = run.case(case_id), None
+    # From the last that is hidden, to know whether the first that is shown has other bits.
+    for span in spans[max(hidden - 1, 0) :]:
+        result, changed_at = card.committed[span.start].case(case_id), None
         if result.outputs:
-            changed_at = (
-                columns[0] if checked and outputs_with_other_bits(result, checked) else None
-            )
+            if checked and outputs_with_other_bits(result, checked):
+                changed_at = by_run[span.start]
             checked = result
-        if columns[-1] >= 0 and (shade := _shade(result, references, threshold)):
-            yield from ((one, shade, one == changed_at) for one in set(columns) if one >= 0)
+        columns = [column for column in set(by_run[span]) if column >= 0]
+        if columns and (shade := _shade(result, references, threshold)):
+            yield from ((column, shade, column == changed_at) for column in columns)
 
 
 def _shade(result: CaseResult, references: dict[str, CaseResult], threshold: float) -> Shade | None:

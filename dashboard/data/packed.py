@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC
 from enum import StrEnum
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ class Origin(StrEnum):
     DIRTY = "dirty tree"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class PackedRun:
     head: Run  # without its cases
     origin: Origin
@@ -53,13 +54,13 @@ class PackedRun:
     def is_committed(self) -> bool:
         return self.origin is Origin.COMMITTED
 
-    @property
+    @cached_property
     def commit_key(self) -> str:
         """Runs of one state of the code share it. A run outside any repository stands alone."""
         commit = self.head.commit
         return commit.id[:12] + ("-dirty" if commit.dirty else "") if commit else self.head.id
 
-    @property
+    @cached_property
     def commit_label(self) -> str:
         return self.head.commit.label if self.head.commit else self.measured
 
@@ -67,7 +68,7 @@ class PackedRun:
     def subject(self) -> str:
         return self.head.commit.subject if self.head.commit else "no commit"
 
-    @property
+    @cached_property
     def measured(self) -> str:
         return f"{self.head.measured_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
