@@ -8,7 +8,7 @@ from kernelgate.commands.reports import report, report_build
 from kernelgate.errors import CannotJudge
 from kernelgate.gate import accept as accepting
 from kernelgate.gate.builds import accept_build, judge_build
-from kernelgate.gate.judgement import Status, Verdict
+from kernelgate.gate.judgement import CaseVerdict, Status, Verdict
 from kernelgate.gate.text import print_line
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.plain import read_given
@@ -86,7 +86,25 @@ def _accept_run(run: Run, store: Store, options: Namespace) -> list[Path]:
     for case in accepted.moved:
         what = "dropped" if case.verdict is Verdict.MISSING else f"accepted ({case.verdict})"
         print_line(f"{case.id}: {what}")
+    _warn_of_doubtful_times(accepted.moved)
     return [baseline_path, run_path]
+
+
+def _warn_of_doubtful_times(moved: list[CaseVerdict]) -> None:
+    """No refusal, since a slower card may be the one to gate on from now on."""
+    doubts = [
+        f"  {case.id}: {case.speed.reason}"
+        for case in moved
+        if case.speed and case.speed.verdict is Verdict.NOT_COMPARABLE
+    ]
+    if doubts:
+        print_line("Warning: the baseline now has times that the card may have slowed:")
+        for doubt in doubts:
+            print_line(doubt)
+        print_line(
+            "They would hide a slowdown as large. Unless the card will stay this slow, restore "
+            "the baseline and measure again."
+        )
 
 
 def _accept_build(build: Build, store: Store, options: Namespace) -> list[Path]:

@@ -12,7 +12,7 @@ from kernelgate.cli import main
 from kernelgate.records.files import read_document
 from kernelgate.records.history import read_history
 from kernelgate.records.schema import Selection
-from tests.support import H100, ROOT, bare_environment, precision, python, result, run
+from tests.support import H100, ROOT, bare_environment, clocks, precision, python, result, run
 
 ACCEPT = ["accept", "--reason=Why"]
 
@@ -44,6 +44,24 @@ def test_single_cases_can_be_taken_or_dropped_whatever_the_others_do(store, meas
     assert times(store) == {"a[1]": 20.1, "a[2]": 25, "b": 20, "wrong": 20}
     assert (main([*ACCEPT, "--case=wrong"]), main([*ACCEPT, "--case=typo"])) == (2, 2)
     assert "'typo' matches no case" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("slowed", "cause"),
+    [
+        (result("a", 24.0, 19.2), "a plain copy slowed too"),
+        (result("a", 24.0, 16.0, clocks=clocks(1200, 0x8)), "the card is throttled"),
+        (result("a", 24.0, 16.0), None),
+    ],
+)
+def test_a_time_that_is_the_cards_doing_is_taken_with_a_warning(
+    store, measure, capsys, slowed, cause
+):
+    main([*ACCEPT, measure(result("a", 20.0, 16.0, clocks=clocks()))])
+    assert main([*ACCEPT, measure(slowed)]) == 0
+    assert times(store) == {"a": 24}
+    _, _, warning = capsys.readouterr().out.partition("Warning")
+    assert (cause in warning and "a: 20.00 → 24.00 µs" in warning) if cause else not warning
 
 
 def test_the_diff_of_an_older_baseline_has_only_the_accepted_case(store, measure):
