@@ -1,8 +1,13 @@
 """`streamlit run dashboard/app.py [-- --store DIR]`"""
 
 import argparse
+import gc
 import sys
 from pathlib import Path
+
+# Imports and records leave many objects and few cycles. Looking for cycles as often as Python does
+# slows the first page, and Streamlit collects them after each run of this script anyway.
+gc.set_threshold(100_000)
 
 # Streamlit puts only this folder on the path, and a fresh clone is not installed.
 _root = Path(__file__).resolve().parent.parent

@@ -1,10 +1,7 @@
 """The stores on disk, kept in memory. Only files that changed are read again."""
 
-import gc
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,8 +48,7 @@ class Archive:
         with self._lock:
             listing = self._list()
             if listing != self._listing:
-                with _collector_paused():
-                    self._snapshot, self._listing = self._read(listing), listing
+                self._snapshot, self._listing = self._read(listing), listing
             return self._snapshot
 
     def is_current(self, snapshot: Snapshot) -> bool:
@@ -93,16 +89,6 @@ class Archive:
         except CannotJudge as error:
             return Card(device, runs, None, DEFAULTS, unread, obstacle=str(error))
         return Card(device, runs, baseline, settings, unread)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Records hold no cycles, and looking for them takes up to a third of the time to read."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def _stamps(paths: list[Path]) -> dict[Path, _Stamp]:
