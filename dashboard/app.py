@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 # Imports and records leave many objects and few cycles. Looking for cycles as often as Python does
-# slows the first page, and Streamlit collects them after each run of this script anyway.
+# slows the first page, and saves a running server no memory.
 gc.set_threshold(100_000)
 
 # Streamlit puts only this folder on the path, and a fresh clone is not installed.
