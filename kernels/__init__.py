@@ -1,18 +1,25 @@
 """Triton kernels for the attention path. docs/kernels.md says what each computes."""
 
-from .attention import decode_attention, fmha_multihead_decode_raw
-from .decode_norm_rope import (
-    decode_k_norm_rope_kvwrite_bf16,
-    decode_k_norm_rope_kvwrite_devpos_bf16,
-    decode_q_norm_rope_stage_bf16,
-)
-from .nvfp4 import fake_quantize_nvfp4
-from .nvfp4_qkv import fake_quantize_kv, fake_quantize_q
-from .qk_norm import qk_norm_forward
-from .qk_norm_grad import get_qknorm_backward_scratch_size, qk_norm_backward
-from .qkv_cache import qkv_split_rope_kvcache_bf16
-from .qkv_split import qkv_split_joint3_cat_bf16, qkv_split_norm_rope_bf16
-from .rope_3d import triton_qk_norm_rope
+if __name__ == "kernels":
+    from kernelgate._name_clash import give_way
+
+    give_way(__file__)
+else:
+    from .attention import decode_attention, fmha_multihead_decode_raw
+    from .decode_norm_rope import (
+        decode_k_norm_rope_kvwrite_bf16,
+        decode_k_norm_rope_kvwrite_devpos_bf16,
+        decode_q_norm_rope_stage_bf16,
+    )
+    from .norm_rope import qk_norm_rope
+    from .nvfp4 import fake_quantize_nvfp4
+    from .nvfp4_qkv import fake_quantize_kv, fake_quantize_q
+    from .paged_append import qkv_norm_rope_append
+    from .qk_norm import qk_norm_forward
+    from .qk_norm_grad import get_qknorm_backward_scratch_size, qk_norm_backward
+    from .qkv_cache import qkv_split_rope_kvcache_bf16
+    from .qkv_split import qkv_split_joint3_cat_bf16, qkv_split_norm_rope_bf16
+    from .rope_3d import triton_qk_norm_rope
 
 __all__ = [
     "decode_attention",
@@ -26,6 +33,8 @@ __all__ = [
     "get_qknorm_backward_scratch_size",
     "qk_norm_backward",
     "qk_norm_forward",
+    "qk_norm_rope",
+    "qkv_norm_rope_append",
     "qkv_split_joint3_cat_bf16",
     "qkv_split_norm_rope_bf16",
     "qkv_split_rope_kvcache_bf16",

@@ -1,8 +1,5 @@
 """Argument checks for decode attention."""
 
-import numbers
-
-import torch
 from torch import Tensor
 
 from ._checks import (
@@ -20,7 +17,6 @@ MAX_QUERIES = 16
 # Keys and tiles of keys are numbered in int32.
 MAX_KEYS = 2**30
 MAX_KEYS_IN_ALL = 2**34
-_FLOAT32 = torch.finfo(torch.float32)
 
 
 def check_dimensions(name: str, tensor: Tensor, *axes: str) -> None:
@@ -58,15 +54,6 @@ def check_capacity(name: str, sequences: int, keys: int) -> None:
 def check_window(name: str, value: int, capacity: int) -> int:
     """A window beyond every key hides none, so "no limit" may be written as any large number."""
     return min(check_count(name, value, least=0, most=2**63 - 1), capacity + MAX_QUERIES)
-
-
-def check_float32(name: str, value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, (float, numbers.Real)):
-        raise TypeError(f"{name}: expected a float, got {type(value).__name__}")
-    number = float(value)
-    if number != 0 and not _FLOAT32.tiny <= abs(number) <= _FLOAT32.max:
-        raise ValueError(f"{name}: expected a finite value in float32's range, got {value}")
-    return number
 
 
 def check_values(v: Tensor, k: Tensor) -> bool:

@@ -9,6 +9,7 @@ from ._attention_merge import merge_kernel
 from ._attention_plan import plan_for
 from ._attention_shapes import Problem
 from ._launch import Card, launch
+from ._plan import allocate
 from ._rows import Rows, rows_of
 
 
@@ -38,7 +39,7 @@ def launch_attention(
         "out": rows_of(out),
         "lse": lse,
         "sinks": sinks,
-        "partials": lse.new_empty(plan.slots * plan.tiling.slot_values),
+        "partials": allocate(lse, (plan.slots * plan.tiling.slot_values,)),
         "lengths": lengths,
         "sequences": problem.sequences,
         "capacity": capacity,

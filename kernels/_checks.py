@@ -15,6 +15,7 @@ MAX_HEADS = 1024  # of each kind
 # Heads and tokens are numbered in int32, which is fast; addresses are int64. Half the range is
 # left for the masked rows past the end.
 MAX_ROWS = 2**30
+_FLOAT32 = torch.finfo(torch.float32)
 
 
 def check_count(name: str, value: int, *, least: int = 1, most: int) -> int:
@@ -36,6 +37,21 @@ def check_eps(name: str, value: float) -> float:
     if not 0 <= value < math.inf:
         raise ValueError(f"{name}: expected a finite value of at least 0, got {value}")
     return float(value)
+
+
+def check_float32(name: str, value: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, (float, numbers.Real)):
+        raise TypeError(f"{name}: expected a float, got {type(value).__name__}")
+    number = float(value)
+    if number != 0 and not _FLOAT32.tiny <= abs(number) <= _FLOAT32.max:
+        raise ValueError(f"{name}: expected a finite value in float32's range, got {value}")
+    return number
+
+
+def check_flag(name: str, value: bool) -> bool:
+    if not isinstance(value, (int, np.bool_)):
+        raise TypeError(f"{name}: expected a bool, got {type(value).__name__}")
+    return bool(value)
 
 
 def check_float_dtype(name: str, dtype: torch.dtype) -> None:

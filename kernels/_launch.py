@@ -7,6 +7,8 @@ import torch
 import triton
 from triton.runtime import driver
 
+from ._plan import PlannedLaunch, current_plan
+
 INTERPRETED: bool = triton.knobs.runtime.interpret
 
 if INTERPRETED:
@@ -70,9 +72,30 @@ def launch(kernel: Any, programs: int, device: torch.device, /, **arguments: Any
     # The first axis takes 2³¹ programs; the other two end at 65,535.
     if device.type == "cuda" and device.index != torch.cuda.current_device():
         with torch.cuda.device(device):
-            kernel[(programs,)](**arguments)
+            launch_on_grid(kernel, (programs,), arguments)
     else:
-        kernel[(programs,)](**arguments)
+        launch_on_grid(kernel, (programs,), arguments)
+
+
+def launch_on_grid(kernel: Any, grid: tuple[int, ...], arguments: dict[str, Any]) -> Any:
+    """Launch on the current device, or add to the plan that is being made. Gives the compiled."""
+    plan = current_plan()
+    compiled = type(kernel).run(kernel, grid=grid, warmup=plan is not None, **arguments)
+    if plan is not None:
+        in_order = [arguments[name] for name in kernel.arg_names]
+        plan.launches.append(PlannedLaunch(compiled, grid, in_order))
+    return compiled
+
+
+def can_replay(tensor: object) -> bool:
+    """Whether launches on this tensor can bypass Triton's dispatch. AMD's needs more than that."""
+    return (
+        not INTERPRETED
+        and isinstance(tensor, torch.Tensor)
+        and tensor.is_cuda
+        and tensor.device.index == torch.cuda.current_device()
+        and _gpu(tensor.device.index).nvidia
+    )
 
 
 # Triton's own two are constexpr functions, which cost microseconds when called from the host.

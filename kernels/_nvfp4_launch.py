@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._launch import current_card
+from ._launch import current_card, launch_on_grid
+from ._launcher import replayed
 from ._nvfp4_launch_checks import check_launch
 from ._nvfp4_tile import launch_options
 
@@ -14,23 +15,42 @@ def checked_and_tuned(inputs: Sequence[str], block_name: str) -> Callable[[Any],
 
     def decorate(kernel: Any) -> Any:
         signature = inspect.signature(kernel.fn)
+        parameters = signature.parameters
+        names = frozenset(parameters)
+        defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+        outputs = [f"fake_{name}" for name in inputs]
+
+        def with_options(named: dict[str, Any]) -> dict[str, Any]:
+            tuned = launch_options(current_card(), int(named[block_name]), int(named["HEAD_DIM"]))
+            # The limit on registers suits no other number of warps.
+            suits = named.get("num_warps", tuned["num_warps"]) == tuned["num_warps"]
+            return tuned | named if suits else named
+
+        def checked(grid: Sequence[int], **named: Any) -> Any:
+            check_launch(grid, named, inputs, block_name)
+            grid = *(*grid, 1)[:2], len(inputs)  # a program for each input's tile
+            return launch_on_grid(kernel, grid, with_options(named))
+
+        checked.__name__ = kernel.fn.__name__
+        grid_parameter = inspect.Parameter("grid", inspect.Parameter.KEYWORD_ONLY)
+        without_options = replayed(
+            checked,
+            signature.replace(parameters=[*parameters.values(), grid_parameter]),
+            tensors=[*inputs, *outputs],
+            writes=outputs,
+        )
 
         # Triton's pre-run hooks do not see the grid, and are not reached without a GPU.
         def run(*positional: Any, grid: Any, warmup: bool, **named: Any) -> Any:
-            options_removed = {name: named[name] for name in named.keys() & kernel.arg_names}
-            bound = signature.bind(*positional, **options_removed)
-            bound.apply_defaults()
-            arguments = bound.arguments
-            if not warmup:  # which only compiles, and may be given dtypes for tensors
-                grid = grid(arguments) if callable(grid) else grid
-                check_launch(grid, arguments, inputs, block_name)
-                grid = *(*grid, 1)[:2], len(inputs)  # a program for each input's tile
-            block, head_dim = int(arguments[block_name]), int(arguments["HEAD_DIM"])
-            tuned = launch_options(current_card(), block, head_dim)
-            # The limit on registers suits no other number of warps.
-            if named.get("num_warps", tuned["num_warps"]) == tuned["num_warps"]:
-                named = tuned | named
-            return type(kernel).run(kernel, *positional, grid=grid, warmup=warmup, **named)
+            if callable(grid) and not warmup:
+                grid = grid(defaults | dict(zip(parameters, positional, strict=False)) | named)
+            if not warmup and names.issuperset(named):
+                return without_options(*positional, grid=grid, **named)
+            bound = signature.bind(*positional, **{name: named[name] for name in names & {*named}})
+            named |= defaults | bound.arguments
+            if warmup:  # which only compiles, and may be given dtypes for tensors
+                return type(kernel).run(kernel, grid=grid, warmup=True, **with_options(named))
+            return checked(grid, **named)
 
         kernel.run = run
         return kernel

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ._checks import check_count, check_heads_in_all, check_is_tensor, check_tensor
+from ._plan import allocate
 
 MAX_HEAD_DIM = 512
 MAX_LENGTH = 2**31 - 1  # of a table or a cache
@@ -43,7 +44,7 @@ def check_table(
 
 
 def table_dtype(name: str, table: Tensor, model_dtype: torch.dtype) -> torch.dtype:
-    """Cosines and sines come in the model's dtype or in fp32."""
+    """The tensor's dtype, which must be the model's or fp32."""
     check_is_tensor(name, table)
     if table.dtype not in (model_dtype, torch.float32):
         expected = " or ".join(dict.fromkeys([str(model_dtype), str(torch.float32)]))
@@ -51,9 +52,19 @@ def table_dtype(name: str, table: Tensor, model_dtype: torch.dtype) -> torch.dty
     return table.dtype
 
 
+def check_weights(
+    weights: dict[str, Tensor | None], head_dim: int, like: Tensor
+) -> dict[str, Tensor]:
+    """Each is (head_dim,), in the model's dtype or in fp32, or is absent. Gives the present."""
+    present = {name: weight for name, weight in weights.items() if weight is not None}
+    for name, weight in present.items():
+        check_tensor(name, weight, (head_dim,), table_dtype(name, weight, like.dtype), like.device)
+    return present
+
+
 def output_for(name: str, given: Tensor | None, shape: tuple[int, ...], like: Tensor) -> Tensor:
     """The given output, checked, or a new one. Both have the dtype and device of `like`."""
     if given is None:
-        return like.new_empty(shape)
+        return allocate(like, shape)
     check_tensor(name, given, shape, like.dtype, like.device)
     return given

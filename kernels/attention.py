@@ -2,14 +2,12 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ._attention_checks import (
     check_capacity,
     check_dimensions,
-    check_float32,
     check_kv_heads,
     check_queries,
     check_values,
@@ -17,12 +15,26 @@ from ._attention_checks import (
 )
 from ._attention_launch import launch_attention
 from ._attention_shapes import Problem
-from ._checks import check_count, check_is_tensor, check_no_overlap, check_tensor
+from ._checks import (
+    check_count,
+    check_flag,
+    check_float32,
+    check_is_tensor,
+    check_no_overlap,
+    check_tensor,
+)
 from ._launch import card_for
+from ._operation import operation
+from ._plan import allocate
 
 _VECTOR_BYTES = 16
 
 
+def _out_and_lse(q: Tensor, **_: object) -> list[Tensor]:
+    return [allocate(q, q.shape), allocate(q, q.shape[:-1], torch.float32)]
+
+
+@operation(returns=["", ""], like=_out_and_lse)
 def fmha_multihead_decode_raw(
     q: Tensor,
     k: Tensor,
@@ -60,8 +72,7 @@ def fmha_multihead_decode_raw(
     scale = check_float32("scale", scale)
     n_comp = check_count("n_comp", n_comp, least=0, most=keys)
     window = check_window("swa_len", swa_len, keys)
-    if not isinstance(is_causal, (int, np.bool_)):
-        raise TypeError(f"is_causal: expected a bool, got {type(is_causal).__name__}")
+    is_causal = check_flag("is_causal", is_causal)
     if sink_bias is not None:
         check_is_tensor("sink_bias", sink_bias)
         shape = (heads,) if sink_bias.dim() < 2 else (sequences, heads)
@@ -78,11 +89,11 @@ def fmha_multihead_decode_raw(
         head_dim,
         q.element_size(),
         most_keys=keys - skipped,
-        causal=bool(is_causal) and queries > 1,
+        causal=is_causal and queries > 1,
         keys_innermost=keys_innermost,
         key_granule=granule if keys_innermost and aligned else 1,
     )
-    out, lse = q.new_empty(q.shape), q.new_empty(q.shape[:3], dtype=torch.float32)
+    out, lse = _out_and_lse(q)
     launch_attention(
         problem,
         card,
@@ -100,6 +111,7 @@ def fmha_multihead_decode_raw(
     return out, lse
 
 
+@operation(writes=["out"], returns=["out", ""], like=_out_and_lse)
 def decode_attention(
     q: Tensor,
     k_cache: Tensor,
@@ -158,7 +170,7 @@ def decode_attention(
     if sinks is not None:
         check_tensor("sinks", sinks, (heads,), torch.float32, q.device)
     if out is None:
-        out = q.new_empty(q.shape)
+        out = allocate(q, q.shape)
     else:
         check_tensor("out", out, q.shape, q.dtype, q.device)
         inputs = {"q": q, "k_cache": k_cache, "v_cache": v_cache, "seq_lens": seq_lens}
@@ -178,7 +190,7 @@ def decode_attention(
         starts_anywhere=window > 0,
         page_size=page_size,
     )
-    lse = q.new_empty(q.shape[:2], dtype=torch.float32)
+    lse = allocate(q, q.shape[:2], torch.float32)
     launch_attention(
         problem,
         card,

@@ -13,9 +13,13 @@ from ._checks import (
 )
 from ._head_kernel import Heads, norm_rope_heads
 from ._launch import Card, card_for
+from ._operation import operation
 from ._rope_checks import MAX_HEAD_DIM, output_for, table_dtype
 
 
+@operation(
+    writes=["q_out"], returns=["q_out"], like=lambda q_pre, **_: [q_pre.new_empty(q_pre.shape)]
+)
 def decode_q_norm_rope_stage_bf16(
     q_pre: Tensor,
     q_w: Tensor,
@@ -39,10 +43,17 @@ def decode_q_norm_rope_stage_bf16(
     q_out = output_for("q_out", q_out, q_pre.shape, q_pre)
     sources = {} if is_same_view(q_out, q_pre) else {"q_pre": q_pre}
     check_no_overlap({"q_out": q_out}, {**sources, "q_w": q_w, "cos": cos, "sin": sin})
-    norm_rope_heads(card, Heads(q_pre, q_out, q_w), None, cos, sin, interleaved=False, eps=eps)
+    norm_rope_heads(
+        card, Heads(q_pre, q_out, q_w), None, None, cos, sin, interleaved=False, eps=eps
+    )
     return q_out
 
 
+@operation(
+    writes=["k_out", "v_out"],
+    returns=["k_out", "v_out"],
+    like=lambda k_pre, **_: [k_pre.new_empty(k_pre.shape) for _ in "kv"],
+)
 def decode_k_norm_rope_kvwrite_bf16(
     k_pre: Tensor,
     v_pre: Tensor,
@@ -68,11 +79,12 @@ def decode_k_norm_rope_kvwrite_bf16(
     check_no_overlap(
         {"k_out": k_out, "v_out": v_out}, {**sources, "k_w": k_w, "cos": cos, "sin": sin}
     )
-    kv = Heads(k_pre, k_out, k_w), Heads(v_pre, v_out)
-    norm_rope_heads(card, None, kv, cos, sin, interleaved=False, eps=eps)
+    k, v = Heads(k_pre, k_out, k_w), Heads(v_pre, v_out)
+    norm_rope_heads(card, None, k, v, cos, sin, interleaved=False, eps=eps)
     return k_out, v_out
 
 
+@operation(writes=["k_cache", "v_cache"], returns=["k_cache", "v_cache"])
 def decode_k_norm_rope_kvwrite_devpos_bf16(
     k_pre: Tensor,
     v_pre: Tensor,
@@ -110,8 +122,8 @@ def decode_k_norm_rope_kvwrite_devpos_bf16(
         {"k_cache": k_cache, "v_cache": v_cache},
         {"k_pre": k_pre, "v_pre": v_pre, "k_w": k_w, "cos": cos, "sin": sin, "cur_pos": cur_pos},
     )
-    kv = Heads(k_pre, k_cache, k_w), Heads(v_pre, v_cache)
-    norm_rope_heads(card, None, kv, cos, sin, interleaved=False, eps=eps, cache_rows=cur_pos)
+    k, v = Heads(k_pre, k_cache, k_w), Heads(v_pre, v_cache)
+    norm_rope_heads(card, None, k, v, cos, sin, interleaved=False, eps=eps, slots=cur_pos)
     return k_cache, v_cache
 
 

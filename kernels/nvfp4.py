@@ -1,7 +1,5 @@
 """NVFP4 fake quantisation as one tuned, differentiable call."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -10,6 +8,8 @@ from torch import Tensor
 from ._launch import Card, card_for, ceil_div, launch
 from ._nvfp4_checks import check_input, check_outputs, check_tiling
 from ._nvfp4_tile import launch_options, load_tile, locate_tile, programs_at_once, store_quantized
+from ._operation import differentiable, needs_gradient, operation
+from ._plan import allocate_like
 from ._rows import LENGTH_NAMES, batch_and_row, length_arguments
 
 _UNSCALED_TILE_VALUES = 2048
@@ -29,34 +29,46 @@ def fake_quantize_nvfp4(
     Returns:
         `out`, or a new tensor laid out like `x`.
     """
-    check_input("x", x)
-    card = card_for("x", x)
-    block = check_tiling("block", block, x.shape[3], use_global_sf)
     if out is None:
-        if x.requires_grad and torch.is_grad_enabled():
-            y: Tensor = _StraightThrough.apply(x, card, block, use_global_sf)
-            return y
-        return _quantize(x, torch.empty_like(x), card, block, use_global_sf)
-
-    check_outputs({"x": x}, {"out": out})
-    if (x.requires_grad or out.requires_grad) and torch.is_grad_enabled():
+        return (_with_gradient if needs_gradient(x) else _fake_quantize_nvfp4)(
+            x, block, use_global_sf
+        )
+    if needs_gradient(x, out):
         raise ValueError(
             "out: expected None where x or out requires grad, got a tensor. Leave it out, or call "
             "under torch.no_grad()."
         )
-    # So that autograd refuses to use a tensor that it saved, and that is overwritten here.
-    torch.autograd.graph.increment_version(out)
-    return _quantize(x, out, card, block, use_global_sf)
+    _fake_quantize_nvfp4_out(x, block, use_global_sf, out)
+    if not torch.compiler.is_compiling():
+        # So that autograd refuses to use a tensor that it saved, and that is overwritten here.
+        torch.autograd.graph.increment_version(out)
+    return out
 
 
-class _StraightThrough(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, card: Card, block: int, use_global_sf: bool) -> Tensor:
-        return _quantize(x, torch.empty_like(x), card, block, use_global_sf)
+@operation(returns=[""], like=lambda x, **_: [allocate_like(x)])
+def _fake_quantize_nvfp4(x: Tensor, block: int, use_global_sf: bool) -> Tensor:
+    card, block = _check(x, block, use_global_sf)
+    return _quantize(x, allocate_like(x), card, block, use_global_sf)
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        return gradient, None, None, None
+
+@operation(writes=["out"])
+def _fake_quantize_nvfp4_out(x: Tensor, block: int, use_global_sf: bool, out: Tensor) -> None:
+    card, block = _check(x, block, use_global_sf)
+    check_outputs({"x": x}, {"out": out})
+    _quantize(x, out, card, block, use_global_sf)
+
+
+_with_gradient = differentiable(
+    _fake_quantize_nvfp4,
+    save=lambda ctx, inputs, output: None,
+    backward=lambda ctx, gradient: (gradient, None, None),
+    twice=True,
+)
+
+
+def _check(x: Tensor, block: int, use_global_sf: bool) -> tuple[Card, int]:
+    check_input("x", x)
+    return card_for("x", x), check_tiling("block", block, x.shape[3], use_global_sf)
 
 
 def _quantize(x: Tensor, out: Tensor, card: Card, block: int, use_global_sf: bool) -> Tensor:

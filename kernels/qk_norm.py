@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ._checks import check_eps, check_no_overlap, check_tensor, is_same_view
 from ._launch import card_for, ceil_div, launch
+from ._operation import operation
 from ._packed_qkv import check_norm_inputs, stride_arguments, stride_names, token_offset
 
 # One 16-byte load per thread. On an H100, two per thread (4 warps) cost 0.4% in bf16 and 4% in
@@ -49,6 +50,7 @@ def _qk_norm_forward(
     tl.store(r_rms + head, reciprocal_root, (token < tokens) & is_qk)
 
 
+@operation(writes=["out", "r_rms"])
 def qk_norm_forward(
     out: Tensor,
     r_rms: Tensor,

@@ -21,6 +21,7 @@ from ._checks import (
     is_same_view,
 )
 from ._launch import card_for, ceil_div, launch, next_power_of_2
+from ._operation import operation
 from ._packed_qkv import (
     MAX_HEAD_DIM,
     check_norm_inputs,
@@ -176,6 +177,7 @@ def get_qknorm_backward_scratch_size(Nq: int, Nkv: int, HeadDim: int, dtype: tor
     return _partials_bytes(check_count("HeadDim", HeadDim, most=MAX_HEAD_DIM)) + _SCRATCH_ALIGNMENT
 
 
+@operation(writes=["dinp", "dq_wgt", "dk_wgt", "scratch", "abs_max"])
 def qk_norm_backward(
     dinp: Tensor,
     dq_wgt: Tensor,

@@ -5,6 +5,8 @@ from torch import Tensor
 from ._checks import MAX_HEADS, check_count, check_no_overlap, check_tensor
 from ._head_kernel import Heads, norm_rope_heads
 from ._launch import card_for
+from ._operation import operation
+from ._plan import allocate
 from ._rope_checks import (
     MAX_LENGTH,
     check_head_dim,
@@ -15,6 +17,28 @@ from ._rope_checks import (
 )
 
 
+def _like_results(
+    packed_qkv: Tensor,
+    q_heads: int,
+    kv_heads: int,
+    head_dim: int,
+    cache_offset: int,
+    k_cache: Tensor | None,
+    v_cache: Tensor | None,
+    max_seq_len: int | None,
+    **_: object,
+) -> list[Tensor]:
+    batch, length, _width = packed_qkv.shape
+    given = [cache.shape[1] for cache in (k_cache, v_cache) if cache is not None]
+    rows = given[0] if given else cache_offset + length if max_seq_len is None else max_seq_len
+    sizes = [(length, q_heads), (rows, kv_heads), (rows, kv_heads)]
+    return [packed_qkv.new_empty((batch, *size, head_dim)) for size in sizes]
+
+
+_OUTPUTS = ["q_out", "k_cache", "v_cache"]
+
+
+@operation(writes=_OUTPUTS, returns=_OUTPUTS, like=_like_results)
 def qkv_split_rope_kvcache_bf16(
     packed_qkv: Tensor,
     rope: Tensor,
@@ -59,9 +83,9 @@ def qkv_split_rope_kvcache_bf16(
     rows = _check_caches(caches, max_seq_len, offset, packed_qkv, (kv_heads, head_dim))
 
     q_out = output_for("q_out", q_out, (batch, length, q_heads, head_dim), packed_qkv)
-    allocate = packed_qkv.new_empty if rows == length else packed_qkv.new_zeros
+    shape = (batch, rows, kv_heads, head_dim)
     k_cache, v_cache = (
-        allocate((batch, rows, kv_heads, head_dim)) if cache is None else cache
+        allocate(packed_qkv, shape, zeroed=rows != length) if cache is None else cache
         for cache in caches.values()
     )
     k_out, v_out = (cache.narrow(1, offset, length) for cache in (k_cache, v_cache))
@@ -71,8 +95,8 @@ def qkv_split_rope_kvcache_bf16(
     )
     heads = packed_qkv.unflatten(2, (q_heads + 2 * kv_heads, head_dim))
     q, k, v = heads.split_with_sizes([q_heads, kv_heads, kv_heads], dim=2)
-    kv = Heads(k, k_out), Heads(v, v_out)
-    norm_rope_heads(card, Heads(q, q_out), kv, rope, None, interleaved=True)
+    parts = Heads(q, q_out), Heads(k, k_out), Heads(v, v_out)
+    norm_rope_heads(card, *parts, rope, None, interleaved=True)
     return q_out, k_cache, v_cache
 
 

@@ -12,12 +12,26 @@ from ._checks import (
     check_tensor,
 )
 from ._launch import card_for
+from ._operation import operation
 from ._rope_checks import MAX_LENGTH, check_head_dim, check_packed, check_table, output_for
 from ._token_kernel import Stream, norm_rope_tokens
 
 MAX_WIDTH = 16384  # a token's Q has to fit in one program's registers
+_JOINED = ["q_cat_out", "k_cat_out", "v_cat_out"]
 
 
+def _like_q_and_k(packed: Tensor, heads: int, head_dim: int, **_: object) -> list[Tensor]:
+    return [packed.new_empty((*packed.shape[:2], heads, head_dim)) for _part in "qk"]
+
+
+def _like_joined(
+    packed_v: Tensor, packed_a: Tensor, packed_u: Tensor, heads: int, head_dim: int, **_: object
+) -> list[Tensor]:
+    length = packed_v.shape[1] + packed_a.shape[1] + packed_u.shape[1]
+    return [packed_v.new_empty((packed_v.shape[0], length, heads, head_dim)) for _part in "qkv"]
+
+
+@operation(writes=["q_out", "k_out"], returns=["q_out", "k_out"], like=_like_q_and_k)
 def qkv_split_norm_rope_bf16(
     packed: Tensor,
     q_w: Tensor,
@@ -67,6 +81,7 @@ def qkv_split_norm_rope_bf16(
     return q_out, k_out
 
 
+@operation(writes=_JOINED, returns=_JOINED, like=_like_joined)
 def qkv_split_joint3_cat_bf16(
     packed_v: Tensor,
     qkv_v_bias: Tensor,

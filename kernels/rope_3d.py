@@ -11,10 +11,17 @@ from ._checks import (
     check_tensor,
 )
 from ._launch import card_for
+from ._operation import operation
+from ._plan import allocate
 from ._rope_3d_kernel import norm_rope_3d
 from ._rope_checks import MAX_HEAD_DIM, table_dtype
 
 
+def _transposed(q: Tensor, k: Tensor, **_: object) -> list[Tensor]:
+    return [allocate(x, x.transpose(1, 2).shape) for x in (q, k)]
+
+
+@operation(returns=["", ""], like=_transposed)
 def triton_qk_norm_rope(
     q: Tensor,
     k: Tensor,
@@ -57,7 +64,7 @@ def triton_qk_norm_rope(
     check_float_dtype("q", q.dtype)
     card = card_for("q", q)
     _check_heads(q, k)
-    batch, length, _, head_dim = q.shape
+    head_dim = q.shape[3]
     weights = {
         "q_norm_weight": q_norm_weight,
         "k_norm_weight": k_norm_weight,
@@ -69,7 +76,7 @@ def triton_qk_norm_rope(
     _check_tables(q, cos_t=cos_t, sin_t=sin_t, cos_h=cos_h, sin_h=sin_h, cos_w=cos_w, sin_w=sin_w)
     eps = check_eps("eps", eps)
 
-    query, key = (x.new_empty((batch, x.shape[2], length, head_dim)) for x in (q, k))
+    query, key = _transposed(q, k)
     norm_rope_3d(
         card,
         sources=(q, k),

@@ -41,7 +41,12 @@ def trace_launches(
         return compiled
 
     graph, stream = torch.cuda.CUDAGraph(keep_graph=True), prepared_stream(function, sets[0])
-    with patch.object(triton.JITFunction, "run", recording), torch.cuda.graph(graph, stream=stream):
+    with (
+        patch.object(triton.JITFunction, "run", recording),
+        # The built-in kernels go through Triton's dispatch only while a launch hook is set.
+        patch.object(triton.knobs.runtime.launch_enter_hook, "calls", [lambda _metadata: None]),
+        torch.cuda.graph(graph, stream=stream),
+    ):
         for call in range(calls):
             function(**sets[call % len(sets)])
 

@@ -13,6 +13,11 @@ EXACT = Tolerance(rtol=0, atol=0)
 # The reference rounds a pair before rotating it, which moves values below 8 by at most 2⁻⁶ each and
 # a result by at most √2 times that. The last rounding may then differ by a step, 2⁻⁷ of the value.
 ROTATED_BF16 = Tolerance(rtol=2**-7, atol=2**-5, p99=2**-6)
+ROTATED = {
+    torch.float32: Tolerance(rtol=1e-5, atol=1e-5),
+    torch.float16: Tolerance(rtol=2**-10, atol=2**-8, p99=2**-9),  # likewise, with three more bits
+    torch.bfloat16: ROTATED_BF16,
+}
 
 
 def norm_weight(make: TensorFactory, size: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:

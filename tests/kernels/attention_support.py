@@ -3,6 +3,7 @@ import torch
 
 from kernelgate import kernels, refs
 from kernelgate.kernels import _attention_launch, _attention_plan
+from kernelgate.kernels._launcher import forget_replays
 from kernelgate.suite.attention import LSE_TOLERANCE, O_TOLERANCES
 
 
@@ -20,6 +21,7 @@ def split_into(monkeypatch, shares):
 
     monkeypatch.setattr(_attention_plan, "_UNSPLIT_BYTES", 0)
     monkeypatch.setattr(_attention_launch, "plan_for", plan_for)
+    forget_replays()
 
 
 def lengths(values, device):

@@ -3,6 +3,8 @@ import math
 import pytest
 import torch
 
+from kernelgate.kernels._launcher import forget_replays
+
 
 @pytest.fixture(autouse=True)
 def allocated_outputs_start_as_nan(monkeypatch):
@@ -15,8 +17,17 @@ def allocated_outputs_start_as_nan(monkeypatch):
 
         return poisoned
 
-    monkeypatch.setattr(torch.Tensor, "new_empty", poisoning(torch.Tensor.new_empty))
+    for method in ("new_empty", "new_empty_strided"):
+        monkeypatch.setattr(torch.Tensor, method, poisoning(getattr(torch.Tensor, method)))
     monkeypatch.setattr(torch, "empty_like", poisoning(torch.empty_like))
+
+
+@pytest.fixture(autouse=True)
+def no_replays_from_other_tests():
+    """Some tests change a launch rule."""
+    forget_replays()
+    yield
+    forget_replays()
 
 
 @pytest.fixture

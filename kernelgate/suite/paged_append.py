@@ -1,0 +1,69 @@
+"""Cases for the split, norm, rotation and paged cache write of a serving step."""
+
+from typing import Any
+
+import torch
+
+from kernelgate import kernels, refs
+from kernelgate.measure import Case, TensorFactory
+from kernelgate.refs.paged_append import _without_padding
+from kernelgate.suite._inputs import DTYPE_NAMES, EXACT, ROTATED, cos_and_sin, norm_weight
+
+_SPARE_PAGES = 2  # they must stay as they were
+
+
+def append_case(
+    tokens: int,
+    q_heads: int = 32,
+    kv_heads: int = 8,
+    head_dim: int = 128,
+    dtype: torch.dtype = torch.bfloat16,
+    groups: tuple[str, ...] = (),
+    *,
+    page_size: int = 16,
+    rotated: int | None = None,
+) -> Case:
+    """Each token has a position and a slot of its own, both in random order."""
+    width, rotated = (q_heads + 2 * kv_heads) * head_dim, head_dim if rotated is None else rotated
+    pages = -(-tokens // page_size) + _SPARE_PAGES
+    slots = pages * page_size
+
+    def arguments(make: TensorFactory) -> dict[str, Any]:
+        def shuffled() -> torch.Tensor:
+            return make.normal((slots,), torch.float64).argsort(stable=True)[:tokens].clone()
+
+        table, pairs = make.normal((slots, rotated), dtype), rotated // 2
+        table[:, :pairs], table[:, pairs:] = cos_and_sin(make, (slots, pairs), dtype)
+        return {
+            "qkv": make.normal((tokens, width), dtype),
+            "q_weight": norm_weight(make, head_dim, dtype),
+            "k_weight": norm_weight(make, head_dim, dtype),
+            "cos_sin_cache": table,
+            "positions": shuffled(),
+            "k_cache": make.output((pages, page_size, kv_heads, head_dim), dtype),
+            "v_cache": make.output((pages, page_size, kv_heads, head_dim), dtype),
+            "slot_mapping": shuffled(),
+        }
+
+    heads = f"q{q_heads}kv{kv_heads}d{head_dim}" + f"-r{rotated}" * (rotated != head_dim)
+    values = tokens * (2 * width + rotated) + 2 * head_dim
+    return Case(
+        id=f"qkv_norm_rope_append-{tokens}-{heads}-{DTYPE_NAMES[dtype]}",
+        arguments=arguments,
+        kernel=kernels.qkv_norm_rope_append,
+        reference=refs.qkv_norm_rope_append,
+        eager=_without_padding,
+        outputs={"q": ROTATED[dtype], "k_cache": ROTATED[dtype], "v_cache": EXACT},
+        bytes_moved=values * dtype.itemsize + tokens * 2 * torch.int64.itemsize,
+        groups=groups,
+        interpretable="smoke" in groups,
+    )
+
+
+CASES = [
+    # Qwen3-8B's heads.
+    append_case(1, groups=("smoke", "headline")),
+    append_case(64, groups=("headline",)),
+    append_case(4096, groups=("headline",)),
+    append_case(11, 6, 3, 80, torch.float32, ("smoke",), page_size=5, rotated=32),
+]

@@ -1,0 +1,111 @@
+"""Seeing what reaches Triton's launcher: the real one on a GPU, and a simulated one without."""
+
+import contextlib
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import torch
+import triton
+
+from kernelgate.kernels import _launch, _replay
+from tests.kernels.every_function import tensors_in
+
+_BEFORE_ARGUMENTS = 9  # grid, stream, function, two kinds of metadata and two hooks
+
+
+class Watcher:
+    def __init__(self, monkeypatch, device):
+        self.launches, self.dispatches = [], 0
+        self.driver = SimpleNamespace(device=0, stream=0)
+        (self._watch if device.type == "cuda" else self._simulate)(monkeypatch)
+
+    def outcome(self, function, arguments):
+        """One call's launches and results, in terms of its arguments; or its error."""
+        self.launches.clear()
+        try:
+            result = function(**arguments)
+        except (TypeError, ValueError) as error:
+            return repr(error)
+        results = list(filter(torch.is_tensor, result if isinstance(result, tuple) else [result]))
+        known = tensors_in(arguments) | {f"result {n}": x for n, x in enumerate(results)}
+        layouts = [(x.dtype, x.shape, x.stride(), _place(x.data_ptr(), known)) for x in results]
+        return layouts, [
+            (*launch[:5], _describe(launch[_BEFORE_ARGUMENTS:], known)) for launch in self.launches
+        ]
+
+    def outcome_of_tritons_dispatch(self, function, arguments):
+        with patch.object(triton.knobs.runtime.launch_enter_hook, "calls", [lambda about: None]):
+            return self.outcome(function, arguments)
+
+    @contextlib.contextmanager
+    def another_stream(self, device):
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+            with torch.cuda.stream(torch.cuda.Stream()):
+                yield
+            torch.cuda.synchronize()
+        else:
+            with patch.object(self.driver, "stream", 1):
+                yield
+
+    def _watch(self, monkeypatch):
+        launcher = triton.runtime.driver.active.launcher_cls
+        launch, run = launcher.__call__, triton.JITFunction.run
+
+        def watched_launch(own, *values):
+            self.launches.append(values)
+            launch(own, *values)
+
+        def watched_run(*values, **named):
+            self.dispatches += 1
+            return run(*values, **named)
+
+        monkeypatch.setattr(launcher, "__call__", watched_launch)
+        monkeypatch.setattr(triton.JITFunction, "run", watched_run)
+
+    def _simulate(self, monkeypatch):
+        """A kernel is "compiled" for its device and for all that Triton could specialise on."""
+        from triton.runtime.interpreter import InterpretedFunction
+
+        def run(kernel, *, grid, warmup, **named):
+            self.dispatches += 1
+            compiled = SimpleNamespace(
+                function=(kernel, self.driver.device, {n: _kind(x) for n, x in named.items()}),
+                packed_metadata=None,
+                run=lambda *values: self.launches.append(values),
+            )
+            if not warmup:
+                start = (*(*grid, 1, 1)[:3], self.driver.stream, compiled.function, *[None] * 4)
+                compiled.run(*start, *(named[name] for name in kernel.arg_names))
+            return compiled
+
+        driver = SimpleNamespace(
+            get_current_device=lambda: self.driver.device,
+            get_current_stream=lambda device: self.driver.stream,
+        )
+        monkeypatch.setattr(InterpretedFunction, "run", run)
+        monkeypatch.setattr(_launch, "can_replay", torch.is_tensor)
+        monkeypatch.setattr(_replay, "driver", SimpleNamespace(active=driver))
+
+
+def _kind(value):
+    if torch.is_tensor(value):
+        return value.dtype, value.data_ptr() % 16 == 0
+    return tuple(map(_kind, value)) if isinstance(value, tuple) else value
+
+
+def _describe(value, known):
+    if isinstance(value, tuple):
+        return tuple(_describe(item, known) for item in value)
+    if torch.is_tensor(value):
+        value = value.data_ptr() if value.numel() else 0
+    # No size or stride in these tests is as large as an address.
+    return _place(value, known) if type(value) is int and value > 2**31 else value
+
+
+def _place(address, known):
+    for name, tensor in known.items():
+        storage = tensor.untyped_storage()
+        if 0 <= address - storage.data_ptr() < storage.nbytes():
+            return name, address - storage.data_ptr()
+    return "a workspace"
