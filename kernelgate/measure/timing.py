@@ -1,5 +1,6 @@
 """Device time and host time of a call. docs/measuring.md gives the method and its reasons."""
 
+import functools
 import math
 import statistics
 import time
@@ -24,6 +25,8 @@ _L2_MULTIPLE = 8
 # placements of a 0.4 MB case lay 9% apart, and medians over five of them 2%.
 _WARM_PLACEMENTS = 7
 _STREAM_SWITCHES = 128
+_HOST_TURNS = 5
+_HOST_CALLS_IN_TURN = 41  # few enough that the launch queue never fills
 
 Arguments = Mapping[str, Any]
 Placements = Sequence[Sequence[Arguments]]
@@ -106,6 +109,20 @@ def host_times(function: Callable[..., Any], arguments: Arguments, rounds: int) 
         function(**arguments)
         samples.append(time.perf_counter() - start)
     return samples
+
+
+def host_costs(
+    function: Callable[..., Any], arguments: Arguments, device: torch.device
+) -> tuple[float, float]:
+    """The median µs of a call, and of `torch.add(out=)`. They take turns: a host's pace varies."""
+    first, second, out = torch.zeros(3, 1024, device=device)
+    add = functools.partial(torch.add, first, second)
+    own, added = [], []
+    for _ in range(_HOST_TURNS):
+        torch.cuda.synchronize(device)
+        added += host_times(add, {"out": out}, _HOST_CALLS_IN_TURN)
+        own += host_times(function, arguments, _HOST_CALLS_IN_TURN)
+    return summarise(own).median_us, summarise(added).median_us
 
 
 def summarise(seconds: Sequence[float]) -> Timing:

@@ -19,6 +19,7 @@ from kernelgate.measure.timing import (
     Placements,
     allocate,
     device_times,
+    host_costs,
     host_times,
     plan_rotation,
     summarise,
@@ -27,7 +28,6 @@ from kernelgate.records.schema import COPY, CaseResult
 from kernelgate.runner.messages import Depth, Entry, Measurement
 
 _INTERPRETER_ROUNDS = 3
-_HOST_ROUNDS = 101  # few enough that the launch queue never fills
 
 
 def measure(case: Case, entry: Entry, device: torch.device, depth: Depth) -> Measurement:
@@ -82,7 +82,7 @@ def _time_on_device(
     fields["peers"] = {COPY: copy_floor(case.bytes_moved, rotation, device)}
     traced = trace_launches(case.kernel, placements[0], rotation.calls)
     fields["launches"], fields["work_digest"] = traced
-    fields["host_us"] = summarise(host_times(case.kernel, placements[0][0], _HOST_ROUNDS)).median_us
+    fields["host_us"], fields["add_host_us"] = host_costs(case.kernel, placements[0][0], device)
     if depth is Depth.WITH_PEERS:
         _time_peers(case, placements, rotation.calls, fields)
     torch.cuda.synchronize(device)  # so that a fault on the device is not laid at the next case

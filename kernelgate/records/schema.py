@@ -137,6 +137,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     rotation: Rotation | None = None
     clocks: Clocks | None = None
     host_us: NonNegative | None = None
+    add_host_us: NonNegative | None = None  # of `torch.add(out=)`, measured in turn with it
     source_digest: str = ""
     launches: list[Launch] = []
     work_digest: str = ""  # of all that the device was given to do; empty if some is unknown

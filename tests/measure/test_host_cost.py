@@ -1,0 +1,34 @@
+"""What an eager call costs the host, beside `torch.add(out=)`."""
+
+import functools
+
+import pytest
+
+from kernelgate import kernels
+from kernelgate.measure.launches import trace_launches
+from kernelgate.measure.timing import host_costs
+from tests.kernels.every_function import CASES, TRITON_KERNELS, outputs_given
+from tests.kernels.support import arguments_of
+
+pytestmark = pytest.mark.gpu
+MOST_ADDS_PER_LAUNCH = 2.5
+
+
+def with_its_grid_and_strides(name, arguments):
+    """As a caller would launch it, without the case's own work of finding them."""
+    x = arguments[name[-1] if name.endswith("q") else "k"]
+    strides = zip("zhnd", x.stride(), strict=True)
+    named = {f"{prefix}stride_{axis}": size for axis, size in strides for prefix in ("", "fake_")}
+    return getattr(kernels, name)[2, 2, 1], arguments | named
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if outputs_given(CASES[name], "cpu")])
+def test_a_call_with_given_outputs(name, device):
+    function, arguments = CASES[name].kernel, arguments_of(CASES[name], device)
+    if name in TRITON_KERNELS:
+        function, arguments = with_its_grid_and_strides(name, arguments)
+    launches, _ = trace_launches(function, [arguments], calls=1)
+    measure = functools.partial(host_costs, function, arguments, device)
+    # Other work on the host can only add to a time.
+    own, add = map(min, zip(*(measure() for _ in range(5)), strict=True))
+    assert own <= MOST_ADDS_PER_LAUNCH * len(launches) * add
