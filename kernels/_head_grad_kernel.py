@@ -34,11 +34,12 @@ from ._rows import (
     tile_origin,
 )
 
+# As many programs as an SM's registers hold, each with one 16-byte load per thread for each half.
+# On an H100, 2 and 8 warps were within 1%, three programs cost 3%, and pipelining gained nothing.
 _WARPS = 4
 _THREAD_BYTES = 16
 _MOST_TILE_HEADS = 8
 _PROGRAMS_PER_MULTIPROCESSOR = 4
-_STAGES = 1
 
 _ADDED_CHANNELS = 8  # for each adding program: one 32-byte sector of every partial sum
 _ADDED_ROWS = 512
@@ -64,7 +65,7 @@ def _sweep_heads(
     cos, sin, eps, weight_offset, tokens, length, reciprocal, shift,
     first_token, token_step, tile_token, head,
     HEAD_DIM: tl.constexpr, ROTATED: tl.constexpr, BLOCK_D: tl.constexpr,
-    INTERLEAVED: tl.constexpr, STAGES: tl.constexpr,
+    INTERLEAVED: tl.constexpr,
 ):  # fmt: skip
     """Each lane's two channels are called a and b."""
     if weight is not None:
@@ -72,7 +73,7 @@ def _sweep_heads(
         w_a, w_b = offset_weight(w_a, weight_offset), offset_weight(w_b, weight_offset)
     dw_a = tl.zeros((head.shape[0], BLOCK_D // 2), tl.float32)
     dw_b = tl.zeros((head.shape[0], BLOCK_D // 2), tl.float32)
-    for origin in tl.range(first_token, tokens, token_step, num_stages=STAGES):
+    for origin in tl.range(first_token, tokens, token_step, num_stages=1):
         token = origin + tile_token
         inside = token < tokens
         batch, row = batch_and_row(token, length, reciprocal, shift)
@@ -115,7 +116,7 @@ def _norm_rope_heads_backward(
     k_incoming, k_incoming_step, k, k_step, k_weight, k_target, k_partials,
     Q_HEADS: tl.constexpr, K_HEADS: tl.constexpr, HEAD_DIM: tl.constexpr, ROTATED: tl.constexpr,
     INTERLEAVED: tl.constexpr, BLOCK_TOKENS: tl.constexpr, BLOCK_HEADS: tl.constexpr,
-    BLOCK_D: tl.constexpr, STAGES: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr,
+    BLOCK_D: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr,
 ):  # fmt: skip
     # A program keeps its heads, so one weight and one accumulator serve it throughout.
     first_token, first_head = tile_origin(Q_HEADS + K_HEADS, BLOCK_TOKENS, BLOCK_HEADS)
@@ -131,7 +132,7 @@ def _norm_rope_heads_backward(
             if q_partials is not None else None,
             cos, sin, eps, weight_offset, tokens, length, reciprocal, shift,
             first_token, stripes * BLOCK_TOKENS, tile_token, head,
-            HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED, STAGES,
+            HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED,
         )  # fmt: skip
     elif K_HEADS > 0:
         _sweep_heads(
@@ -140,7 +141,7 @@ def _norm_rope_heads_backward(
             if k_partials is not None else None,
             cos, sin, eps, weight_offset, tokens, length, reciprocal, shift,
             first_token, stripes * BLOCK_TOKENS, tile_token, head - Q_HEADS,
-            HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED, STAGES,
+            HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED,
         )  # fmt: skip
 
 
@@ -233,7 +234,6 @@ def norm_rope_heads_backward(
             INTERLEAVED=interleaved,
             BLOCK_TOKENS=tiles.tokens,
             BLOCK_HEADS=tiles.heads,
-            STAGES=_STAGES,
             num_warps=_WARPS,
             **card.early_loads(),
         )

@@ -1,6 +1,7 @@
 """Where a kernel can run, and the one way in which all kernels are launched."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -95,7 +96,13 @@ def can_replay(tensor: object) -> bool:
         and tensor.is_cuda
         and tensor.device.index == torch.cuda.current_device()
         and _gpu(tensor.device.index).nvidia
+        and not triton.knobs.compilation.instrumentation_mode  # which adds arguments
     )
+
+
+def device_and_stream_getters() -> tuple[Callable[[], int], Callable[[int], int]]:
+    """PyTorch's current device, and a device's current stream, without their Python wrappers."""
+    return torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
 
 
 # Triton's own two are constexpr functions, which cost microseconds when called from the host.

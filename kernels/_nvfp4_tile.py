@@ -121,7 +121,7 @@ def _piece(
     PIECE: tl.constexpr,
     BLOCK: tl.constexpr,
     HEAD_DIM: tl.constexpr,
-    OF_EACH_GROUP: tl.constexpr = GROUP,
+    OF_EACH_GROUP: tl.constexpr = 16,  # not GROUP, which Inductor's copy of this defines later
 ):
     """Pointers, and which of them are inside the tile.
 

@@ -9,11 +9,12 @@ part of the few microseconds that there are. For `f(x, out)` they are about:
     def replay(x, out):
         if not (current_device() == 0 and described_alike(x, out)): return MISS
         p0, p1 = x.data_ptr(), out.data_ptr()
-        if (p0 | p1) & 15 or -4096 < p0 - p1 < 4096: return MISS
-        run(8, 1, 1, current_stream(0), function, metadata, None, None, None, p0, p1, 2048)
+        if (p0 | p1) & 15 or p0 < p1 + 4096 and p1 < p0 + 4096: return MISS
+        launch(8, 1, 1, current_stream(0), function, metadata, p0, p1, 2048)
         return out
 """
 
+import copy
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import combinations
@@ -21,16 +22,17 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch._C._dynamo.guards import TensorGuards
-from triton.runtime import driver
 
+from . import _launch
 from ._plan import Plan, PlannedLaunch
 
 MISS = object()  # what a replay returns, having done nothing, if it does not fit its arguments
+_STREAM = object()  # stands for the stream that is current at a replay
 _ALIGNMENT_BITS = 15  # Triton specialises on addresses that are multiples of 16
 
 
 class _Extent(NamedTuple):
-    """The bytes from a tensor's first element to its last, and the variable with their start."""
+    """The bytes from a tensor's first element to its last, and the variables for their bounds."""
 
     name: str
     start: int
@@ -44,6 +46,10 @@ class _Extent(NamedTuple):
     @property
     def variable(self) -> str:
         return f"_at_{self.name}"
+
+    @property
+    def end(self) -> str:
+        return f"_end_{self.name}"
 
 
 def replay_of(
@@ -67,16 +73,20 @@ class _Writer:
 
     def write(self, result: Any) -> Callable[..., Any]:
         given = [extent for extent in self.extents if extent.name in self.given]
-        device, miss = self.constant(driver.active.get_current_device()), self.constant(MISS)
-        current_device = self.constant(driver.active.get_current_device)
+        get_device, get_stream = _launch.device_and_stream_getters()
+        device, current_device, miss = map(self.constant, (get_device(), get_device, MISS))
         same_kinds = " and ".join([f"{current_device}() == {device}", *self.same_descriptions()])
-        returned = self.result(result)
+        returned, ends = self.result(result), given if self.given.keys() & self.writes else []
         lines = [
             f"if not ({same_kinds}): return {miss}",
             *(f"{extent.variable} = {extent.name}.data_ptr()" for extent in given),
+            *(
+                f"{extent.end} = {extent.variable} + {self.constant(extent.size)}"
+                for extent in ends
+            ),
             f"if {' or '.join(self.other_placements(given)) or False}: return {miss}",
             *self.allocations(returned),
-            f"_stream = {self.constant(driver.active.get_current_stream)}({device})",
+            f"_stream = {self.constant(get_stream)}({device})",
             *map(self.launch, self.plan.launches),
             f"return {returned}",
         ]
@@ -108,12 +118,12 @@ class _Writer:
             if remainder := extent.start & _ALIGNMENT_BITS:
                 yield f"{extent.variable} & {_ALIGNMENT_BITS} != {self.constant(remainder)}"
         for first, second in combinations(given, 2):
-            distance = f"{first.variable} - {second.variable}"
             if -first.size < first.start - second.start < second.size:
                 # In place, or woven together. The checks' answer holds at this distance alone.
-                yield f"{distance} != {self.constant(first.start - second.start)}"
+                distance = self.constant(first.start - second.start)
+                yield f"{first.variable} - {second.variable} != {distance}"
             elif first.name in self.writes or second.name in self.writes:
-                yield f"{self.constant(-first.size)} < {distance} < {self.constant(second.size)}"
+                yield f"{first.variable} < {second.end} and {second.variable} < {first.end}"
 
     def allocations(self, returned: str) -> Iterator[str]:
         for name, (tensor, zeroed) in zip(self.new, self.plan.allocations, strict=True):
@@ -126,15 +136,13 @@ class _Writer:
                 yield f"{name} = {template}.new_empty_strided({layout})"
 
     def launch(self, planned: PlannedLaunch) -> str:
-        compiled = planned.compiled
-        run = self.constant(compiled.run)  # reading it loads the kernel, which sets `function`
-        grid = ", ".join(map(self.constant, (*planned.grid, 1, 1)[:3]))
-        kernel = f"{self.constant(compiled.function)}, {self.constant(compiled.packed_metadata)}"
-        self.constant(compiled)  # Triton may unload a kernel that nothing refers to
-        arguments = ", ".join(map(self.argument, planned.arguments))
-        return f"{run}({grid}, _stream, {kernel}, None, None, None, {arguments})"
+        self.constant(planned.compiled)  # Triton may unload a kernel that nothing refers to
+        function, values = _innermost_call(planned)
+        return f"{self.constant(function)}({', '.join(map(self.argument, values))})"
 
     def argument(self, value: Any) -> str:
+        if value is _STREAM:
+            return "_stream"
         if isinstance(value, Tensor):
             return self.address(value)
         if _holds_tensor(value):
@@ -158,6 +166,24 @@ class _Writer:
         if isinstance(value, Tensor):
             return next(name for name, x in (self.given | self.new).items() if x is value)
         return self.constant(value)
+
+
+def _innermost_call(planned: PlannedLaunch) -> tuple[Callable[..., None], tuple[Any, ...]]:
+    """The C function of Triton's launcher, and its arguments.
+
+    Those differ from release to release, so a copy of the launcher is asked what it would pass.
+    """
+    compiled = planned.compiled
+    launcher = compiled.run  # reading it loads the kernel, which sets `function`
+    kernel, no_hooks = (compiled.function, compiled.packed_metadata), (None, None, None)
+    values = (*(*planned.grid, 1, 1)[:3], _STREAM, *kernel, *no_hooks, *planned.arguments)
+    if "launch" not in vars(launcher):
+        return launcher, values
+    passed: list[Any] = []
+    asked = copy.copy(launcher)
+    asked.launch = lambda *inner: passed.extend(inner)
+    asked(*values)
+    return launcher.launch, tuple(passed)
 
 
 def _holds_tensor(value: Any) -> bool:

@@ -7,10 +7,10 @@ from unittest.mock import patch
 import torch
 import triton
 
-from kernelgate.kernels import _launch, _replay
+from kernelgate.kernels import _launch
 from tests.kernels.every_function import tensors_in
 
-_BEFORE_ARGUMENTS = 9  # grid, stream, function, two kinds of metadata and two hooks
+_GRID_STREAM_AND_KERNEL = 5  # the launcher's first arguments
 
 
 class Watcher:
@@ -30,7 +30,8 @@ class Watcher:
         known = tensors_in(arguments) | {f"result {n}": x for n, x in enumerate(results)}
         layouts = [(x.dtype, x.shape, x.stride(), _place(x.data_ptr(), known)) for x in results]
         return layouts, [
-            (*launch[:5], _describe(launch[_BEFORE_ARGUMENTS:], known)) for launch in self.launches
+            (*launch[:_GRID_STREAM_AND_KERNEL], _describe(launch[_GRID_STREAM_AND_KERNEL:], known))
+            for launch in self.launches
         ]
 
     def outcome_of_tritons_dispatch(self, function, arguments):
@@ -49,18 +50,21 @@ class Watcher:
                 yield
 
     def _watch(self, monkeypatch):
-        launcher = triton.runtime.driver.active.launcher_cls
-        launch, run = launcher.__call__, triton.JITFunction.run
-
-        def watched_launch(own, *values):
-            self.launches.append(values)
-            launch(own, *values)
+        run = triton.JITFunction.run
 
         def watched_run(*values, **named):
             self.dispatches += 1
             return run(*values, **named)
 
-        monkeypatch.setattr(launcher, "__call__", watched_launch)
+        def watched_launch(launcher):
+            launch = vars(launcher)["launch"]
+            if launch.__name__ == "<lambda>":  # the launcher is only being asked
+                return launch
+            return lambda *values: self.launches.append(values) or launch(*values)
+
+        watched = property(watched_launch, lambda own, launch: vars(own).update(launch=launch))
+        launcher = triton.runtime.driver.active.launcher_cls
+        monkeypatch.setattr(launcher, "launch", watched, raising=False)
         monkeypatch.setattr(triton.JITFunction, "run", watched_run)
 
     def _simulate(self, monkeypatch):
@@ -72,20 +76,25 @@ class Watcher:
             compiled = SimpleNamespace(
                 function=(kernel, self.driver.device, {n: _kind(x) for n, x in named.items()}),
                 packed_metadata=None,
-                run=lambda *values: self.launches.append(values),
+                run=_SimulatedLauncher(self.launches),
             )
             if not warmup:
                 start = (*(*grid, 1, 1)[:3], self.driver.stream, compiled.function, *[None] * 4)
                 compiled.run(*start, *(named[name] for name in kernel.arg_names))
             return compiled
 
-        driver = SimpleNamespace(
-            get_current_device=lambda: self.driver.device,
-            get_current_stream=lambda device: self.driver.stream,
-        )
+        getters = lambda: self.driver.device, lambda device: self.driver.stream
         monkeypatch.setattr(InterpretedFunction, "run", run)
         monkeypatch.setattr(_launch, "can_replay", torch.is_tensor)
-        monkeypatch.setattr(_replay, "driver", SimpleNamespace(active=driver))
+        monkeypatch.setattr(_launch, "device_and_stream_getters", lambda: getters)
+
+
+class _SimulatedLauncher:
+    def __init__(self, launches):
+        self.launch = lambda *values: launches.append(values)
+
+    def __call__(self, *values):
+        self.launch(*values[:_GRID_STREAM_AND_KERNEL], "option", values[_GRID_STREAM_AND_KERNEL:])
 
 
 def _kind(value):
@@ -97,6 +106,8 @@ def _kind(value):
 def _describe(value, known):
     if isinstance(value, tuple):
         return tuple(_describe(item, known) for item in value)
+    if type(value).__name__ in ("HookChain", "LazyDict"):  # for profilers
+        return None
     if torch.is_tensor(value):
         value = value.data_ptr() if value.numel() else 0
     # No size or stride in these tests is as large as an address.

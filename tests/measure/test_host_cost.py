@@ -16,7 +16,7 @@ MOST_ADDS_PER_LAUNCH = 2.5
 
 def with_its_grid_and_strides(name, arguments):
     """As a caller would launch it, without the case's own work of finding them."""
-    x = arguments[name[-1] if name.endswith("q") else "k"]
+    x = next(iter(arguments.values()))
     strides = zip("zhnd", x.stride(), strict=True)
     named = {f"{prefix}stride_{axis}": size for axis, size in strides for prefix in ("", "fake_")}
     return getattr(kernels, name)[2, 2, 1], arguments | named
