@@ -39,6 +39,7 @@ def test_a_captured_graph_reads_its_input_at_replay(quantize, device):
 def test_nothing_is_allocated_but_the_output(given, device):
     x = normal(MEDIUM, torch.bfloat16, device).transpose(1, 2)
     out = torch.empty_like(x) if given else None
+    kernels.fake_quantize_nvfp4(x, out=out)  # a first call also allocates it for its plan
     before = torch.cuda.memory_stats()["allocation.all.allocated"]
     kernels.fake_quantize_nvfp4(x, out=out)
     assert torch.cuda.memory_stats()["allocation.all.allocated"] - before == (0 if given else 1)

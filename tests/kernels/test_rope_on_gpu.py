@@ -60,6 +60,7 @@ def test_nothing_is_allocated_but_the_outputs(operation, given, device):
     case = medium(operation)
     arguments = arguments_of(case, device)
     arguments |= {} if given else dict.fromkeys(given_outputs(arguments))
+    case.kernel(**arguments)  # a first call also allocates them for its plan, and frees those
     before = torch.cuda.memory_stats()["allocation.all.allocated"]
     case.kernel(**arguments)
     allocations = torch.cuda.memory_stats()["allocation.all.allocated"] - before
