@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.runner.project import CASE, Project
-from tests.support import ROOT, git
+from tests.support import bare_environment, git
 
 
 def night(project, *arguments, **variables):
@@ -67,7 +67,8 @@ def test_in_a_shallow_clone_the_first_verdict_stands(project, tmp_path):
 def test_an_installed_kernel_that_both_sides_share_clears_nothing(project, tmp_path):
     project.change("Slower", us=20.6)
     shutil.copytree(project.root / "src", tmp_path / "installed")
-    code, case = night(project, PYTHONPATH=f"{tmp_path / 'installed'}:{ROOT}")
+    path = f"{tmp_path / 'installed'}:{bare_environment()['PYTHONPATH']}"
+    code, case = night(project, PYTHONPATH=path)
     assert (code, "does not give the baseline's code" in case["reason"]) == (1, True)
 
 
