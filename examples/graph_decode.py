@@ -73,8 +73,8 @@ def in_plain_pytorch(decoder: Decoder, qkv: Tensor) -> Tensor:
         return torch.cat([a * cos - b * sin, a * sin + b * cos], dim=-1)
 
     q, k = norm_and_rotate(q, decoder.q_weight)[-1:], norm_and_rotate(k, decoder.k_weight)
-    heads_first = (x.transpose(0, 1) for x in (q, k, v))
-    return torch.nn.functional.scaled_dot_product_attention(*heads_first, enable_gqa=True)[:, 0]
+    q, k, v = (x.transpose(0, 1) for x in (q, k, v))
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)[:, 0]
 
 
 def decode(

@@ -6,6 +6,8 @@ is no vocabulary, whose cost a whole model would spread over 36 layers.
 
 import statistics
 from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from transformers import Qwen3Config, Qwen3Model
@@ -30,9 +32,10 @@ def main() -> None:
         model = Qwen3Model(config).bfloat16()
         inputs, target = torch.randn(2, 1, TOKENS, WIDTH, dtype=torch.bfloat16)
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
-    forms = {"Eager": model, "torch.compile": torch.compile(model, fullgraph=True, dynamic=False)}
+    compiled = torch.compile(model, fullgraph=True, dynamic=False)
+    forms: dict[str, Callable[..., Any]] = {"Eager": model, "torch.compile": compiled}
 
-    def step(form: torch.nn.Module) -> float:
+    def step(form: Callable[..., Any]) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
         output = form(inputs_embeds=inputs, use_cache=False).last_hidden_state
@@ -41,7 +44,7 @@ def main() -> None:
         optimiser.zero_grad()
         end.record()
         end.synchronize()
-        return start.elapsed_time(end)
+        return float(start.elapsed_time(end))
 
     times, peaks = defaultdict(list), {}
     for _ in range(TURNS):  # in turn, because a card slows as it warms
