@@ -76,7 +76,7 @@ def replayed(
             table.clear()
         table[key] = (replay, *table.get(key, ()))[:_MOST_REPLAYS_PER_KEY]
         result = replay(*values)
-        # PyTorch's guard may refuse a tensor even as it is.
+        # A guard that refuses even the tensors that it was made from costs only time.
         return function(**arguments) if result is MISS else result
 
     bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]

@@ -1,6 +1,6 @@
 """What makes a function a public operation: cheap eager calls, and an operator for torch.compile.
 
-An operator costs the host several times what a launch does, so only compiled code goes through it.
+An operator costs the host several times what a launch does, so plain eager calls go around it.
 """
 
 import functools
