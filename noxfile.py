@@ -112,8 +112,15 @@ def dashboard(session: nox.Session) -> None:
 
 
 @shared_session
+def headline(session: nox.Session) -> None:
+    """Write the README's table from the committed H100 baseline."""
+    session.run(interpreter, ".ci/headline.py", external=True)
+
+
+@shared_session
 def lint(session: nox.Session) -> None:
-    """Run ruff on everything and mypy on the source."""
+    """Run ruff on everything and mypy on the source, and check the README's table."""
     run_module(session, "ruff", "check")
     run_module(session, "ruff", "format", "--check")
     session.run(interpreter, ".ci/typecheck.py", external=True)
+    session.run(interpreter, ".ci/headline.py", "--check", external=True)

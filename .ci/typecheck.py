@@ -13,9 +13,9 @@ with tempfile.TemporaryDirectory() as folder:
     for part in ("kernels", "refs", "dashboard"):
         shutil.copytree(ROOT / part, Path(folder, "kernelgate", part))
     settings = [f"--config-file={ROOT / 'pyproject.toml'}", f"--cache-dir={ROOT / '.mypy_cache'}"]
+    scripts = [ROOT / "noxfile.py", *ROOT.glob(".ci/*.py"), *ROOT.glob("examples/*.py")]
     sources = [
         "kernelgate",
-        shutil.copy(ROOT / "noxfile.py", folder),
-        shutil.copy(__file__, folder),
+        *(shutil.copy(script, folder) for script in scripts),
     ]
     sys.exit(subprocess.call([sys.executable, "-m", "mypy", *settings, *sources], cwd=folder))
