@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import torch
 
 from kernelgate import refs
 from kernelgate.settings import DEFAULTS, read_settings
@@ -11,8 +12,12 @@ from tests.support import ROOT
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
 def example(page):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    (code,) = examples(page)
     return code
 
 
@@ -48,6 +53,20 @@ def test_the_attention_example_runs(device):
     assert names["lse"].isfinite().all()
     only_value = names["v_cache"][9, 0].repeat_interleave(4, dim=0)
     assert names["o"][1].equal(only_value)
+
+
+def test_the_training_example_runs(device):
+    names = {}
+    exec(examples("docs/models.md")[0], names)
+    assert names["query"].device.type == device.type
+    assert all(names[name].grad.any() for name in ("q", "k", "q_weight", "k_weight"))
+
+
+def test_the_qwen3_example_runs():
+    pytest.importorskip("transformers", reason="needs the `transformers` extra")
+    names = {}
+    exec(examples("docs/models.md")[1], names)
+    torch.testing.assert_close(names["fused"], names["plain"])
 
 
 def test_the_settings_shown_are_valid_and_are_the_defaults(tmp_path):
