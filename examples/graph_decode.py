@@ -99,6 +99,8 @@ def decode(
 
 
 if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        raise SystemExit("This example needs a GPU, and PyTorch finds none.")
     steps = decode(prompts=[1500, 0, 15, 300], replies=[20, 20, 3, 10], dtype=torch.bfloat16)
     for number, (ours, theirs) in enumerate(steps, start=1):
         torch.testing.assert_close(ours.float(), theirs, rtol=2e-2, atol=2e-2)

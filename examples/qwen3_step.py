@@ -64,4 +64,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        raise SystemExit("This example needs a GPU, and PyTorch finds none.")
     main()
