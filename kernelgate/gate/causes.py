@@ -86,7 +86,9 @@ class Pair:
         if _differ(now.source_digest, before.source_digest):
             found.append("kernel source")
         of_launches = _launch_changes(now.launches, before.launches)
-        if not of_launches and _differ(now.work_digest, before.work_digest):
+        # The digest covers every timed call, and a card with another L2 is given another number.
+        same_calls = now.rotation == before.rotation
+        if not of_launches and same_calls and _differ(now.work_digest, before.work_digest):
             of_launches = ["launch grid or arguments"]
         if before.work_digest and now.launches and not now.work_digest:
             of_launches.append("device work besides its Triton kernels")

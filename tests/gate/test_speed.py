@@ -5,7 +5,7 @@ import pytest
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.report import explain
 from kernelgate.gate.verdicts import judge
-from kernelgate.records.schema import Retrial
+from kernelgate.records.schema import Retrial, Rotation
 from tests.support import clocks, launch, result, run, timing
 
 KNOWN = {"source_digest": "source", "work_digest": "work", "launches": [launch()]}
@@ -131,6 +131,12 @@ def test_a_retrial_clears_nothing_against_another_baseline_or_outside_the_reposi
 def test_a_failure_names_what_changed_with_it_and_nothing_else(changes, where, named):
     (case,) = judged(traced(22.0, **changes), **where).cases
     assert explain(case).endswith(f". Changed with it: {named}")
+
+
+def test_another_number_of_timed_calls_is_not_taken_for_other_launches():
+    few, many = (Rotation(sets=n, calls=2 * n, warm=False, placements=1) for n in (13, 15))
+    (case,) = judged(traced(22.0, work_digest="more", rotation=many), traced(rotation=few)).cases
+    assert "launch grid" not in explain(case)
 
 
 @pytest.mark.parametrize("cases", [(traced(22.0), result()), (result(us=22.0), traced())])
