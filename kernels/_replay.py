@@ -76,13 +76,14 @@ class _Writer:
         get_device, get_stream = _launch.device_and_stream_getters()
         device, current_device, miss = map(self.constant, (get_device(), get_device, MISS))
         same_kinds = " and ".join([f"{current_device}() == {device}", *self.same_descriptions()])
-        returned, ends = self.result(result), given if self.given.keys() & self.writes else []
+        returned = self.result(result)
+        may_clash = given if self.given.keys() & self.writes else []  # reads alone may overlap
         lines = [
             f"if not ({same_kinds}): return {miss}",
             *(f"{extent.variable} = {extent.name}.data_ptr()" for extent in given),
             *(
                 f"{extent.end} = {extent.variable} + {self.constant(extent.size)}"
-                for extent in ends
+                for extent in may_clash
             ),
             f"if {' or '.join(self.other_placements(given)) or False}: return {miss}",
             *self.allocations(returned),

@@ -30,9 +30,8 @@ def fake_quantize_nvfp4(
         `out`, or a new tensor laid out like `x`.
     """
     if out is None:
-        return (_with_gradient if needs_gradient(x) else _fake_quantize_nvfp4)(
-            x, block, use_global_sf
-        )
+        call = _with_gradient if needs_gradient(x) else _fake_quantize_nvfp4
+        return call(x, block, use_global_sf)
     if needs_gradient(x, out):
         raise ValueError(
             "out: expected None where x or out requires grad, got a tensor. Leave it out, or call "
