@@ -5,21 +5,21 @@ if __name__ == "kernels":
 
     give_way(__file__)
 else:
-    from .attention import decode_attention, fmha_multihead_decode_raw
-    from .decode_norm_rope import (
+    from .attention.functions import decode_attention, fmha_multihead_decode_raw
+    from .nvfp4.functions import fake_quantize_nvfp4
+    from .nvfp4.qkv_kernels import fake_quantize_kv, fake_quantize_q
+    from .qk_norm.backward import get_qknorm_backward_scratch_size, qk_norm_backward
+    from .qk_norm.forward import qk_norm_forward
+    from .rope.decode_norm_rope import (
         decode_k_norm_rope_kvwrite_bf16,
         decode_k_norm_rope_kvwrite_devpos_bf16,
         decode_q_norm_rope_stage_bf16,
     )
-    from .norm_rope import qk_norm_rope
-    from .nvfp4 import fake_quantize_nvfp4
-    from .nvfp4_qkv import fake_quantize_kv, fake_quantize_q
-    from .paged_append import qkv_norm_rope_append
-    from .qk_norm import qk_norm_forward
-    from .qk_norm_grad import get_qknorm_backward_scratch_size, qk_norm_backward
-    from .qkv_cache import qkv_split_rope_kvcache_bf16
-    from .qkv_split import qkv_split_joint3_cat_bf16, qkv_split_norm_rope_bf16
-    from .rope_3d import triton_qk_norm_rope
+    from .rope.norm_rope import qk_norm_rope
+    from .rope.paged_append import qkv_norm_rope_append
+    from .rope.qkv_cache import qkv_split_rope_kvcache_bf16
+    from .rope.qkv_split import qkv_split_joint3_cat_bf16, qkv_split_norm_rope_bf16
+    from .rope.rope_3d import triton_qk_norm_rope
 
 __all__ = [
     "decode_attention",

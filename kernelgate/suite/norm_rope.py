@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from kernelgate import kernels, refs
-from kernelgate.kernels.norm_rope import qk_norm_rope_backward
+from kernelgate.kernels.rope.norm_rope import qk_norm_rope_backward
 from kernelgate.measure import Case, TensorFactory
 from kernelgate.refs.norm_rope import _backward
 from kernelgate.suite._inputs import DTYPE_NAMES, ROTATED, cos_and_sin, norm_weight

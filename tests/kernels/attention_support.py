@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from kernelgate import kernels, refs
-from kernelgate.kernels import _attention_launch, _attention_plan
-from kernelgate.kernels._launcher import forget_replays
+from kernelgate.kernels.attention import launch, schedule
+from kernelgate.kernels.runtime.entry import forget_replays
 from kernelgate.suite.attention import LSE_TOLERANCE, O_TOLERANCES
 
 
@@ -12,15 +12,15 @@ def split_into(monkeypatch, shares):
 
     def plan_for(problem, card):
         if shares == 1:
-            return _attention_plan.plan_for(problem._replace(most_keys=0), card)
+            return schedule.plan_for(problem._replace(most_keys=0), card)
         for multiprocessors in range(1, 10_000):
-            plan = _attention_plan.plan_for(problem, card._replace(multiprocessors=multiprocessors))
+            plan = schedule.plan_for(problem, card._replace(multiprocessors=multiprocessors))
             if plan.shares >= shares:
                 break
         return plan
 
-    monkeypatch.setattr(_attention_plan, "_UNSPLIT_BYTES", 0)
-    monkeypatch.setattr(_attention_launch, "plan_for", plan_for)
+    monkeypatch.setattr(schedule, "_UNSPLIT_BYTES", 0)
+    monkeypatch.setattr(launch, "plan_for", plan_for)
     forget_replays()
 
 

@@ -9,7 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from triton.runtime.interpreter import InterpreterBuilder
 
 from kernelgate import kernels
-from kernelgate.kernels._launch import INTERPRETED
+from kernelgate.kernels.runtime.hardware import INTERPRETED
 from kernelgate.measure import TensorFactory
 from kernelgate.suite.attention import cache_case, fmha_case
 from tests.kernels.attention_support import (

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelgate.kernels._attention_plan import plan_for
-from kernelgate.kernels._attention_shapes import Problem
-from kernelgate.kernels._launch import Card
+from kernelgate.kernels.attention.schedule import plan_for
+from kernelgate.kernels.attention.shapes import Problem
+from kernelgate.kernels.runtime.hardware import Card
 
 H100 = Card(132, 227 * 1024, dependent_launch=True, nvidia=True)
 LLAMA = Problem(1, heads=32, kv_heads=8, queries=1, head_dim=128, itemsize=2, most_keys=4096)

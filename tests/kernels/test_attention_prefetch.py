@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from kernelgate import kernels
-from kernelgate.kernels import _attention_kernel, _attention_tiles
-from kernelgate.kernels._launch import INTERPRETED
+from kernelgate.kernels.attention import kernel, tiles
+from kernelgate.kernels.runtime.hardware import INTERPRETED
 from kernelgate.suite.attention import cache_case, fmha_case
 from tests.kernels.attention_support import split_into
 from tests.kernels.support import arguments_of
@@ -17,7 +17,7 @@ CPU = torch.device("cpu")
 @pytest.fixture
 def prefetched(monkeypatch):
     addresses = set()
-    for module in (_attention_kernel, _attention_tiles):
+    for module in (kernel, tiles):
         monkeypatch.setattr(
             module, "prefetch", lambda pointers: addresses.update(pointers.handle.data.flat)
         )

@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernelgate.kernels._launch import INTERPRETED  # importing it makes the repairs
+from kernelgate.kernels.runtime.hardware import INTERPRETED  # importing it makes the repairs
 from kernelgate.measure import TensorFactory
 
 

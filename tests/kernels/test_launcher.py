@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from kernelgate import kernels
-from kernelgate.kernels import _launcher
+from kernelgate.kernels.runtime import entry
 from kernelgate.suite import attention
 from tests.kernels.attention_support import split_into
 from tests.kernels.every_function import (
@@ -190,16 +190,16 @@ def test_no_tensor_is_kept(name, watcher, device):
 
 
 def test_what_is_remembered_is_bounded(watcher, monkeypatch, device):
-    monkeypatch.setattr(_launcher, "_MOST_KEYS", 4)
+    monkeypatch.setattr(entry, "_MOST_KEYS", 4)
     case = FUNCTIONS["decode_q_norm_rope_stage_bf16"]
     arguments = arguments_of(case, device)
     for number in range(1, 11):
         case.kernel(**arguments | {"eps": number / 100})
     for number in range(1, 21):
         case.kernel(**arguments | {"q_out": arguments["q_out"].new_empty(4, 16 * number)[:, :16]})
-    (table,) = filter(None, _launcher._tables)
+    (table,) = filter(None, entry._tables)
     assert len(table) <= 4
-    assert max(map(len, table.values())) == _launcher._MOST_REPLAYS_PER_KEY
+    assert max(map(len, table.values())) == entry._MOST_REPLAYS_PER_KEY
 
 
 @pytest.mark.gpu
@@ -224,7 +224,7 @@ def test_threads_plan_and_launch_at_once(device):
 
     cases = list(CASES.values()) * 2
     expected = [outputs_of(case, arguments_of(case, device)) for case in cases]
-    _launcher.forget_replays()
+    entry.forget_replays()
     with ThreadPoolExecutor(8) as pool:
         for alone, runs in zip(expected, pool.map(run, cases), strict=True):
             assert all(same_bits(each[name], alone[name]) for each in runs for name in alone)

@@ -6,7 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernelgate.kernels._nvfp4_math import (
+from kernelgate.kernels.nvfp4.rounding import (
     divide,
     reciprocal,
     refine_reciprocal,

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from kernelgate import kernels
-from kernelgate.kernels import _nvfp4_tile
-from kernelgate.kernels._launch import INTERPRETED
+from kernelgate.kernels.nvfp4 import tile as nvfp4_tile
+from kernelgate.kernels.runtime.hardware import INTERPRETED
 from tests.kernels.nvfp4_support import launch_kv, launch_q, normal
 
 pytestmark = pytest.mark.skipif(not INTERPRETED, reason="only the interpreter shows addresses")
@@ -16,7 +16,7 @@ CPU = torch.device("cpu")
 def prefetched(monkeypatch):
     addresses = set()
     monkeypatch.setattr(
-        _nvfp4_tile, "prefetch", lambda pointers: addresses.update(pointers.handle.data.flat)
+        nvfp4_tile, "prefetch", lambda pointers: addresses.update(pointers.handle.data.flat)
     )
     return addresses
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from kernelgate import kernels, refs
-from kernelgate.kernels import _token_kernel
+from kernelgate.kernels.rope import token_launch
 from kernelgate.measure.check import check_case
 from kernelgate.suite.qkv_split import joint3_case
 from tests.kernels.rope_support import joint3, split
@@ -17,7 +17,7 @@ both_operations = pytest.mark.parametrize("operation", [split, joint3])
 
 
 def recording_launches():
-    return patch.object(_token_kernel, "launch", wraps=_token_kernel.launch)
+    return patch.object(token_launch, "launch", wraps=token_launch.launch)
 
 
 @pytest.mark.parametrize("module", [kernels, refs], ids=["kernel", "reference"])

@@ -7,8 +7,8 @@ import triton.language as tl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelgate.kernels._checks import MAX_ROWS
-from kernelgate.kernels._rows import LENGTH_NAMES, batch_and_row, length_arguments
+from kernelgate.kernels.common.checks import MAX_ROWS
+from kernelgate.kernels.common.rows import LENGTH_NAMES, batch_and_row, length_arguments
 
 
 @triton.jit(do_not_specialize=LENGTH_NAMES)

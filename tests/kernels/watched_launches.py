@@ -7,7 +7,7 @@ from unittest.mock import patch
 import torch
 import triton
 
-from kernelgate.kernels import _launch
+from kernelgate.kernels.runtime import launch as _launch
 from tests.kernels.every_function import tensors_in
 
 _GRID_STREAM_AND_KERNEL = 5  # the launcher's first arguments

@@ -120,7 +120,10 @@ def test_backfill_measures_each_commit_once_and_goes_past_one_that_is_broken(pro
 def test_the_built_in_kernels_come_from_the_commit_and_the_harness_from_the_work_tree(tmp_path):
     for name in ("kernelgate", "kernels", "refs"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
-    kernel, harness = tmp_path / "kernels/qk_norm.py", tmp_path / "kernelgate/measure/trial.py"
+    kernel, harness = (
+        tmp_path / "kernels/qk_norm/forward.py",
+        tmp_path / "kernelgate/measure/trial.py",
+    )
     sound = {path: path.read_text() for path in (kernel, harness)}
     kernel.write_text(f"{sound[kernel]}\ndef qk_norm_forward(**arguments):\n    pass\n")
     harness.write_text("raise SystemExit('the old harness')")

@@ -1,0 +1,210 @@
+"""Decode attention: a few queries of each sequence over its cached keys."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ..common.checks import (
+    check_count,
+    check_flag,
+    check_float32,
+    check_is_tensor,
+    check_no_overlap,
+    check_tensor,
+)
+from ..runtime.hardware import card_for
+from ..runtime.operation import operation
+from ..runtime.plan import allocate
+from .checks import (
+    check_capacity,
+    check_dimensions,
+    check_kv_heads,
+    check_queries,
+    check_values,
+    check_window,
+)
+from .launch import launch_attention
+from .shapes import Problem
+
+_VECTOR_BYTES = 16
+
+
+def _out_and_lse(q: Tensor, **_: object) -> list[Tensor]:
+    return [allocate(q, q.shape), allocate(q, q.shape[:-1], torch.float32)]
+
+
+@operation(returns=["", ""], like=_out_and_lse)
+def fmha_multihead_decode_raw(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    scale: float,
+    n_comp: int,
+    swa_len: int,
+    is_causal: bool,
+    sink_bias: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    """Attention of the last T positions over N keys. Query t stands at p = N − T + t.
+
+    Args:
+        q: (B, H, T, D), with T from 1 to 16 and D up to 512.
+        k: (B, Hkv, N, D). H is a multiple of Hkv.
+        v: (B, Hkv, D, N), dense or a transposed view.
+        scale: Multiplies q·k.
+        n_comp: The first so many keys are compressed history, and always visible.
+        swa_len: If above 0, a later key j is hidden when j ≤ p − swa_len.
+        is_causal: If true, a later key j is hidden when j > p.
+        sink_bias: fp32 (H,) or (B, H), added to the scaled scores of the keys from `n_comp` on.
+
+    Returns:
+        `o` as `q`, and fp32 `lse` (B, H, T), the natural logarithm of the softmax's denominator.
+    """
+    check_queries(q, "B", "H", "T", "D")
+    card = card_for("q", q)
+    sequences, heads, queries, head_dim = q.shape
+    check_dimensions("k", k, "B", "Hkv", "N", "D")
+    _, kv_heads, keys, _ = k.shape
+    check_tensor("k", k, (sequences, kv_heads, keys, head_dim), q.dtype, q.device)
+    check_kv_heads("k", kv_heads, heads)
+    check_capacity("k", sequences, keys)
+    keys_innermost = check_values(v, k)
+    scale = check_float32("scale", scale)
+    n_comp = check_count("n_comp", n_comp, least=0, most=keys)
+    window = check_window("swa_len", swa_len, keys)
+    is_causal = check_flag("is_causal", is_causal)
+    if sink_bias is not None:
+        check_is_tensor("sink_bias", sink_bias)
+        shape = (heads,) if sink_bias.dim() < 2 else (sequences, heads)
+        check_tensor("sink_bias", sink_bias, shape, torch.float32, q.device)
+
+    skipped = max(keys - (queries - 1) - window - n_comp, 0) if window else 0
+    granule = _VECTOR_BYTES // q.element_size()
+    aligned = math.gcd(keys, skipped, n_comp if skipped else 0) % granule == 0
+    problem = Problem(
+        sequences,
+        heads,
+        kv_heads,
+        queries,
+        head_dim,
+        q.element_size(),
+        most_keys=keys - skipped,
+        causal=is_causal and queries > 1,
+        keys_innermost=keys_innermost,
+        key_granule=granule if keys_innermost and aligned else 1,
+    )
+    out, lse = _out_and_lse(q)
+    launch_attention(
+        problem,
+        card,
+        q,
+        k,
+        v if keys_innermost else v.transpose(2, 3),
+        out,
+        lse,
+        capacity=keys,
+        scale=scale,
+        window=window,
+        prefix=n_comp,
+        bias=sink_bias,
+    )
+    return out, lse
+
+
+@operation(writes=["out"], returns=["out", ""], like=_out_and_lse)
+def decode_attention(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    seq_lens: Tensor,
+    *,
+    block_table: Tensor | None = None,
+    scale: float | None = None,
+    window: int = 0,
+    softcap: float = 0.0,
+    sinks: Tensor | None = None,
+    out: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Attention of one query for each sequence, over a dense or paged cache.
+
+    Args:
+        q: (B, H, D), with D up to 512.
+        k_cache: (B, N, Hkv, D), or with a block table (pages in all, page size, Hkv, D).
+        v_cache: As `k_cache`.
+        seq_lens: int32 (B,), read on the device. A length is clamped to the room that there is.
+        block_table: int32 (B, pages). Keys on a page that the cache lacks, such as −1, are hidden.
+        scale: Multiplies q·k. The default is 1/√D.
+        window: If above 0, only the last so many keys are visible.
+        softcap: If c is above 0, a scaled score x becomes c·tanh(x/c).
+        sinks: fp32 (H,). One more logit in the denominator, with no value.
+        out: Where to write `o`.
+
+    Returns:
+        `o` as `q`, and fp32 `lse` (B, H), the natural logarithm of the softmax's denominator.
+    """
+    check_queries(q, "B", "H", "D")
+    card = card_for("q", q)
+    sequences, heads, head_dim = q.shape
+    if block_table is None:
+        check_dimensions("k_cache", k_cache, "B", "N", "Hkv", "D")
+        pages, page_size, capacity = sequences, 0, k_cache.shape[1]
+    else:
+        check_dimensions("k_cache", k_cache, "pages", "page size", "Hkv", "D")
+        check_dimensions("block_table", block_table, "B", "pages")
+        width = block_table.shape[1]
+        check_tensor("block_table", block_table, (sequences, width), torch.int32, q.device)
+        pages = check_count("k_cache's pages", k_cache.shape[0], least=0, most=2**31 - 1)
+        page_size = check_count("k_cache's page size", k_cache.shape[1], most=2**30)
+        capacity = width * page_size
+    kv_heads = k_cache.shape[2]
+    for name, cache in (("k_cache", k_cache), ("v_cache", v_cache)):
+        check_tensor(name, cache, (pages, k_cache.shape[1], kv_heads, head_dim), q.dtype, q.device)
+    check_kv_heads("k_cache", kv_heads, heads)
+    check_capacity("k_cache" if block_table is None else "block_table", sequences, capacity)
+    check_tensor("seq_lens", seq_lens, (sequences,), torch.int32, q.device)
+    scale = head_dim**-0.5 if scale is None else check_float32("scale", scale)
+    window = check_window("window", window, capacity)
+    softcap = check_float32("softcap", softcap)
+    if softcap < 0:
+        raise ValueError(f"softcap: expected at least 0, got {softcap}")
+    if sinks is not None:
+        check_tensor("sinks", sinks, (heads,), torch.float32, q.device)
+    if out is None:
+        out = allocate(q, q.shape)
+    else:
+        check_tensor("out", out, q.shape, q.dtype, q.device)
+        inputs = {"q": q, "k_cache": k_cache, "v_cache": v_cache, "seq_lens": seq_lens}
+        optional = {"block_table": block_table, "sinks": sinks}
+        inputs |= {name: tensor for name, tensor in optional.items() if tensor is not None}
+        check_no_overlap({"out": out}, inputs)
+
+    problem = Problem(
+        sequences,
+        heads,
+        kv_heads,
+        queries=1,
+        head_dim=head_dim,
+        itemsize=q.element_size(),
+        most_keys=min(window or capacity, capacity),
+        lengths_vary=True,
+        starts_anywhere=window > 0,
+        page_size=page_size,
+    )
+    lse = allocate(q, q.shape[:2], torch.float32)
+    launch_attention(
+        problem,
+        card,
+        q.unsqueeze(2),
+        k_cache.transpose(1, 2),
+        v_cache.transpose(1, 2),
+        out.unsqueeze(2),
+        lse,
+        capacity=capacity,
+        scale=scale,
+        window=window,
+        softcap=softcap,
+        lengths=seq_lens,
+        table=block_table,
+        sinks=sinks,
+    )
+    return out, lse

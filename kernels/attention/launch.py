@@ -1,0 +1,86 @@
+"""The one or two launches of an attention call."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ..common.rows import Rows, rows_of
+from ..runtime.hardware import Card
+from ..runtime.launch import launch
+from ..runtime.plan import allocate
+from .kernel import attention_kernel
+from .merge_kernel import merge_kernel
+from .schedule import plan_for
+from .shapes import Problem
+
+
+def launch_attention(
+    problem: Problem,
+    card: Card,
+    q: Tensor,  # (B, H, T, D)
+    k: Tensor,  # (B or pages, Hkv, keys, D)
+    v: Tensor,  # the same, or (B, Hkv, D, keys) if its keys are innermost
+    out: Tensor,  # as q
+    lse: Tensor,  # dense
+    *,
+    capacity: int,
+    scale: float,
+    window: int,
+    prefix: int | None = None,
+    softcap: float = 0.0,
+    lengths: Tensor | None = None,
+    table: Tensor | None = None,
+    bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+) -> None:
+    if problem.sequences == 0:
+        return
+    plan = plan_for(problem, card)
+    common: dict[str, Any] = {
+        "out": rows_of(out),
+        "lse": lse,
+        "sinks": sinks,
+        "partials": allocate(lse, (plan.slots * plan.tiling.slot_values,)),
+        "lengths": lengths,
+        "sequences": problem.sequences,
+        "capacity": capacity,
+        "prefix": prefix,
+        "window": window or None,
+        "shares": plan.shares,
+        "TILING": plan.tiling,
+        "BALANCED": plan.balanced,
+        "DEPENDENT_LAUNCH": card.dependent_launch,
+    }
+    launch(
+        attention_kernel,
+        plan.programs,
+        q.device,
+        q=rows_of(q),
+        k=rows_of(k),
+        v=rows_of(v),
+        table=_optional_rows(table),
+        pages=k.shape[0],
+        bias=_optional_rows(bias),
+        scale=scale,
+        softcap=softcap or None,
+        **common,
+        num_warps=4,
+        num_stages=plan.stages,
+        **({"maxnreg": plan.registers} if plan.registers else {}),
+    )
+    if plan.merge_jobs:
+        launch(
+            merge_kernel,
+            plan.merge_jobs * plan.merge_tile.programs_per_job(plan.tiling),
+            q.device,
+            **common,
+            BLOCK_SLOTS=plan.merge_tile.slots,
+            BLOCK_ROWS=plan.merge_tile.rows,
+            BLOCK_CHANNELS=plan.merge_tile.channels,
+            num_warps=1,
+            **({"launch_pdl": True} if card.dependent_launch else {}),  # AMD has no such option
+        )
+
+
+def _optional_rows(tensor: Tensor | None) -> Rows | None:
+    return None if tensor is None else rows_of(tensor)

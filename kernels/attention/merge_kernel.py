@@ -1,0 +1,110 @@
+"""The second launch, which merges the partial states of sequences that were split."""
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_wait
+
+from .keys import EXTENT_COUNTS, length_of, locate_tile, share_size, tiles_before, tiles_of
+from .state import exp, finite_top, load_sinks, partial_pointers, store_result
+
+
+@triton.jit(do_not_specialize=[*EXTENT_COUNTS, "shares"])
+def merge_kernel(
+    out,
+    lse,
+    sinks,
+    partials,
+    lengths,
+    sequences,
+    capacity,
+    prefix,
+    window,
+    shares,
+    TILING: tl.constexpr,
+    BALANCED: tl.constexpr,
+    DEPENDENT_LAUNCH: tl.constexpr,
+    BLOCK_SLOTS: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+):
+    channel_blocks: tl.constexpr = (TILING.head_dim + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
+    row_blocks: tl.constexpr = (TILING.rows + BLOCK_ROWS - 1) // BLOCK_ROWS
+    program = tl.program_id(0)
+    first_channel = program % channel_blocks * BLOCK_CHANNELS
+    program //= channel_blocks
+    row = program % row_blocks * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)
+    job = program // row_blocks
+    channel = first_channel + tl.arange(0, BLOCK_CHANNELS)
+    is_row = (row < TILING.rows) | (TILING.rows % BLOCK_ROWS == 0)
+    is_channel = (channel < TILING.head_dim) | (TILING.head_dim % BLOCK_CHANNELS == 0)
+    inside = is_row[:, None] & is_channel[None, :]
+    place = row, is_row, first_channel
+    sink = load_sinks(sinks, place, TILING)
+
+    # A sequence's first state has a slot anywhere, and its later ones have consecutive slots.
+    if BALANCED:
+        extent = lengths, sequences, capacity, prefix, window
+        batch, second_slot, later_slots = _balanced_job(job, shares, extent, TILING)
+        first_slot = shares + second_slot - 1
+    else:
+        batch, first_slot, later_slots = job, job * shares, shares - 1
+        second_slot = first_slot + 1
+
+    # Idle programs wait too, so that this launch never ends before the first. In a branch, the wait
+    # stays after the work above; otherwise ptxas moves it to the start.
+    if later_slots == 0:
+        _wait_for_partials(DEPENDENT_LAUNCH)
+    else:
+        _wait_for_partials(DEPENDENT_LAUNCH)
+        values, statistics = partial_pointers(partials, first_slot, row, TILING)
+        top, total = tl.load(statistics, is_row, 0.0), tl.load(statistics + 1, is_row, 0.0)
+        state = top, total, tl.load(values[:, None] + channel[None, :], inside, 0.0)
+        for done in tl.range(0, later_slots, BLOCK_SLOTS, num_stages=1):
+            is_slot = tl.arange(0, BLOCK_SLOTS) < later_slots - done
+            block = partial_pointers(partials, second_slot + done, row, TILING)
+            state = _merge_block(state, block, is_slot, is_row, channel, inside, TILING)
+        store_result((out, lse, sinks), batch, place, state, sink, TILING)
+
+
+@triton.jit
+def _balanced_job(job, shares, extent, TILING: tl.constexpr):
+    """A sequence, its second share, and its count of shares from that on; 0 for an idle program.
+
+    There is a job for each sequence, or for each boundary between shares if those are fewer.
+    """
+    sequences = extent[1]
+    size = share_size(shares, extent, TILING)
+    if sequences < shares:
+        start = tiles_before(job, extent, TILING)
+        batch, share = job, start // size + 1
+        before = share * size - start
+    else:
+        share = job + 1
+        batch, before = locate_tile(share * size, extent, TILING)
+    after = tiles_of(length_of(batch, extent), extent, TILING) - before
+    is_first_boundary = (batch < sequences) & (before > 0) & (before <= size) & (after > 0)
+    return batch, share, tl.where(is_first_boundary, tl.cdiv(after, size), 0)
+
+
+@triton.jit
+def _wait_for_partials(DEPENDENT_LAUNCH: tl.constexpr):
+    if DEPENDENT_LAUNCH:
+        gdc_wait()
+
+
+@triton.jit
+def _merge_block(state, block, is_slot, is_row, channel, inside, TILING: tl.constexpr):
+    top, total, weighted = state
+    values, statistics = block
+    offset = tl.arange(0, is_slot.shape[0])[:, None] * TILING.slot_values
+    values = (values[:, None] + channel[None, :])[None, :, :] + offset[:, :, None]
+    values = tl.load(values, is_slot[:, None, None] & inside[None, :, :], other=0.0)
+    exists = is_slot[:, None] & is_row[None, :]
+    tops = tl.load(statistics[None, :] + offset, exists, other=float("-inf"))
+    totals = tl.load(statistics[None, :] + offset + 1, exists, other=0.0)
+
+    new_top = tl.maximum(top, tl.max(tops, 0))
+    weights = exp(tops - finite_top(new_top)[None, :])
+    shrink = exp(top - finite_top(new_top))
+    total = total * shrink + tl.sum(totals * weights, 0)
+    return new_top, total, weighted * shrink[:, None] + tl.sum(values * weights[:, :, None], 0)

@@ -1,0 +1,89 @@
+"""What an attention call is asked to do, and what its kernels are compiled for."""
+
+from typing import NamedTuple
+
+from ..common.integers import ceil_div, next_power_of_2
+from .state import STATISTICS
+
+PART_DIM = 128  # the most channels of Q and K that one load takes
+
+
+class Problem(NamedTuple):
+    sequences: int
+    heads: int
+    kv_heads: int
+    queries: int
+    head_dim: int
+    itemsize: int
+    most_keys: int  # that one sequence can read
+    lengths_vary: bool = False
+    causal: bool = False
+    starts_anywhere: bool = False  # a window's first key need not be a page's first
+    page_size: int = 0  # 0 without a block table
+    keys_innermost: bool = False  # of V
+    key_granule: int = 1  # every run of keys that is read starts and ends on a multiple of this
+
+    @property
+    def group_rows(self) -> int:
+        """A row is one query of one head. These share a KV head."""
+        return self.heads // self.kv_heads * self.queries
+
+    @property
+    def block_dim(self) -> int:
+        return max(next_power_of_2(self.head_dim), 16)
+
+    @property
+    def most_bytes(self) -> int:
+        """Of K and V, for one KV head of one sequence."""
+        return 2 * self.most_keys * self.head_dim * self.itemsize
+
+    def programs_per_share(self, block_rows: int, block_channels: int) -> int:
+        row_blocks = ceil_div(self.group_rows, block_rows)
+        return self.kv_heads * row_blocks * ceil_div(self.head_dim, block_channels)
+
+
+class Tiling(NamedTuple):
+    """The kernels' compile-time constants. No length or batch size is among them."""
+
+    kv_heads: int
+    queries: int
+    head_dim: int
+    causal: bool
+    page_size: int
+    keys_innermost: bool
+    key_granule: int
+    page_run: int  # tiles consist of runs of so many keys, each in one page
+    rows: int  # of one sequence
+    group_rows: int
+    block_rows: int
+    row_blocks: int
+    block_keys: int
+    block_dim: int
+    part_dim: int  # of Q and K
+    block_channels: int  # of V
+    channel_blocks: int
+    slot_values: int  # in the workspace, for the partial states of all rows
+
+    @classmethod
+    def of(cls, problem: Problem, rows: int, channels: int, keys: int, page_run: int) -> "Tiling":
+        all_rows = problem.heads * problem.queries
+        return cls(
+            kv_heads=problem.kv_heads,
+            queries=problem.queries,
+            head_dim=problem.head_dim,
+            causal=problem.causal,
+            page_size=problem.page_size,
+            keys_innermost=problem.keys_innermost,
+            key_granule=problem.key_granule,
+            page_run=page_run,
+            rows=all_rows,
+            group_rows=problem.group_rows,
+            block_rows=rows,
+            row_blocks=ceil_div(problem.group_rows, rows),
+            block_keys=keys,
+            block_dim=problem.block_dim,
+            part_dim=min(problem.block_dim, PART_DIM),
+            block_channels=channels,
+            channel_blocks=ceil_div(problem.head_dim, channels),
+            slot_values=ceil_div(all_rows * (problem.head_dim + STATISTICS.value), 32) * 32,
+        )

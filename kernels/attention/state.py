@@ -1,0 +1,85 @@
+"""A softmax in progress, and how it is stored: as a partial state, or as the result.
+
+A state is the largest score so far (`top`), the sum of exp(score − top) (`total`), and the values
+weighted by the same (`weighted`). A row is one query of one head, numbered h·T + t. `place` is
+some rows, whether each exists, and the first channel of V.
+"""
+
+import triton
+import triton.language as tl
+
+from ..common.rows import row_start, unsigned
+
+# A row's top and total fill one 32-byte sector of the workspace. Written as part of a sector, they
+# made a call 0.5 to 0.7 µs slower on an H100.
+STATISTICS = tl.constexpr(8)
+_LOG2_E = tl.constexpr(1.4426950408889634)
+
+
+@triton.jit
+def exp(x):
+    """`tl.exp` takes three more instructions, to keep results below 2⁻¹²⁶ from becoming 0."""
+    return tl.exp2(x * _LOG2_E)
+
+
+@triton.jit
+def finite_top(top):
+    """What to subtract from scores. With no key yet, −inf minus −inf would be NaN."""
+    return tl.where(top == float("-inf"), 0.0, top)
+
+
+@triton.jit
+def partial_pointers(partials, slot, row, TILING: tl.constexpr):
+    """To each row's weighted values in one slot of the workspace, and to its top and total."""
+    start = partials + unsigned(slot) * TILING.slot_values
+    statistics = start + row * STATISTICS
+    return start + TILING.rows * STATISTICS + row * TILING.head_dim, statistics
+
+
+@triton.jit
+def store_partial(partials, slot, place, state, TILING: tl.constexpr):
+    row, is_row, first_channel = place
+    top, total, weighted = state
+    values, statistics = partial_pointers(partials, slot, row, TILING)
+    channel = first_channel + tl.arange(0, weighted.shape[1])[None, :]
+    tl.store(values[:, None] + channel, weighted, is_row[:, None] & (channel < TILING.head_dim))
+    word = tl.arange(0, STATISTICS)[None, :]
+    words = tl.where(word == 0, top[:, None], total[:, None])
+    tl.store(statistics[:, None] + word, words, is_row[:, None] & (first_channel == 0))
+
+
+@triton.jit
+def load_sinks(sinks, place, TILING: tl.constexpr):
+    """Apart from `store_result`, so that nothing waits for them at the end."""
+    row, is_row, _ = place
+    if sinks is None:
+        sink = tl.zeros(row.shape, tl.float32)
+    else:
+        sink = tl.load(sinks + row // TILING.queries, is_row, other=0.0)
+    return sink
+
+
+@triton.jit
+def store_result(results, batch, place, state, sink, TILING: tl.constexpr):
+    """The only place where a sink counts, so it counts once however the keys were split."""
+    out, lse, sinks = results
+    row, is_row, first_channel = place
+    top, total, weighted = state
+    shrink = 1.0
+    if sinks is not None:
+        sink_is_top = sink > top
+        # Only the smaller of the two is raised, so neither can overflow.
+        smaller = exp(
+            tl.minimum(sink, top, tl.PropagateNan.ALL) - finite_top(tl.maximum(sink, top))
+        )
+        shrink = tl.where(sink_is_top, smaller, 1.0)
+        total = total * shrink + tl.where(sink_is_top, 1.0, smaller)
+        top = tl.maximum(sink, top)
+    total = tl.where(total == 0, 1.0, total)  # with no key, o is 0 and lse is the top, −inf
+
+    channel = first_channel + tl.arange(0, weighted.shape[1])[None, :]
+    start = row_start(out, (batch, row // TILING.queries, row % TILING.queries))
+    inside = is_row[:, None] & (channel < TILING.head_dim)
+    tl.store(start[:, None] + channel, weighted * (shrink / total)[:, None], inside)
+    lse += unsigned(batch) * TILING.rows
+    tl.store(lse + row, top + tl.log(total), is_row & (first_channel == 0))

@@ -1,0 +1,158 @@
+"""Attention of some query rows over a run of one sequence's tiles."""
+
+import triton
+import triton.language as tl
+
+from ..common.prefetch import prefetch
+from ..common.rows import row_start
+from ..runtime.hardware import INTERPRETED
+from .keys import aligned, keys_of_tile, skipped_keys
+from .state import exp, finite_top
+
+# For fp32 only. Six bf16 products are as exact as one in fp32, and up to 1.6 times as fast on an
+# H100; three tf32 products had twice the error. The interpreter ignores the choice.
+_PRECISION = tl.constexpr("ieee" if INTERPRETED else "bf16x6")
+
+
+@triton.jit
+def attend(inputs, extent, place, kv_head, batch, length, first, end, TILING: tl.constexpr):
+    """The softmax's state after the tiles from `first` up to `end`."""
+    q, k, v, table, pages, bias, scale, softcap = inputs
+    _, _, _, prefix, window = extent
+    row, is_row, first_channel = place
+    head, query = row // TILING.queries, row % TILING.queries
+    value_channel = first_channel + tl.arange(0, TILING.block_channels)
+    skipped = skipped_keys(length, extent, TILING)
+
+    if table is not None:
+        next_page = _pages_of_tile(table, batch, first, skipped, length, TILING)
+    queries = _load_parts(q, (batch, head[:, None], query[:, None]), is_row[:, None], TILING)
+    if bias is not None:
+        row_bias = tl.load(row_start(bias, (batch,)) + head, is_row, other=0.0)
+
+    BLOCK_ROWS: tl.constexpr = TILING.block_rows
+    # Where warps share a row, summing it takes barriers, so that waits until after the loop.
+    TOTALS: tl.constexpr = TILING.block_keys if BLOCK_ROWS < 64 else 1
+    top = tl.full([BLOCK_ROWS], float("-inf"), tl.float32)
+    totals = tl.zeros([BLOCK_ROWS, TOTALS], tl.float32)
+    weighted = tl.zeros([BLOCK_ROWS, value_channel.shape[0]], tl.float32)
+    for tile in range(first, end):
+        key = keys_of_tile(tile, prefix, skipped, TILING)
+        # Keys that do not exist are masked as they are loaded, since 0 times NaN is NaN.
+        if table is None:
+            index = batch, kv_head, key[:, None]
+            is_read = key[:, None] < aligned(length, TILING)
+            visible = key[None, :] < aligned(length, TILING)
+        else:
+            # One tile ahead. Left to Triton's pipeline, page numbers would queue behind K and V.
+            page = _page_of_each_key(next_page, key, length, TILING)
+            next_page = _pages_of_tile(table, batch, tile + 1, skipped, length, TILING)
+            index = page[:, None], kv_head, key[:, None].to(tl.uint32) % TILING.page_size
+            is_read = page[:, None].to(tl.uint32) < pages.to(tl.uint32)  # also rules out negatives
+            visible = page[None, :].to(tl.uint32) < pages.to(tl.uint32)
+
+        keys = _load_parts(k, index, is_read, TILING)
+        if TILING.keys_innermost:
+            start = row_start(v, (batch, kv_head, value_channel[:, None]))
+            inside = (value_channel < TILING.head_dim)[:, None] & visible
+            values = tl.trans(tl.load(start + key[None, :], inside, other=0.0))
+            if TILING.key_granule == 1:
+                later = tl.minimum(tile + 2, end - 1)
+                _prefetch_values(v, place, kv_head, batch, later, prefix, skipped, length, TILING)
+        else:
+            values = _load_rows(v, index, is_read, value_channel, TILING)
+
+        scores = tl.dot(queries[0], tl.trans(keys[0]), input_precision=_PRECISION)
+        for part in tl.static_range(1, len(keys)):
+            scores = tl.dot(queries[part], tl.trans(keys[part]), scores, input_precision=_PRECISION)
+        scores *= scale
+        if softcap is not None:
+            scores = softcap * _tanh(scores / softcap)
+        if bias is not None:
+            scores += tl.where(key[None, :] >= prefix, row_bias[:, None], 0.0)
+        if TILING.queries > 1:  # a single query sees every key that is read
+            position = length - TILING.queries + query
+            visible &= _in_sight(position[:, None], key[None, :], prefix, window, TILING.causal)
+        scores = tl.where(visible, scores, float("-inf"))
+        top, totals, weighted = _absorb(top, totals, weighted, scores, values)
+    return top, tl.sum(totals, 1), weighted
+
+
+@triton.jit
+def _absorb(top, totals, weighted, scores, values):
+    new_top = tl.maximum(top, tl.max(scores, 1))
+    weights = exp(scores - finite_top(new_top)[:, None])
+    shrink = exp(top - finite_top(new_top))[:, None]
+    if values.dtype == tl.float32:
+        # Summed apart, so that rounding error grows with the tiles and not with the keys.
+        weighted = tl.fma(weighted, shrink, tl.dot(weights, values, input_precision=_PRECISION))
+    else:
+        weighted = tl.dot(weights.to(values.dtype), values, weighted * shrink)
+    if totals.shape[1] == 1:
+        weights = tl.sum(weights, 1, keep_dims=True)
+    return new_top, totals * shrink + weights, weighted
+
+
+@triton.jit
+def _load_parts(rows, index, is_row, TILING: tl.constexpr):
+    """A wide head in parts. Each thread then has fewer rows, and keeps fewer addresses."""
+    parts = ()
+    PARTS: tl.constexpr = (TILING.head_dim + TILING.part_dim - 1) // TILING.part_dim
+    for part in tl.static_range(PARTS):
+        channel = part * TILING.part_dim + tl.arange(0, TILING.part_dim)
+        parts += (_load_rows(rows, index, is_row, channel, TILING),)
+    return parts
+
+
+@triton.jit
+def _load_rows(rows, index, is_row, channel, TILING: tl.constexpr):
+    inside = is_row & (channel < TILING.head_dim)[None, :]
+    return tl.load(row_start(rows, index) + channel[None, :], inside, other=0.0)
+
+
+@triton.jit
+def _prefetch_values(v, place, kv_head, batch, tile, prefix, skipped, length, TILING: tl.constexpr):
+    """For loads too narrow for Triton's pipeline. It saves 7% at 4,097 keys on an H100."""
+    channel = tl.minimum(place[2] + tl.arange(0, TILING.block_channels), TILING.head_dim - 1)
+    key = tile * TILING.block_keys + tl.arange(0, (TILING.block_keys + 63) // 64) * 64
+    key = tl.minimum(key + tl.where(key < prefix, 0, skipped), length - 1)
+    prefetch(row_start(v, (batch, kv_head, channel[:, None])) + key[None, :])
+
+
+@triton.jit
+def _pages_of_tile(table, batch, tile, skipped, length, TILING: tl.constexpr):
+    """One for each run of keys that is sure to lie in one page, and −1 past the end."""
+    runs = tl.arange(0, TILING.block_keys // TILING.page_run)
+    key = skipped + tile * TILING.block_keys + runs * TILING.page_run
+    entry = key.to(tl.uint32) // TILING.page_size
+    return tl.load(row_start(table, (batch,)) + entry, key < length, other=-1)
+
+
+@triton.jit
+def _page_of_each_key(pages, key, length, TILING: tl.constexpr):
+    RUN: tl.constexpr = TILING.page_run
+    if RUN > 1:
+        pages = tl.broadcast_to(pages[:, None], (pages.shape[0], RUN)).reshape(key.shape)
+        pages = tl.where(key < length, pages, -1)
+    return pages
+
+
+@triton.jit
+def _in_sight(position, key, prefix, window, CAUSAL: tl.constexpr):
+    distance = position - key
+    in_sight = tl.full(distance.shape, True, tl.int1)
+    if CAUSAL:
+        in_sight &= distance >= 0
+    if window is not None:
+        in_sight &= distance < window
+    return in_sight | (key < prefix)
+
+
+@triton.jit
+def _tanh(x):
+    """To fp32's precision. NVIDIA's instruction has 11 bits, and exp alone cancels near 0."""
+    x = tl.clamp(x, -10.0, 10.0, tl.PropagateNan.ALL)
+    square = x * x
+    near = x * (945 + square * (105 + square)) / (945 + square * (420 + 15 * square))  # Lambert's
+    far = 1 - 2 / (exp(2 * x) + 1)
+    return tl.where(square < 0.5, near, far)

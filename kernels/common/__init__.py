@@ -1,0 +1,1 @@
+"""Checks, addressing, arithmetic and prefetching that several families of kernels use."""

@@ -1,0 +1,112 @@
+"""NVFP4's arithmetic, on groups of 16 values that share a scale.
+
+About one bf16 value in 400 lies on a tie, where a quotient's last bit decides. So every division
+here rounds as IEEE division does wherever that can matter, and the result has the reference's bits.
+Nothing depends on float8 conversions, or on whether the compiler fuses multiplies with adds.
+
+`-1.0 * x` costs no instruction, where Triton's `-x`, which is `0 - x`, costs one.
+"""
+
+import triton
+import triton.language as tl
+
+from ..common.arithmetic import widen
+
+E2M1_MAX = tl.constexpr(6.0)
+LARGEST_CODED = tl.constexpr(6.0 * 448.0)  # in units of the global scale
+E4M3_LEAST = tl.constexpr(2.0**-9)
+LEAST_TILE_MAGNITUDE = tl.constexpr(1e-8)
+FLOAT32_MAX = tl.constexpr(3.4028234663852886e38)
+
+
+@triton.jit
+def largest_in_groups(x):
+    """(groups, 16) → (groups, 1). NaN takes no part."""
+    return tl.max(tl.abs(widen(x)), 1, keep_dims=True)
+
+
+@triton.jit
+def tile_scale(largest):
+    """g and 1/g, from a magnitude of at least LEAST_TILE_MAGNITUDE.
+
+    An infinite g is capped, so that the groups whose scale it zeroes give 0.
+    """
+    scale = divide(largest, LARGEST_CODED, 1 / LARGEST_CODED)
+    finite = largest <= FLOAT32_MAX
+    return tl.where(finite, scale, FLOAT32_MAX), tl.where(finite, reciprocal(scale), 0.0)
+
+
+@triton.jit
+def quantize_groups(x, largest, global_scale):
+    """There and back, in the dtype of `x`. `global_scale` is `tile_scale`'s pair, or `None`."""
+    value = widen(x)
+    if global_scale is None:
+        g = 1.0
+        # `divide` would make a NaN of an infinity.
+        value = tl.clamp(value, -LARGEST_CODED, LARGEST_CODED, propagate_nan=tl.PropagateNan.ALL)
+        scale = _sixth(tl.minimum(largest, LARGEST_CODED))
+    else:
+        g = global_scale[0]
+        # At most 448 and a rounding error, so it needs no saturation.
+        scale = divide(_sixth(largest), g, global_scale[1])
+    scale = round_magnitude(scale, MANTISSA_BITS=3, LEAST_NORMAL=2.0**-6)
+
+    # A scale of 0 zeroes the result below, once it is kept from making a NaN here.
+    unit = tl.maximum(scale, E4M3_LEAST) * g
+    quotient = divide(value, unit, reciprocal(unit))
+    units = tl.minimum(tl.abs(quotient), E2M1_MAX, propagate_nan=tl.PropagateNan.ALL)
+    units = round_magnitude(units, MANTISSA_BITS=1, LEAST_NORMAL=1.0)
+    # In this order, the first product is exact.
+    return _with_sign_of(x, (units * scale * g).to(x.dtype))
+
+
+@triton.jit
+def round_magnitude(value, MANTISSA_BITS: tl.constexpr, LEAST_NORMAL: tl.constexpr):
+    """Round a value of at least 0 to a small float format, ties to even. NaN stays NaN.
+
+    fp32's own rounding does it: the value is taken from a number whose last bit is worth the
+    format's step, and the difference is taken from that number again.
+    """
+    shift: tl.constexpr = 2.0 ** (23 - MANTISSA_BITS)
+    # Subnormals have the lowest normals' step. From 1.5, no difference drops to a finer step.
+    size = tl.maximum(value, 1.5 * LEAST_NORMAL)
+    return tl.fma(size, shift, -1.0 * tl.fma(size, shift, -1.0 * value))
+
+
+@triton.jit
+def divide(dividend, divisor, reciprocal):
+    """A product, corrected by its exact remainder. `tl.div_rn` would branch for every value."""
+    quotient = dividend * reciprocal
+    remainder = tl.fma(quotient, -1.0 * divisor, dividend)
+    return tl.fma(remainder, reciprocal, quotient)
+
+
+@triton.jit
+def reciprocal(divisor):
+    root = tl.rsqrt(divisor)  # one instruction, where `1 / divisor` takes six
+    return refine_reciprocal(root * root, divisor)
+
+
+@triton.jit
+def refine_reciprocal(estimate, divisor):
+    """From within 16 ulp to one with which `divide` is exact at every tie of both formats.
+
+    Newton's step always falls short, which misrounds a divisor just below a power of 2. Any nudge
+    from 2⁻³⁶ to 2⁻³⁰ mends that and spoils none of the other 2²³ significands.
+    """
+    shortfall = tl.fma(estimate, -1.0 * divisor, 1.0)
+    return tl.fma(estimate, shortfall + 2.0**-34, estimate)
+
+
+@triton.jit
+def _sixth(value):
+    return divide(value, E2M1_MAX, 1 / E2M1_MAX)
+
+
+@triton.jit
+def _with_sign_of(signed, magnitude):
+    """In a 16-bit dtype, one instruction signs two values."""
+    width: tl.constexpr = signed.dtype.primitive_bitwidth
+    bits: tl.constexpr = tl.uint16 if width == 16 else tl.uint32
+    sign = signed.to(bits, bitcast=True) & (1 << (width - 1))
+    return (magnitude.to(bits, bitcast=True) | sign).to(signed.dtype, bitcast=True)

@@ -1,0 +1,1 @@
+"""QK norm of a packed QKV tensor, forward and backward."""

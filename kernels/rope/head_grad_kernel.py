@@ -1,0 +1,128 @@
+"""The gradients of `head_kernel`'s norm and rotation.
+
+One persistent *sweep* turns the gradient back, finds each head's reciprocal root again, and writes
+the heads' gradients. It leaves one partial sum of the weight's gradient per program, and a small
+second launch adds those in a fixed order, so results are repeatable.
+"""
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from ..common.arithmetic import reciprocal_root, widen
+from ..common.rows import LENGTH_NAMES, batch_and_row, row_start, tile_origin
+from .lanes import load_angles, load_lanes, offset_weight, rotate_lanes, store_lanes
+
+
+@triton.jit
+def _sweep_heads(
+    incoming, incoming_step, source, source_step, weight, target, partials,
+    cos, sin, eps, weight_offset, tokens, length, reciprocal, shift,
+    first_token, token_step, tile_token, head,
+    HEAD_DIM: tl.constexpr, ROTATED: tl.constexpr, BLOCK_D: tl.constexpr,
+    INTERLEAVED: tl.constexpr,
+):  # fmt: skip
+    """Each lane's two channels are called a and b."""
+    if weight is not None:
+        w_a, w_b = load_lanes(weight, None, head >= 0, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED)
+        w_a, w_b = offset_weight(w_a, weight_offset), offset_weight(w_b, weight_offset)
+    dw_a = tl.zeros((head.shape[0], BLOCK_D // 2), tl.float32)
+    dw_b = tl.zeros((head.shape[0], BLOCK_D // 2), tl.float32)
+    for origin in tl.range(first_token, tokens, token_step, num_stages=1):
+        token = origin + tile_token
+        inside = token < tokens
+        batch, row = batch_and_row(token, length, reciprocal, shift)
+        start = row_start(incoming, (batch, row, head))
+        a, b = load_lanes(start, incoming_step, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED)
+        if weight is not None:
+            start = row_start(source, (batch, row, head))
+            x_a, x_b = load_lanes(
+                start, source_step, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED
+            )
+        cosine, sine = load_angles(cos, sin, (batch, row), inside, ROTATED, BLOCK_D)
+
+        # With the channels changed round, the same rotation turns the other way.
+        b, a = rotate_lanes(widen(b), widen(a), cosine, sine, HEAD_DIM, ROTATED)
+        if weight is not None:
+            x_a, x_b = widen(x_a), widen(x_b)
+            squares = tl.sum(x_a * x_a + x_b * x_b, 1, keep_dims=True)
+            # With an eps of 0, a row past the end would put NaN in the weight's gradient.
+            scale = tl.where(inside, reciprocal_root(squares, eps, HEAD_DIM), 0.0)
+            x_a, x_b = x_a * scale, x_b * scale
+            dw_a += a * x_a
+            dw_b += b * x_b
+            a, b = a * w_a, b * w_b
+            along = tl.sum(a * x_a + b * x_b, 1, keep_dims=True) * (1.0 / HEAD_DIM)
+            a, b = (a - x_a * along) * scale, (b - x_b * along) * scale
+        if target is not None:
+            start = row_start(target, (batch, row, head))
+            store_lanes(start, a, b, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED)
+    if partials is not None:
+        store_lanes(
+            partials, tl.sum(dw_a, 0, keep_dims=True), tl.sum(dw_b, 0, keep_dims=True),
+            tl.full((1, 1), True, tl.int1), HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED,
+        )  # fmt: skip
+
+
+@triton.jit(do_not_specialize=["tokens", *LENGTH_NAMES, "stripes"])
+def _norm_rope_heads_backward(
+    tokens, length, reciprocal, shift, stripes, cos, sin, eps, weight_offset,
+    q_incoming, q_incoming_step, q, q_step, q_weight, q_target, q_partials,
+    k_incoming, k_incoming_step, k, k_step, k_weight, k_target, k_partials,
+    Q_HEADS: tl.constexpr, K_HEADS: tl.constexpr, HEAD_DIM: tl.constexpr, ROTATED: tl.constexpr,
+    INTERLEAVED: tl.constexpr, BLOCK_TOKENS: tl.constexpr, BLOCK_HEADS: tl.constexpr,
+    BLOCK_D: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr,
+):  # fmt: skip
+    # A program keeps its heads, so one weight and one accumulator serve it throughout.
+    first_token, first_head = tile_origin(Q_HEADS + K_HEADS, BLOCK_TOKENS, BLOCK_HEADS)
+    tile_row = tl.arange(0, BLOCK_TOKENS * BLOCK_HEADS)[:, None]
+    tile_token, head = tile_row // BLOCK_HEADS, first_head + tile_row % BLOCK_HEADS
+    stripe = first_token // BLOCK_TOKENS
+    if DEPENDENT_LAUNCH:
+        gdc_launch_dependents()
+    if Q_HEADS > 0 and first_head < Q_HEADS:
+        _sweep_heads(
+            q_incoming, q_incoming_step, q, q_step, q_weight, q_target,
+            q_partials + (first_head // BLOCK_HEADS * stripes + stripe) * BLOCK_D
+            if q_partials is not None else None,
+            cos, sin, eps, weight_offset, tokens, length, reciprocal, shift,
+            first_token, stripes * BLOCK_TOKENS, tile_token, head,
+            HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED,
+        )  # fmt: skip
+    elif K_HEADS > 0:
+        _sweep_heads(
+            k_incoming, k_incoming_step, k, k_step, k_weight, k_target,
+            k_partials + ((first_head - Q_HEADS) // BLOCK_HEADS * stripes + stripe) * BLOCK_D
+            if k_partials is not None else None,
+            cos, sin, eps, weight_offset, tokens, length, reciprocal, shift,
+            first_token, stripes * BLOCK_TOKENS, tile_token, head - Q_HEADS,
+            HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED,
+        )  # fmt: skip
+
+
+@triton.jit
+def _add_rows(
+    partials, rows, total, channel,
+    HEAD_DIM: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_ROWS: tl.constexpr,
+):  # fmt: skip
+    sums = tl.zeros((BLOCK_ROWS, channel.shape[0]), tl.float32)
+    for first_row in range(0, rows, BLOCK_ROWS):
+        row = first_row + tl.arange(0, BLOCK_ROWS)[:, None]
+        inside = (row < rows) & (channel[None, :] < HEAD_DIM)
+        sums += tl.load(partials + row * BLOCK_D + channel[None, :], inside, 0.0)
+    tl.store(total + channel, tl.sum(sums, 0), channel < HEAD_DIM)
+
+
+@triton.jit(do_not_specialize=["q_rows", "k_rows"])
+def _add_weight_gradients(
+    q_partials, q_rows, q_total, k_partials, k_rows, k_total,
+    HEAD_DIM: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_ROWS: tl.constexpr,
+    CHANNELS: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr,
+):  # fmt: skip
+    channel = tl.program_id(0) // 2 * CHANNELS + tl.arange(0, CHANNELS)
+    if DEPENDENT_LAUNCH:
+        gdc_wait()
+    if q_total is not None and tl.program_id(0) % 2 == 0:
+        _add_rows(q_partials, q_rows, q_total, channel, HEAD_DIM, BLOCK_D, BLOCK_ROWS)
+    if k_total is not None and tl.program_id(0) % 2 == 1:
+        _add_rows(k_partials, k_rows, k_total, channel, HEAD_DIM, BLOCK_D, BLOCK_ROWS)

@@ -1,0 +1,195 @@
+"""QK norm and RoPE for training: one differentiable call."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ..common.checks import (
+    MAX_HEAD_DIM,
+    MAX_HEADS,
+    check_eps,
+    check_flag,
+    check_float32,
+    check_float_dtype,
+    check_heads_in_all,
+    check_is_tensor,
+    check_like,
+    check_tensor,
+)
+from ..runtime.hardware import Card, card_for
+from ..runtime.operation import differentiable, needs_gradient, operation
+from ..runtime.plan import allocate
+from .checks import check_weights, table_dtype
+from .head_grad_launch import HeadGradients, norm_rope_heads_backward
+from .head_launch import Heads, norm_rope_heads
+
+
+def qk_norm_rope(
+    q: Tensor,
+    k: Tensor,
+    q_weight: Tensor | None,
+    k_weight: Tensor | None,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    eps: float = 1e-6,
+    interleaved: bool = False,
+    weight_offset: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """RMS-normalise, weight and rotate each head. Differentiable in `q`, `k` and the weights.
+
+    Args:
+        q: (B, S, Hq, D) in bf16, fp16 or fp32, with D even and any strides.
+        k: (B, S, Hk, D).
+        q_weight: (D,), in the dtype of `q` or in fp32. `None` skips Q's norm.
+        k_weight: Likewise.
+        cos: (B or 1, S, R/2), in the dtype of `q` or in fp32. The first R ≤ D channels turn.
+        sin: As `cos`.
+        eps: Added to the mean square.
+        interleaved: Whether channel 2i turns with 2i + 1. If not, i turns with i + R/2.
+        weight_offset: Added to the weights. Gemma's is 1.
+
+    Returns:
+        Q and K in their shapes and dtype, contiguous.
+    """
+    if needs_gradient(cos, sin):
+        raise ValueError(
+            "cos and sin: expected tables that do not require grad, since they get no gradient. "
+            "Detach them."
+        )
+    call = _with_gradient if needs_gradient(q, k, q_weight, k_weight) else _qk_norm_rope
+    return call(q, k, q_weight, k_weight, cos, sin, eps, interleaved, weight_offset)
+
+
+@operation(returns=["", ""], like=lambda q, k, **_: [q.new_empty(q.shape), k.new_empty(k.shape)])
+def _qk_norm_rope(
+    q: Tensor,
+    k: Tensor,
+    q_weight: Tensor | None,
+    k_weight: Tensor | None,
+    cos: Tensor,
+    sin: Tensor,
+    eps: float,
+    interleaved: bool,
+    weight_offset: float,
+) -> tuple[Tensor, Tensor]:
+    card = _check_tensors(q, k, q_weight, k_weight, cos, sin)
+    q_out, k_out = allocate(q, q.shape), allocate(k, k.shape)
+    norm_rope_heads(
+        card,
+        Heads(q, q_out, q_weight),
+        Heads(k, k_out, k_weight),
+        None,
+        cos,
+        sin,
+        interleaved=check_flag("interleaved", interleaved),
+        eps=check_eps("eps", eps),
+        weight_offset=check_float32("weight_offset", weight_offset),
+    )
+    return q_out, k_out
+
+
+def _gradients(
+    dq_out: Tensor,
+    dk_out: Tensor,
+    q_weight: Tensor | None,
+    k_weight: Tensor | None,
+    wanted: int,
+    **_: Any,
+) -> list[Tensor | None]:
+    return [
+        allocate(like, like.shape) if wanted >> bit & 1 and like is not None else None
+        for bit, like in enumerate([dq_out, dk_out, q_weight, k_weight])
+    ]
+
+
+@operation(returns=["", "", "", ""], like=_gradients)
+def qk_norm_rope_backward(
+    dq_out: Tensor,
+    dk_out: Tensor,
+    q: Tensor | None,
+    k: Tensor | None,
+    q_weight: Tensor | None,
+    k_weight: Tensor | None,
+    cos: Tensor,
+    sin: Tensor,
+    eps: float,
+    interleaved: bool,
+    weight_offset: float,
+    wanted: int,
+) -> tuple[Tensor | None, ...]:
+    """The gradients of `q`, `k` and their weights, for which `wanted` has bits 0 to 3."""
+    card = _check_tensors(dq_out, dk_out, q_weight, k_weight, cos, sin)
+    dq, dk, dq_weight, dk_weight = _gradients(dq_out, dk_out, q_weight, k_weight, wanted)
+    norm_rope_heads_backward(
+        card,
+        HeadGradients(dq_out, q, q_weight, dq, dq_weight),
+        HeadGradients(dk_out, k, k_weight, dk, dk_weight),
+        cos,
+        sin,
+        interleaved=bool(interleaved),
+        eps=float(eps),
+        weight_offset=float(weight_offset),
+    )
+    return dq, dk, dq_weight, dk_weight
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
+    q, k, q_weight, k_weight, cos, sin, *ctx.options = inputs
+    # Finding the reciprocal roots again costs no memory traffic, and reading them would.
+    ctx.save_for_backward(
+        None if q_weight is None else q,
+        None if k_weight is None else k,
+        q_weight,
+        k_weight,
+        cos,
+        sin,
+    )
+
+
+def _backward(ctx: Any, dq_out: Tensor, dk_out: Tensor) -> tuple[Tensor | None, ...]:
+    needs = ctx.needs_input_grad[:4]
+    wanted = sum(need << bit for bit, need in enumerate(needs))
+    saved: list[Any] = [*ctx.saved_tensors, *ctx.options, wanted]
+    gradients = qk_norm_rope_backward(dq_out, dk_out, *saved)
+    kept = [gradient if need else None for gradient, need in zip(gradients, needs, strict=True)]
+    return *kept, None, None, None, None, None
+
+
+_with_gradient = differentiable(_qk_norm_rope, _save, _backward)
+
+
+def _check_tensors(
+    q: Tensor, k: Tensor, q_weight: Tensor | None, k_weight: Tensor | None, cos: Tensor, sin: Tensor
+) -> Card:
+    check_is_tensor("q", q)
+    check_float_dtype("q", q.dtype)
+    card = card_for("q", q)
+    for name, heads in {"q": q, "k": k}.items():
+        check_like(name, heads, None, q.dtype, q.device)
+        if (
+            heads.ndim != 4
+            or not 0 < heads.shape[2] <= MAX_HEADS
+            or heads.shape[3] not in range(2, MAX_HEAD_DIM + 1, 2)
+        ):
+            raise ValueError(
+                f"{name}: expected shape (B, S, H, D) with 1 to {MAX_HEADS} heads and an even D "
+                f"from 2 to {MAX_HEAD_DIM}, got {tuple(heads.shape)}"
+            )
+    batch, length, q_heads, head_dim = q.shape
+    check_like("k", k, (batch, length, k.shape[2], head_dim), q.dtype, q.device)
+    check_heads_in_all("q and k", batch * length * (q_heads + k.shape[2]))
+    check_weights({"q_weight": q_weight, "k_weight": k_weight}, head_dim, q)
+    check_tensor("cos", cos, None, table_dtype("cos", cos, q.dtype), q.device)
+    if (
+        cos.ndim != 3
+        or cos.shape[:2] not in ((batch, length), (1, length))
+        or cos.shape[2] > head_dim // 2
+    ):
+        batches = "1" if batch == 1 else f"{batch} or 1"
+        raise ValueError(
+            f"cos: expected shape ({batches}, {length}, R/2) with R/2 at most {head_dim // 2}, "
+            f"got {tuple(cos.shape)}"
+        )
+    check_tensor("sin", sin, cos.shape, cos.dtype, q.device)
+    return card

@@ -1,0 +1,121 @@
+"""QK norm with 3D RoPE: time, height and width."""
+
+from torch import Tensor
+
+from ..common.checks import (
+    MAX_HEAD_DIM,
+    MAX_HEADS,
+    check_eps,
+    check_float_dtype,
+    check_heads_in_all,
+    check_is_tensor,
+    check_tensor,
+)
+from ..runtime.hardware import card_for
+from ..runtime.operation import operation
+from ..runtime.plan import allocate
+from .checks import table_dtype
+from .rope_3d_launch import norm_rope_3d
+
+
+def _transposed(q: Tensor, k: Tensor, **_: object) -> list[Tensor]:
+    return [allocate(x, x.transpose(1, 2).shape) for x in (q, k)]
+
+
+@operation(returns=["", ""], like=_transposed)
+def triton_qk_norm_rope(
+    q: Tensor,
+    k: Tensor,
+    q_norm_weight: Tensor,
+    k_norm_weight: Tensor,
+    q_norm_hw_weight: Tensor,
+    k_norm_hw_weight: Tensor,
+    cos_t: Tensor,
+    sin_t: Tensor,
+    cos_h: Tensor,
+    sin_h: Tensor,
+    cos_w: Tensor,
+    sin_w: Tensor,
+    eps: float,
+) -> tuple[Tensor, Tensor]:
+    """RMS-normalise the two halves of each head, and rotate it by time, height and width.
+
+    A head's first half is time. Its second half is space: a quarter of height, then one of width.
+    Each of the three parts is rotated by halves, and its element i uses entry i of both tables.
+
+    Args:
+        q: (B, S, Hq, D) in bf16, fp16 or fp32, with D a multiple of 8.
+        k: (B, S, Hk, D).
+        q_norm_weight: (D/2,), for the time half, in the dtype of `q`.
+        k_norm_weight: Likewise.
+        q_norm_hw_weight: (D/2,), for the space half.
+        k_norm_hw_weight: Likewise.
+        cos_t: (B or 1, S, D/2), in the dtype of `q` or in fp32. All six tables have one dtype.
+        sin_t: Likewise.
+        cos_h: (B or 1, S, D/4).
+        sin_h: Likewise.
+        cos_w: Likewise.
+        sin_w: Likewise.
+        eps: Added to the mean square.
+
+    Returns:
+        Q and K, dense and transposed: (B, Hq, S, D) and (B, Hk, S, D).
+    """
+    check_is_tensor("q", q)
+    check_float_dtype("q", q.dtype)
+    card = card_for("q", q)
+    _check_heads(q, k)
+    head_dim = q.shape[3]
+    weights = {
+        "q_norm_weight": q_norm_weight,
+        "k_norm_weight": k_norm_weight,
+        "q_norm_hw_weight": q_norm_hw_weight,
+        "k_norm_hw_weight": k_norm_hw_weight,
+    }
+    for name, weight in weights.items():
+        check_tensor(name, weight, (head_dim // 2,), q.dtype, q.device)
+    _check_tables(q, cos_t=cos_t, sin_t=sin_t, cos_h=cos_h, sin_h=sin_h, cos_w=cos_w, sin_w=sin_w)
+    eps = check_eps("eps", eps)
+
+    query, key = _transposed(q, k)
+    norm_rope_3d(
+        card,
+        sources=(q, k),
+        targets=(query.transpose(1, 2), key.transpose(1, 2)),
+        weights=((q_norm_weight, q_norm_hw_weight), (k_norm_weight, k_norm_hw_weight)),
+        cos=(cos_t, cos_h, cos_w),
+        sin=(sin_t, sin_h, sin_w),
+        eps=eps,
+    )
+    return query, key
+
+
+def _check_heads(q: Tensor, k: Tensor) -> None:
+    head_dims = range(8, MAX_HEAD_DIM + 1, 8)
+    for name, heads in {"q": q, "k": k}.items():
+        check_tensor(name, heads, None, q.dtype, q.device)
+        if (
+            heads.ndim != 4
+            or not 0 < heads.shape[2] <= MAX_HEADS
+            or heads.shape[3] not in head_dims
+        ):
+            raise ValueError(
+                f"{name}: expected shape (B, S, H, D) with 1 to {MAX_HEADS} heads and D a multiple "
+                f"of 8 up to {MAX_HEAD_DIM}, got {tuple(heads.shape)}"
+            )
+    batch, length, q_heads, head_dim = q.shape
+    check_tensor("k", k, (batch, length, k.shape[2], head_dim), q.dtype, q.device)
+    check_heads_in_all("q and k", batch * length * (q_heads + k.shape[2]))
+
+
+def _check_tables(q: Tensor, **tables: Tensor) -> None:
+    batch, length, _, head_dim = q.shape
+    dtype = table_dtype("cos_t", tables["cos_t"], q.dtype)
+    for name, table in tables.items():
+        check_tensor(name, table, None, dtype, q.device)
+        width = head_dim // 2 if name.endswith("_t") else head_dim // 4
+        if table.shape not in ((batch, length, width), (1, length, width)):
+            batches = "1" if batch == 1 else f"{batch} or 1"
+            raise ValueError(
+                f"{name}: expected shape ({batches}, {length}, {width}), got {tuple(table.shape)}"
+            )

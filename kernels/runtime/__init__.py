@@ -1,0 +1,8 @@
+"""How a public function is called: operators, planning, replays and launching."""
+
+from .hardware import INTERPRETED
+
+if INTERPRETED:
+    from . import interpreter
+
+    interpreter.repair()

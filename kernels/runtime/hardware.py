@@ -1,0 +1,75 @@
+"""Where a kernel can run, and what its launch may depend on there."""
+
+import functools
+from typing import NamedTuple
+
+import torch
+import triton
+from triton.runtime import driver
+
+INTERPRETED: bool = triton.knobs.runtime.interpret
+
+
+class Card(NamedTuple):
+    """What launch parameters may depend on. They are chosen by rule, so results are repeatable."""
+
+    multiprocessors: int
+    shared_bytes: int  # the most that one program may have
+    dependent_launch: bool  # a kernel may start before its predecessor ends: sm_90 and later
+    nvidia: bool
+
+    def early_loads(self) -> dict[str, int]:
+        """Launch options that keep a kernel's loads together at its start.
+
+        Left alone, ptxas saves registers by putting loads after the first use of others, and each
+        program then waits for memory twice. Any limit on registers, however high, stops that. On
+        an H100 it takes 3D RoPE at 1,024 tokens from 1.08 to 1.04 times a copy.
+        """
+        return {"maxnreg": 128} if self.nvidia else {}
+
+
+def card_for(name: str, tensor: torch.Tensor) -> Card:
+    """Describe the tensor's device, or refuse it if the kernels cannot run there."""
+    device = tensor.device
+    if device.type == "cuda" and not INTERPRETED:
+        return _gpu(device.index)
+    if INTERPRETED and device.type in ("cpu", "cuda"):
+        return current_card()
+    if device.type == "meta" and _driver_only_compiles():
+        return current_card()
+    raise ValueError(
+        f"{name}: expected a CUDA tensor, got one on {device}. To run CPU tensors in Triton's "
+        "interpreter, set TRITON_INTERPRET=1 before triton is imported."
+    )
+
+
+def current_card() -> Card:
+    """Where Triton would launch now."""
+    if INTERPRETED:
+        # Few enough that small tests still go round a persistent kernel's loop.
+        return Card(
+            multiprocessors=3, shared_bytes=227 * 1024, dependent_launch=False, nvidia=False
+        )
+    if _driver_only_compiles():
+        target = driver.active.get_current_target()
+        nvidia = target.backend == "cuda"
+        multiprocessors, shared_bytes = driver.active.size
+        return Card(multiprocessors, shared_bytes, nvidia and target.arch >= 90, nvidia)
+    return _gpu(torch.cuda.current_device())
+
+
+@functools.cache
+def _gpu(index: int) -> Card:
+    properties = torch.cuda.get_device_properties(index)
+    nvidia = torch.version.hip is None
+    shared_bytes = driver.active.utils.get_device_properties(index)["max_shared_mem"]
+    dependent_launch = nvidia and properties.major >= 9
+    return Card(properties.multi_processor_count, shared_bytes, dependent_launch, nvidia)
+
+
+def _driver_only_compiles() -> bool:
+    """Whether `kernelgate build` is running. A real launch on meta tensors would fault."""
+    try:
+        return getattr(driver.active, "compiles_only", False)
+    except RuntimeError:  # no GPU, so no driver
+        return False

@@ -1,0 +1,49 @@
+"""The one way in which all kernels are launched."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+
+from .hardware import INTERPRETED, _gpu
+from .plan import PlannedLaunch, current_plan
+
+
+def launch(kernel: Any, programs: int, device: torch.device, /, **arguments: Any) -> None:
+    """Launch on the tensors' device, whichever is current, in that device's current stream."""
+    # Triton 3.10 turns fused multiply-add off by default, which would change speed and bits.
+    arguments.setdefault("enable_fp_fusion", True)
+    # The first axis takes 2³¹ programs; the other two end at 65,535.
+    if device.type == "cuda" and device.index != torch.cuda.current_device():
+        with torch.cuda.device(device):
+            launch_on_grid(kernel, (programs,), arguments)
+    else:
+        launch_on_grid(kernel, (programs,), arguments)
+
+
+def launch_on_grid(kernel: Any, grid: tuple[int, ...], arguments: dict[str, Any]) -> Any:
+    """Launch on the current device, or add to the plan that is being made. Gives the compiled."""
+    plan = current_plan()
+    compiled = type(kernel).run(kernel, grid=grid, warmup=plan is not None, **arguments)
+    if plan is not None:
+        in_order = [arguments[name] for name in kernel.arg_names]
+        plan.launches.append(PlannedLaunch(compiled, grid, in_order))
+    return compiled
+
+
+def can_replay(tensor: object) -> bool:
+    """Whether launches on this tensor can bypass Triton's dispatch. AMD's needs more than that."""
+    return (
+        not INTERPRETED
+        and isinstance(tensor, torch.Tensor)
+        and tensor.is_cuda
+        and tensor.device.index == torch.cuda.current_device()
+        and _gpu(tensor.device.index).nvidia
+        and not triton.knobs.compilation.instrumentation_mode  # which adds arguments
+    )
+
+
+def device_and_stream_getters() -> tuple[Callable[[], int], Callable[[int], int]]:
+    """PyTorch's current device, and a device's current stream, without their Python wrappers."""
+    return torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
