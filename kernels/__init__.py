@@ -8,8 +8,11 @@ else:
     from .attention.functions import decode_attention, fmha_multihead_decode_raw
     from .nvfp4.functions import fake_quantize_nvfp4
     from .nvfp4.qkv_kernels import fake_quantize_kv, fake_quantize_q
-    from .qk_norm.backward import get_qknorm_backward_scratch_size, qk_norm_backward
-    from .qk_norm.forward import qk_norm_forward
+    from .qk_norm.functions import (
+        get_qknorm_backward_scratch_size,
+        qk_norm_backward,
+        qk_norm_forward,
+    )
     from .rope.decode_norm_rope import (
         decode_k_norm_rope_kvwrite_bf16,
         decode_k_norm_rope_kvwrite_devpos_bf16,

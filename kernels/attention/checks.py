@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from ..common.checks import (
+    MAX_HEAD_DIM,
     MAX_HEADS,
     check_count,
     check_float_dtype,
@@ -12,7 +13,6 @@ from ..common.checks import (
     check_tensor,
 )
 
-MAX_HEAD_DIM = 512
 MAX_QUERIES = 16
 # Keys and tiles of keys are numbered in int32.
 MAX_KEYS = 2**30

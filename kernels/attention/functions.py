@@ -13,7 +13,7 @@ from ..common.checks import (
     check_no_overlap,
     check_tensor,
 )
-from ..runtime.hardware import card_for
+from ..runtime.hardware import hardware_for
 from ..runtime.operation import operation
 from ..runtime.plan import allocate
 from .checks import (
@@ -61,7 +61,7 @@ def fmha_multihead_decode_raw(
         `o` as `q`, and fp32 `lse` (B, H, T), the natural logarithm of the softmax's denominator.
     """
     check_queries(q, "B", "H", "T", "D")
-    card = card_for("q", q)
+    hardware = hardware_for("q", q)
     sequences, heads, queries, head_dim = q.shape
     check_dimensions("k", k, "B", "Hkv", "N", "D")
     _, kv_heads, keys, _ = k.shape
@@ -96,7 +96,7 @@ def fmha_multihead_decode_raw(
     out, lse = _out_and_lse(q)
     launch_attention(
         problem,
-        card,
+        hardware,
         q,
         k,
         v if keys_innermost else v.transpose(2, 3),
@@ -143,7 +143,7 @@ def decode_attention(
         `o` as `q`, and fp32 `lse` (B, H), the natural logarithm of the softmax's denominator.
     """
     check_queries(q, "B", "H", "D")
-    card = card_for("q", q)
+    hardware = hardware_for("q", q)
     sequences, heads, head_dim = q.shape
     if block_table is None:
         check_dimensions("k_cache", k_cache, "B", "N", "Hkv", "D")
@@ -193,7 +193,7 @@ def decode_attention(
     lse = allocate(q, q.shape[:2], torch.float32)
     launch_attention(
         problem,
-        card,
+        hardware,
         q.unsqueeze(2),
         k_cache.transpose(1, 2),
         v_cache.transpose(1, 2),

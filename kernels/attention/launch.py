@@ -5,18 +5,18 @@ from typing import Any
 from torch import Tensor
 
 from ..common.rows import Rows, rows_of
-from ..runtime.hardware import Card
+from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
 from ..runtime.plan import allocate
 from .kernel import attention_kernel
 from .merge_kernel import merge_kernel
-from .schedule import plan_for
+from .schedule import schedule_for
 from .shapes import Problem
 
 
 def launch_attention(
     problem: Problem,
-    card: Card,
+    hardware: Hardware,
     q: Tensor,  # (B, H, T, D)
     k: Tensor,  # (B or pages, Hkv, keys, D)
     v: Tensor,  # the same, or (B, Hkv, D, keys) if its keys are innermost
@@ -35,25 +35,25 @@ def launch_attention(
 ) -> None:
     if problem.sequences == 0:
         return
-    plan = plan_for(problem, card)
+    schedule = schedule_for(problem, hardware)
     common: dict[str, Any] = {
         "out": rows_of(out),
         "lse": lse,
         "sinks": sinks,
-        "partials": allocate(lse, (plan.slots * plan.tiling.slot_values,)),
+        "partials": allocate(lse, (schedule.slots * schedule.tiling.slot_values,)),
         "lengths": lengths,
         "sequences": problem.sequences,
         "capacity": capacity,
         "prefix": prefix,
         "window": window or None,
-        "shares": plan.shares,
-        "TILING": plan.tiling,
-        "BALANCED": plan.balanced,
-        "DEPENDENT_LAUNCH": card.dependent_launch,
+        "shares": schedule.shares,
+        "TILING": schedule.tiling,
+        "BALANCED": schedule.balanced,
+        "DEPENDENT_LAUNCH": hardware.dependent_launch,
     }
     launch(
         attention_kernel,
-        plan.programs,
+        schedule.programs,
         q.device,
         q=rows_of(q),
         k=rows_of(k),
@@ -65,20 +65,20 @@ def launch_attention(
         softcap=softcap or None,
         **common,
         num_warps=4,
-        num_stages=plan.stages,
-        **({"maxnreg": plan.registers} if plan.registers else {}),
+        num_stages=schedule.stages,
+        **({"maxnreg": schedule.registers} if schedule.registers else {}),
     )
-    if plan.merge_jobs:
+    if schedule.merge_jobs:
         launch(
             merge_kernel,
-            plan.merge_jobs * plan.merge_tile.programs_per_job(plan.tiling),
+            schedule.merge_jobs * schedule.merge_tile.programs_per_job(schedule.tiling),
             q.device,
             **common,
-            BLOCK_SLOTS=plan.merge_tile.slots,
-            BLOCK_ROWS=plan.merge_tile.rows,
-            BLOCK_CHANNELS=plan.merge_tile.channels,
+            BLOCK_SLOTS=schedule.merge_tile.slots,
+            BLOCK_ROWS=schedule.merge_tile.rows,
+            BLOCK_CHANNELS=schedule.merge_tile.channels,
             num_warps=1,
-            **({"launch_pdl": True} if card.dependent_launch else {}),  # AMD has no such option
+            **({"launch_pdl": True} if hardware.dependent_launch else {}),  # AMD has no such option
         )
 
 

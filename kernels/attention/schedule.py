@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from ..common.integers import ceil_div, next_power_of_2
-from ..runtime.hardware import Card
+from ..runtime.hardware import Hardware
 from .shapes import PART_DIM, Problem, Tiling
 
 # Up to this much K and V, one program is done sooner than several and a merge.
@@ -34,7 +34,7 @@ class MergeTile(NamedTuple):
         return ceil_div(tiling.rows, self.rows) * ceil_div(tiling.head_dim, self.channels)
 
 
-class Plan(NamedTuple):
+class Schedule(NamedTuple):
     tiling: Tiling
     stages: int
     registers: int | None  # the most for a thread
@@ -55,16 +55,16 @@ class _Blocks(NamedTuple):
     registers: int | None = None
 
 
-def plan_for(problem: Problem, card: Card) -> Plan:
+def schedule_for(problem: Problem, hardware: Hardware) -> Schedule:
     splittable = problem.most_bytes > _UNSPLIT_BYTES
     balanced = splittable and problem.lengths_vary and problem.sequences > 1
-    blocks = _fit_shared_memory(_fastest_blocks(problem, balanced, card), problem, card)
+    blocks = _fit_shared_memory(_fastest_blocks(problem, balanced, hardware), problem, hardware)
     # One page number for a run of keys saves registers, which the balanced schedule is short of.
     in_runs = balanced and not problem.starts_anywhere
     page_run = math.gcd(problem.page_size, blocks.keys) if in_runs else 1
     tiling = Tiling.of(problem, blocks.rows, blocks.channels, blocks.keys, page_run)
     per_share = problem.programs_per_share(blocks.rows, blocks.channels)
-    room = max(card.multiprocessors * blocks.per_multiprocessor // per_share, 1)
+    room = max(hardware.multiprocessors * blocks.per_multiprocessor // per_share, 1)
 
     if balanced:
         # If it leaves little of the card idle, cut so that equal sequences end where shares do.
@@ -77,22 +77,22 @@ def plan_for(problem: Problem, card: Card) -> Plan:
         shares = ceil_div(tiles, ceil_div(tiles, room)) if splittable else 1
         all_shares = shares * problem.sequences
         jobs, slots = (problem.sequences, all_shares) if shares > 1 else (0, 0)
-    return Plan(
+    return Schedule(
         tiling=tiling,
         stages=blocks.stages,
-        registers=blocks.registers if card.nvidia else None,
+        registers=blocks.registers if hardware.nvidia else None,
         balanced=balanced,
         shares=shares,
         programs=all_shares * per_share,
         slots=slots,
         merge_jobs=jobs,
         # From the room and not the shares, so that a new length compiles nothing.
-        merge_tile=_merge_tile(tiling, jobs, room, card),
+        merge_tile=_merge_tile(tiling, jobs, room, hardware),
     )
 
 
-def _fastest_blocks(problem: Problem, balanced: bool, card: Card) -> _Blocks:
-    rows = _rows_per_program(problem, card)
+def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> _Blocks:
+    rows = _rows_per_program(problem, hardware)
     channels = min(problem.block_dim, _MOST_ACCUMULATORS // rows)
     keys = min(max(_TILE_VALUES // problem.block_dim, 32), 128)
     usual = _Blocks(rows, channels, keys, stages=3)
@@ -111,7 +111,7 @@ def _fastest_blocks(problem: Problem, balanced: bool, card: Card) -> _Blocks:
         # V's loads are too narrow for Triton's pipeline, so a second program covers their latency.
         return usual._replace(per_multiprocessor=2)
 
-    load = problem.sequences * problem.programs_per_share(rows, channels) / card.multiprocessors
+    load = problem.sequences * problem.programs_per_share(rows, channels) / hardware.multiprocessors
     if problem.keys_innermost and keys < 128:
         # Rows of V that are 256 bytes long, not 128: 90.7 against 94.9 µs for 16 × 4,096 keys.
         return usual._replace(keys=2 * keys, stages=3 if load <= 1 else 2)
@@ -124,20 +124,20 @@ def _fastest_blocks(problem: Problem, balanced: bool, card: Card) -> _Blocks:
     return usual
 
 
-def _rows_per_program(problem: Problem, card: Card) -> int:
+def _rows_per_program(problem: Problem, hardware: Hardware) -> int:
     """All the rows that share a KV head, up to what one matrix instruction takes."""
     # With few keys, tall programs write more partial states than they read keys. For 128 heads of
     # 512 over 1,152 keys, short ones that read the keys again from L2 are 10% faster.
     short_programs = problem.programs_per_share(_WARP_ROWS, problem.block_dim)
     bytes_read = problem.sequences * short_programs * problem.most_bytes
-    few_keys = problem.block_dim == 512 and bytes_read <= 320 * 1024 * card.multiprocessors
+    few_keys = problem.block_dim == 512 and bytes_read <= 320 * 1024 * hardware.multiprocessors
     most = _WARP_ROWS if few_keys or problem.itemsize == 4 else _WARPGROUP_ROWS
     return min(next_power_of_2(problem.group_rows), most)
 
 
-def _fit_shared_memory(blocks: _Blocks, problem: Problem, card: Card) -> _Blocks:
+def _fit_shared_memory(blocks: _Blocks, problem: Problem, hardware: Hardware) -> _Blocks:
     """Shrink, least harmful first, for fp32 and for cards with less shared memory than an H100."""
-    while _shared_bytes(blocks, problem) > card.shared_bytes:
+    while _shared_bytes(blocks, problem) > hardware.shared_bytes:
         if blocks.stages > 2:
             blocks = blocks._replace(stages=2)
         elif blocks.keys > 16 and blocks.keys >= blocks.rows:
@@ -162,11 +162,11 @@ def _shared_bytes(blocks: _Blocks, problem: Problem) -> int:
     return buffers * tile * problem.itemsize + 2 * staged + 2048
 
 
-def _merge_tile(tiling: Tiling, jobs: int, most_shares: int, card: Card) -> MergeTile:
+def _merge_tile(tiling: Tiling, jobs: int, most_shares: int, hardware: Hardware) -> MergeTile:
     """As many slots at once as leaves every program resident beside the first launch."""
     for slots, least_shares in ((128, 34), (16, 10), (8, 6)):
         tile = MergeTile.of(slots, tiling)
-        resident = jobs * tile.programs_per_job(tiling) <= 8 * card.multiprocessors
+        resident = jobs * tile.programs_per_job(tiling) <= 8 * hardware.multiprocessors
         if resident and most_shares >= least_shares:
             return tile
     return MergeTile.of(4, tiling)

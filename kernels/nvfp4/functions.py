@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from ..runtime.hardware import Card, card_for
+from ..runtime.hardware import Hardware, hardware_for
 from ..runtime.operation import differentiable, needs_gradient, operation
 from ..runtime.plan import allocate_like
 from .checks import check_input, check_outputs, check_tiling
-from .launch import _quantize
+from .launch import quantize
 
 
 def fake_quantize_nvfp4(
@@ -41,15 +41,15 @@ def fake_quantize_nvfp4(
 
 @operation(returns=[""], like=lambda x, **_: [allocate_like(x)])
 def _fake_quantize_nvfp4(x: Tensor, block: int, use_global_sf: bool) -> Tensor:
-    card, block = _check(x, block, use_global_sf)
-    return _quantize(x, allocate_like(x), card, block, use_global_sf)
+    hardware, block = _check(x, block, use_global_sf)
+    return quantize(x, allocate_like(x), hardware, block, use_global_sf)
 
 
 @operation(writes=["out"])
 def _fake_quantize_nvfp4_out(x: Tensor, block: int, use_global_sf: bool, out: Tensor) -> None:
-    card, block = _check(x, block, use_global_sf)
+    hardware, block = _check(x, block, use_global_sf)
     check_outputs({"x": x}, {"out": out})
-    _quantize(x, out, card, block, use_global_sf)
+    quantize(x, out, hardware, block, use_global_sf)
 
 
 _with_gradient = differentiable(
@@ -60,6 +60,6 @@ _with_gradient = differentiable(
 )
 
 
-def _check(x: Tensor, block: int, use_global_sf: bool) -> tuple[Card, int]:
+def _check(x: Tensor, block: int, use_global_sf: bool) -> tuple[Hardware, int]:
     check_input("x", x)
-    return card_for("x", x), check_tiling("block", block, x.shape[3], use_global_sf)
+    return hardware_for("x", x), check_tiling("block", block, x.shape[3], use_global_sf)

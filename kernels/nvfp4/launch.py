@@ -4,7 +4,7 @@ from torch import Tensor
 
 from ..common.integers import ceil_div
 from ..common.rows import length_arguments
-from ..runtime.hardware import Card
+from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
 from .kernel import _nvfp4_kernel
 from .tile import launch_options
@@ -12,7 +12,7 @@ from .tile import launch_options
 _UNSCALED_TILE_VALUES = 2048
 
 
-def _quantize(x: Tensor, out: Tensor, card: Card, block: int, use_global_sf: bool) -> Tensor:
+def quantize(x: Tensor, out: Tensor, hardware: Hardware, block: int, use_global_sf: bool) -> Tensor:
     if x.numel() == 0:
         return out
     batch, heads, length, head_dim = x.shape
@@ -34,6 +34,6 @@ def _quantize(x: Tensor, out: Tensor, card: Card, block: int, use_global_sf: boo
         BLOCK=block,
         HEAD_DIM=head_dim,
         USE_GLOBAL_SF=use_global_sf,
-        **launch_options(card, block, head_dim),
+        **launch_options(hardware, block, head_dim),
     )
     return out

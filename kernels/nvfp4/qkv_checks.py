@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..common.checks import check_count, check_like
 from ..common.integers import ceil_div
-from ..runtime.hardware import card_for
+from ..runtime.hardware import hardware_for
 from .checks import check_input, check_outputs, check_tiling
 
 _MAX_SECOND_GRID_AXIS = 65_535
@@ -46,7 +46,7 @@ def _number(arguments: Mapping[str, Any], name: str) -> int:
 
 
 def _check_current_device(name: str, tensor: Tensor) -> None:
-    card_for(name, tensor)
+    hardware_for(name, tensor)
     if tensor.is_cuda and tensor.device.index != torch.cuda.current_device():
         raise ValueError(
             f"{name}: expected a tensor on cuda:{torch.cuda.current_device()}, where Triton "

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..runtime.entry import replayed
-from ..runtime.hardware import current_card
+from ..runtime.hardware import current_hardware
 from ..runtime.launch import launch_on_grid
 from .qkv_checks import check_launch
 from .tile import launch_options
@@ -22,7 +22,9 @@ def checked_and_tuned(inputs: Sequence[str], block_name: str) -> Callable[[Any],
         outputs = [f"fake_{name}" for name in inputs]
 
         def with_options(named: dict[str, Any]) -> dict[str, Any]:
-            tuned = launch_options(current_card(), int(named[block_name]), int(named["HEAD_DIM"]))
+            tuned = launch_options(
+                current_hardware(), int(named[block_name]), int(named["HEAD_DIM"])
+            )
             # The limit on registers suits no other number of warps.
             suits = named.get("num_warps", tuned["num_warps"]) == tuned["num_warps"]
             return tuned | named if suits else named

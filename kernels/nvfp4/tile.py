@@ -13,7 +13,7 @@ import triton.language as tl
 
 from ..common.prefetch import multiprocessors, prefetch
 from ..common.rows import unsigned
-from ..runtime.hardware import Card
+from ..runtime.hardware import Hardware
 from .rounding import LEAST_TILE_MAGNITUDE, largest_in_groups, quantize_groups, tile_scale
 
 GROUP = tl.constexpr(16)  # channels that share a scale
@@ -23,11 +23,11 @@ _MOST_WARPS = 16  # 1,024 threads on AMD
 _RESIDENT_THREADS = tl.constexpr(512)  # on an SM, at 128 registers each
 
 
-def launch_options(card: Card, block: int, head_dim: int) -> dict[str, int]:
+def launch_options(hardware: Hardware, block: int, head_dim: int) -> dict[str, int]:
     """Each thread gets 16 values of each piece, in few enough registers for 16 warps to an SM."""
     threads = _groups_in_piece(block, head_dim)
-    warps = min(max(threads // (32 if card.nvidia else 64), 1), _MOST_WARPS)
-    return {"num_warps": warps, **card.early_loads()}
+    warps = min(max(threads // (32 if hardware.nvidia else 64), 1), _MOST_WARPS)
+    return {"num_warps": warps, **hardware.early_loads()}
 
 
 @triton.jit

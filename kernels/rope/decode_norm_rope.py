@@ -3,18 +3,10 @@
 import torch
 from torch import Tensor
 
-from ..common.checks import (
-    MAX_HEAD_DIM,
-    MAX_HEADS,
-    check_eps,
-    check_is_tensor,
-    check_no_overlap,
-    check_tensor,
-    is_same_view,
-)
-from ..runtime.hardware import Card, card_for
+from ..common.checks import check_eps, check_no_overlap, check_tensor, is_same_view
 from ..runtime.operation import operation
-from .checks import output_for, table_dtype
+from .checks import output_for
+from .head_checks import check_token
 from .head_launch import Heads, norm_rope_heads
 
 
@@ -39,13 +31,13 @@ def decode_q_norm_rope_stage_bf16(
         eps: Added to the mean square.
         q_out: Receives the result. It may be `q_pre`, and is allocated if `None`.
     """
-    card = _check_token("q_pre", q_pre, "q_w", q_w, cos, sin)
+    hardware = check_token("q_pre", q_pre, "q_w", q_w, cos, sin)
     eps = check_eps("eps", eps)
     q_out = output_for("q_out", q_out, q_pre.shape, q_pre)
     sources = {} if is_same_view(q_out, q_pre) else {"q_pre": q_pre}
     check_no_overlap({"q_out": q_out}, {**sources, "q_w": q_w, "cos": cos, "sin": sin})
     norm_rope_heads(
-        card, Heads(q_pre, q_out, q_w), None, None, cos, sin, interleaved=False, eps=eps
+        hardware, Heads(q_pre, q_out, q_w), None, None, cos, sin, interleaved=False, eps=eps
     )
     return q_out
 
@@ -70,7 +62,7 @@ def decode_k_norm_rope_kvwrite_bf16(
     `v_pre` has the shape of `k_pre`. `k_out` and `v_out` are typically rows of the caches. Each may
     be its own input, and is allocated if `None`.
     """
-    card = _check_token("k_pre", k_pre, "k_w", k_w, cos, sin)
+    hardware = check_token("k_pre", k_pre, "k_w", k_w, cos, sin)
     check_tensor("v_pre", v_pre, k_pre.shape, k_pre.dtype, k_pre.device)
     eps = check_eps("eps", eps)
     k_out = output_for("k_out", k_out, k_pre.shape, k_pre)
@@ -81,7 +73,7 @@ def decode_k_norm_rope_kvwrite_bf16(
         {"k_out": k_out, "v_out": v_out}, {**sources, "k_w": k_w, "cos": cos, "sin": sin}
     )
     k, v = Heads(k_pre, k_out, k_w), Heads(v_pre, v_out)
-    norm_rope_heads(card, None, k, v, cos, sin, interleaved=False, eps=eps)
+    norm_rope_heads(hardware, None, k, v, cos, sin, interleaved=False, eps=eps)
     return k_out, v_out
 
 
@@ -105,7 +97,7 @@ def decode_k_norm_rope_kvwrite_devpos_bf16(
     Returns:
         The two caches.
     """
-    card = _check_token("k_pre", k_pre, "k_w", k_w, cos, sin)
+    hardware = check_token("k_pre", k_pre, "k_w", k_w, cos, sin)
     dtype, device = k_pre.dtype, k_pre.device
     check_tensor("v_pre", v_pre, k_pre.shape, dtype, device)
     check_tensor("cur_pos", cur_pos, None, torch.int32, device)
@@ -124,24 +116,5 @@ def decode_k_norm_rope_kvwrite_devpos_bf16(
         {"k_pre": k_pre, "v_pre": v_pre, "k_w": k_w, "cos": cos, "sin": sin, "cur_pos": cur_pos},
     )
     k, v = Heads(k_pre, k_cache, k_w), Heads(v_pre, v_cache)
-    norm_rope_heads(card, None, k, v, cos, sin, interleaved=False, eps=eps, slots=cur_pos)
+    norm_rope_heads(hardware, None, k, v, cos, sin, interleaved=False, eps=eps, slots=cur_pos)
     return k_cache, v_cache
-
-
-def _check_token(
-    name: str, token: Tensor, weight_name: str, weight: Tensor, cos: Tensor, sin: Tensor
-) -> Card:
-    check_is_tensor(name, token)
-    check_tensor(name, token, None, torch.bfloat16, token.device)
-    head_dims = range(2, MAX_HEAD_DIM + 1, 2)
-    if token.ndim != 2 or len(token) > MAX_HEADS or token.shape[1] not in head_dims:
-        raise ValueError(
-            f"{name}: expected shape (heads, D) with at most {MAX_HEADS} heads and an even D "
-            f"from 2 to {MAX_HEAD_DIM}, got {tuple(token.shape)}"
-        )
-    card, head_dim = card_for(name, token), token.shape[1]
-    check_tensor(weight_name, weight, (head_dim,), token.dtype, token.device)
-    dtype = table_dtype("cos", cos, token.dtype)
-    check_tensor("cos", cos, (head_dim // 2,), dtype, token.device)
-    check_tensor("sin", sin, (head_dim // 2,), dtype, token.device)
-    return card

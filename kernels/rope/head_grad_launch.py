@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..common.integers import ceil_div, next_power_of_2
 from ..common.rows import HeadTiles, length_arguments, rows_of
-from ..runtime.hardware import Card
+from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
 from ..runtime.plan import allocate
 from .head_grad_kernel import _add_weight_gradients, _norm_rope_heads_backward
@@ -39,7 +39,7 @@ class HeadGradients(NamedTuple):
 
 
 def norm_rope_heads_backward(
-    card: Card,
+    hardware: Hardware,
     q: HeadGradients,
     k: HeadGradients,
     cos: Tensor,
@@ -58,7 +58,7 @@ def norm_rope_heads_backward(
     lanes = block_d if interleaved else block_d // 2
     rows = _WARPS * 32 * _THREAD_BYTES // (lanes * q.incoming.element_size())
     tiles = HeadTiles.of(max(rows, 1), _MOST_TILE_HEADS, q.heads, k.heads)
-    resident = card.multiprocessors * _PROGRAMS_PER_MULTIPROCESSOR
+    resident = hardware.multiprocessors * _PROGRAMS_PER_MULTIPROCESSOR
     stripes = min(
         max(resident // (heads // tiles.heads), 1), ceil_div(batch * length, tiles.tokens)
     )
@@ -77,7 +77,7 @@ def norm_rope_heads_backward(
             f"{name}_total": part.of_weight,
         }
     adds = q.of_weight is not None or k.of_weight is not None
-    dependent = card.dependent_launch and adds and stripes > 0
+    dependent = hardware.dependent_launch and adds and stripes > 0
     shared = {"HEAD_DIM": head_dim, "BLOCK_D": block_d, "DEPENDENT_LAUNCH": dependent}
     if stripes:
         launch(
@@ -100,7 +100,7 @@ def norm_rope_heads_backward(
             BLOCK_TOKENS=tiles.tokens,
             BLOCK_HEADS=tiles.heads,
             num_warps=_WARPS,
-            **card.early_loads(),
+            **hardware.early_loads(),
         )
     if adds:
         launch(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..common.integers import ceil_div, next_power_of_2
 from ..common.rows import HeadTiles, length_arguments, rows_of
-from ..runtime.hardware import Card
+from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
 from .head_kernel import _norm_rope_heads
 from .lanes import channel_step
@@ -30,7 +30,7 @@ class Heads(NamedTuple):
 
 
 def norm_rope_heads(
-    card: Card,
+    hardware: Hardware,
     q: Heads | None,
     k: Heads | None,
     v: Heads | None,
@@ -101,5 +101,5 @@ def norm_rope_heads(
         BLOCK_HEADS=tiles.heads,
         BLOCK_D=block_d,
         num_warps=warps,
-        **card.early_loads(),
+        **hardware.early_loads(),
     )

@@ -4,22 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ..common.checks import (
-    MAX_HEAD_DIM,
-    MAX_HEADS,
-    check_eps,
-    check_flag,
-    check_float32,
-    check_float_dtype,
-    check_heads_in_all,
-    check_is_tensor,
-    check_like,
-    check_tensor,
-)
-from ..runtime.hardware import Card, card_for
+from ..common.checks import check_eps, check_flag, check_float32
 from ..runtime.operation import differentiable, needs_gradient, operation
 from ..runtime.plan import allocate
-from .checks import check_weights, table_dtype
+from .head_checks import check_heads_and_tables
 from .head_grad_launch import HeadGradients, norm_rope_heads_backward
 from .head_launch import Heads, norm_rope_heads
 
@@ -73,10 +61,10 @@ def _qk_norm_rope(
     interleaved: bool,
     weight_offset: float,
 ) -> tuple[Tensor, Tensor]:
-    card = _check_tensors(q, k, q_weight, k_weight, cos, sin)
+    hardware = check_heads_and_tables(q, k, q_weight, k_weight, cos, sin)
     q_out, k_out = allocate(q, q.shape), allocate(k, k.shape)
     norm_rope_heads(
-        card,
+        hardware,
         Heads(q, q_out, q_weight),
         Heads(k, k_out, k_weight),
         None,
@@ -119,10 +107,10 @@ def qk_norm_rope_backward(
     wanted: int,
 ) -> tuple[Tensor | None, ...]:
     """The gradients of `q`, `k` and their weights, for which `wanted` has bits 0 to 3."""
-    card = _check_tensors(dq_out, dk_out, q_weight, k_weight, cos, sin)
+    hardware = check_heads_and_tables(dq_out, dk_out, q_weight, k_weight, cos, sin)
     dq, dk, dq_weight, dk_weight = _gradients(dq_out, dk_out, q_weight, k_weight, wanted)
     norm_rope_heads_backward(
-        card,
+        hardware,
         HeadGradients(dq_out, q, q_weight, dq, dq_weight),
         HeadGradients(dk_out, k, k_weight, dk, dk_weight),
         cos,
@@ -157,39 +145,3 @@ def _backward(ctx: Any, dq_out: Tensor, dk_out: Tensor) -> tuple[Tensor | None, 
 
 
 _with_gradient = differentiable(_qk_norm_rope, _save, _backward)
-
-
-def _check_tensors(
-    q: Tensor, k: Tensor, q_weight: Tensor | None, k_weight: Tensor | None, cos: Tensor, sin: Tensor
-) -> Card:
-    check_is_tensor("q", q)
-    check_float_dtype("q", q.dtype)
-    card = card_for("q", q)
-    for name, heads in {"q": q, "k": k}.items():
-        check_like(name, heads, None, q.dtype, q.device)
-        if (
-            heads.ndim != 4
-            or not 0 < heads.shape[2] <= MAX_HEADS
-            or heads.shape[3] not in range(2, MAX_HEAD_DIM + 1, 2)
-        ):
-            raise ValueError(
-                f"{name}: expected shape (B, S, H, D) with 1 to {MAX_HEADS} heads and an even D "
-                f"from 2 to {MAX_HEAD_DIM}, got {tuple(heads.shape)}"
-            )
-    batch, length, q_heads, head_dim = q.shape
-    check_like("k", k, (batch, length, k.shape[2], head_dim), q.dtype, q.device)
-    check_heads_in_all("q and k", batch * length * (q_heads + k.shape[2]))
-    check_weights({"q_weight": q_weight, "k_weight": k_weight}, head_dim, q)
-    check_tensor("cos", cos, None, table_dtype("cos", cos, q.dtype), q.device)
-    if (
-        cos.ndim != 3
-        or cos.shape[:2] not in ((batch, length), (1, length))
-        or cos.shape[2] > head_dim // 2
-    ):
-        batches = "1" if batch == 1 else f"{batch} or 1"
-        raise ValueError(
-            f"cos: expected shape ({batches}, {length}, R/2) with R/2 at most {head_dim // 2}, "
-            f"got {tuple(cos.shape)}"
-        )
-    check_tensor("sin", sin, cos.shape, cos.dtype, q.device)
-    return card

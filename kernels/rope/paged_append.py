@@ -4,23 +4,20 @@ import torch
 from torch import Tensor
 
 from ..common.checks import (
-    MAX_HEAD_DIM,
-    MAX_HEADS,
-    MAX_ROWS,
     check_eps,
     check_flag,
     check_float32,
     check_float_dtype,
-    check_heads_in_all,
     check_is_tensor,
     check_no_overlap,
     check_tensor,
 )
-from ..runtime.hardware import card_for
+from ..runtime.hardware import hardware_for
 from ..runtime.operation import operation
 from ..runtime.plan import allocate
-from .checks import MAX_LENGTH, check_weights, table_dtype
+from .checks import check_weights
 from .head_launch import Heads, norm_rope_heads
+from .packed_checks import check_packed_tokens, check_paged_caches, check_position_table
 
 
 def _like_q(qkv: Tensor, k_cache: Tensor, **_: object) -> list[Tensor]:
@@ -65,11 +62,11 @@ def qkv_norm_rope_append(
     """
     check_is_tensor("qkv", qkv)
     check_float_dtype("qkv", qkv.dtype)
-    card = card_for("qkv", qkv)
-    kv_heads, head_dim = _check_caches(k_cache, v_cache, qkv)
-    q_heads = _check_packed(qkv, kv_heads, head_dim)
+    hardware = hardware_for("qkv", qkv)
+    kv_heads, head_dim = check_paged_caches(k_cache, v_cache, qkv)
+    q_heads = check_packed_tokens(qkv, kv_heads, head_dim)
     weights = check_weights({"q_weight": q_weight, "k_weight": k_weight}, head_dim, qkv)
-    _check_table(cos_sin_cache, head_dim, qkv)
+    check_position_table(cos_sin_cache, head_dim, qkv)
     indices = {"positions": positions, "slot_mapping": slot_mapping}
     for name, index in indices.items():
         check_is_tensor(name, index)
@@ -86,7 +83,7 @@ def qkv_norm_rope_append(
     q, k, v = heads.split_with_sizes([q_heads, kv_heads, kv_heads], dim=1)
     pairs = cos_sin_cache.shape[1] // 2
     norm_rope_heads(
-        card,
+        hardware,
         Heads(q, q_out, q_weight),
         Heads(k, k_cache, k_weight),
         Heads(v, v_cache),
@@ -99,48 +96,3 @@ def qkv_norm_rope_append(
         slots=slot_mapping,
     )
     return q_out
-
-
-def _check_caches(k_cache: Tensor, v_cache: Tensor, qkv: Tensor) -> tuple[int, int]:
-    """Give Hkv and D."""
-    check_tensor("k_cache", k_cache, None, qkv.dtype, qkv.device)
-    if (
-        k_cache.ndim != 4
-        or not 0 < k_cache.shape[1] <= MAX_ROWS // max(len(k_cache), 1)
-        or not 0 < k_cache.shape[2] <= MAX_HEADS
-        or k_cache.shape[3] not in range(2, MAX_HEAD_DIM + 1, 2)
-    ):
-        raise ValueError(
-            "k_cache: expected shape (pages, page size, Hkv, D) with a page size of at least 1, "
-            f"at most 2³⁰ slots, 1 to {MAX_HEADS} heads and an even D from 2 to {MAX_HEAD_DIM}, "
-            f"got {tuple(k_cache.shape)}"
-        )
-    check_tensor("v_cache", v_cache, k_cache.shape, qkv.dtype, qkv.device)
-    return k_cache.shape[2], k_cache.shape[3]
-
-
-def _check_packed(qkv: Tensor, kv_heads: int, head_dim: int) -> int:
-    """Give Hq."""
-    check_tensor("qkv", qkv, None, qkv.dtype, qkv.device)
-    heads, rest = divmod(qkv.shape[1], head_dim) if qkv.ndim == 2 else (0, 0)
-    if rest or not 0 < heads - 2 * kv_heads <= MAX_HEADS:
-        raise ValueError(
-            f"qkv: expected shape (tokens, (Hq + 2·{kv_heads})·{head_dim}), as k_cache has "
-            f"{kv_heads} heads of {head_dim}, with Hq from 1 to {MAX_HEADS}, got {tuple(qkv.shape)}"
-        )
-    check_heads_in_all("qkv", len(qkv) * heads)
-    return heads - 2 * kv_heads
-
-
-def _check_table(table: Tensor, head_dim: int, qkv: Tensor) -> None:
-    name = "cos_sin_cache"
-    check_tensor(name, table, None, table_dtype(name, table, qkv.dtype), qkv.device)
-    if (
-        table.ndim != 2
-        or len(table) > MAX_LENGTH
-        or table.shape[1] not in range(0, head_dim + 1, 2)
-    ):
-        raise ValueError(
-            f"{name}: expected shape (positions, R) with fewer than 2³¹ positions and an even R of "
-            f"at most {head_dim}, got {tuple(table.shape)}"
-        )

@@ -2,12 +2,13 @@
 
 from torch import Tensor
 
-from ..common.checks import MAX_HEADS, check_count, check_no_overlap, check_tensor
-from ..runtime.hardware import card_for
+from ..common.checks import MAX_HEADS, check_count, check_no_overlap
+from ..runtime.hardware import hardware_for
 from ..runtime.operation import operation
 from ..runtime.plan import allocate
-from .checks import MAX_LENGTH, check_head_dim, check_packed, check_table, output_for, table_dtype
+from .checks import output_for, table_dtype
 from .head_launch import Heads, norm_rope_heads
+from .packed_checks import MAX_LENGTH, check_dense_caches, check_head_dim, check_packed, check_table
 
 
 def _like_results(
@@ -67,13 +68,13 @@ def qkv_split_rope_kvcache_bf16(
     kv_heads = check_count("kv_heads", kv_heads, most=MAX_HEADS)
     head_dim = check_head_dim(head_dim)
     check_packed("packed_qkv", packed_qkv, q_heads + 2 * kv_heads, head_dim)
-    card = card_for("packed_qkv", packed_qkv)
+    hardware = hardware_for("packed_qkv", packed_qkv)
     batch, length, _ = packed_qkv.shape
     rope_dtype = table_dtype("rope", rope, packed_qkv.dtype)
     check_table("rope", rope, length, head_dim, rope_dtype, packed_qkv.device)
     offset = check_count("cache_offset", cache_offset, least=0, most=MAX_LENGTH)
     caches = {"k_cache": k_cache, "v_cache": v_cache}
-    rows = _check_caches(caches, max_seq_len, offset, packed_qkv, (kv_heads, head_dim))
+    rows = check_dense_caches(caches, max_seq_len, offset, packed_qkv, (kv_heads, head_dim))
 
     q_out = output_for("q_out", q_out, (batch, length, q_heads, head_dim), packed_qkv)
     shape = (batch, rows, kv_heads, head_dim)
@@ -89,38 +90,5 @@ def qkv_split_rope_kvcache_bf16(
     heads = packed_qkv.unflatten(2, (q_heads + 2 * kv_heads, head_dim))
     q, k, v = heads.split_with_sizes([q_heads, kv_heads, kv_heads], dim=2)
     parts = Heads(q, q_out), Heads(k, k_out), Heads(v, v_out)
-    norm_rope_heads(card, *parts, rope, None, interleaved=True)
+    norm_rope_heads(hardware, *parts, rope, None, interleaved=True)
     return q_out, k_cache, v_cache
-
-
-def _check_caches(
-    caches: dict[str, Tensor | None],
-    max_seq_len: int | None,
-    offset: int,
-    packed: Tensor,
-    row_shape: tuple[int, int],
-) -> int:
-    """Give the caches' length. The given caches and `max_seq_len` must agree on it."""
-    batch, length, _ = packed.shape
-    rows, source = None, "max_seq_len"
-    if max_seq_len is not None:
-        rows = check_count("max_seq_len", max_seq_len, least=0, most=MAX_LENGTH)
-    for name, cache in caches.items():
-        if cache is None:
-            continue
-        check_tensor(name, cache, None, packed.dtype, packed.device)
-        if rows is None and cache.ndim == 4:
-            rows, source = cache.shape[1], name
-        if cache.shape != (batch, rows, *row_shape):
-            along = "max_seq_len" if rows is None else rows
-            origin = "" if rows is None or source == name else f", as long as {source}"
-            raise ValueError(
-                f"{name}: expected shape ({batch}, {along}, {row_shape[0]}, {row_shape[1]})"
-                f"{origin}, got {tuple(cache.shape)}"
-            )
-    if rows is not None and offset + length > rows:
-        raise ValueError(
-            f"cache_offset: expected {length} tokens to fit in the {rows} rows of {source}, "
-            f"got an offset of {offset}"
-        )
-    return offset + length if rows is None else rows

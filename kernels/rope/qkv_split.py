@@ -1,22 +1,14 @@
 """Splitting packed QKV, with Q and K normalised across all heads of a token and rotated."""
 
-import torch
 from torch import Tensor
 
-from ..common.checks import (
-    MAX_HEADS,
-    check_count,
-    check_eps,
-    check_heads_in_all,
-    check_no_overlap,
-    check_tensor,
-)
-from ..runtime.hardware import card_for
+from ..common.checks import check_eps, check_heads_in_all, check_no_overlap, check_tensor
+from ..runtime.hardware import hardware_for
 from ..runtime.operation import operation
-from .checks import MAX_LENGTH, check_head_dim, check_packed, check_table, output_for
+from .checks import output_for
+from .packed_checks import check_frequency_tables, check_packed, check_token_width
 from .token_launch import Stream, norm_rope_tokens
 
-MAX_WIDTH = 16384  # a token's Q has to fit in one program's registers
 _JOINED = ["q_cat_out", "k_cat_out", "v_cat_out"]
 
 
@@ -63,21 +55,21 @@ def qkv_split_norm_rope_bf16(
     Returns:
         Q and K, each bf16 (B, L, heads, head_dim).
     """
-    heads, head_dim = _check_sizes(heads, head_dim)
+    heads, head_dim = check_token_width(heads, head_dim)
     check_packed("packed", packed, 3 * heads, head_dim)
-    card = card_for("packed", packed)
+    hardware = hardware_for("packed", packed)
     weights = {"q_w": q_w, "k_w": k_w}
     for name, weight in weights.items():
         check_tensor(name, weight, (heads * head_dim,), packed.dtype, packed.device)
     tables = {"freqs_re": freqs_re, "freqs_im": freqs_im}
-    rotated_length = _check_tables(tables, rope_seq_len, head_dim, packed)
+    rotated_length = check_frequency_tables(tables, rope_seq_len, head_dim, packed)
     stream = Stream(packed, q_w, k_w, check_eps("eps", eps))
 
     shape = (*packed.shape[:2], heads, head_dim)
     q_out = output_for("q_out", q_out, shape, packed)
     k_out = output_for("k_out", k_out, shape, packed)
     check_no_overlap({"q_out": q_out, "k_out": k_out}, {"packed": packed, **weights, **tables})
-    norm_rope_tokens(card, [stream], [q_out, k_out], freqs_re, freqs_im, rotated_length)
+    norm_rope_tokens(hardware, [stream], [q_out, k_out], freqs_re, freqs_im, rotated_length)
     return q_out, k_out
 
 
@@ -115,9 +107,9 @@ def qkv_split_joint3_cat_bf16(
     Returns:
         The three outputs, each bf16 (B, Lv + La + Lu, heads, head_dim).
     """
-    heads, head_dim = _check_sizes(heads, head_dim)
+    heads, head_dim = check_token_width(heads, head_dim)
     check_packed("packed_v", packed_v, 3 * heads, head_dim)
-    card = card_for("packed_v", packed_v)
+    hardware = hardware_for("packed_v", packed_v)
     others = {"packed_a": packed_a, "packed_u": packed_u}
     for name, packed in others.items():
         check_packed(name, packed, 3 * heads, head_dim, like=packed_v)
@@ -136,7 +128,7 @@ def qkv_split_joint3_cat_bf16(
     for name, weight in weights.items():
         check_tensor(name, weight, (heads * head_dim,), dtype, device)
     tables = {"freqs_re": freqs_re, "freqs_im": freqs_im}
-    rotated_length = _check_tables(tables, rope_seq_len, head_dim, packed_v)
+    rotated_length = check_frequency_tables(tables, rope_seq_len, head_dim, packed_v)
     streams = [
         Stream(packed_v, norm_v_q_weight, norm_v_k_weight, check_eps("eps_v", eps_v)),
         Stream(packed_a, norm_a_q_weight, norm_a_k_weight, check_eps("eps_a", eps_a)),
@@ -150,26 +142,5 @@ def qkv_split_joint3_cat_bf16(
         outputs, {"packed_v": packed_v, **others, "qkv_v_bias": qkv_v_bias, **weights, **tables}
     )
     q, k, v = outputs.values()
-    norm_rope_tokens(card, streams, [q, k, v], freqs_re, freqs_im, rotated_length, qkv_v_bias)
+    norm_rope_tokens(hardware, streams, [q, k, v], freqs_re, freqs_im, rotated_length, qkv_v_bias)
     return q, k, v
-
-
-def _check_sizes(heads: int, head_dim: int) -> tuple[int, int]:
-    heads, head_dim = check_count("heads", heads, most=MAX_HEADS), check_head_dim(head_dim)
-    if heads * head_dim > MAX_WIDTH:
-        raise ValueError(
-            f"heads: expected heads·head_dim of at most {MAX_WIDTH}, got {heads}·{head_dim}"
-        )
-    return heads, head_dim
-
-
-def _check_tables(
-    tables: dict[str, Tensor], rope_seq_len: int | None, head_dim: int, packed: Tensor
-) -> int:
-    """Give `rope_seq_len`, or its default, if the tables reach that far."""
-    if rope_seq_len is None:
-        rope_seq_len = packed.shape[1]
-    rows = check_count("rope_seq_len", rope_seq_len, least=0, most=MAX_LENGTH)
-    for name, table in tables.items():
-        check_table(name, table, rows, head_dim // 2, torch.float32, packed.device)
-    return rows

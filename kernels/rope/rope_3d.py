@@ -2,19 +2,11 @@
 
 from torch import Tensor
 
-from ..common.checks import (
-    MAX_HEAD_DIM,
-    MAX_HEADS,
-    check_eps,
-    check_float_dtype,
-    check_heads_in_all,
-    check_is_tensor,
-    check_tensor,
-)
-from ..runtime.hardware import card_for
+from ..common.checks import check_eps, check_float_dtype, check_is_tensor, check_tensor
+from ..runtime.hardware import hardware_for
 from ..runtime.operation import operation
 from ..runtime.plan import allocate
-from .checks import table_dtype
+from .head_checks import check_3d_heads, check_3d_tables
 from .rope_3d_launch import norm_rope_3d
 
 
@@ -63,8 +55,8 @@ def triton_qk_norm_rope(
     """
     check_is_tensor("q", q)
     check_float_dtype("q", q.dtype)
-    card = card_for("q", q)
-    _check_heads(q, k)
+    hardware = hardware_for("q", q)
+    check_3d_heads(q, k)
     head_dim = q.shape[3]
     weights = {
         "q_norm_weight": q_norm_weight,
@@ -74,12 +66,12 @@ def triton_qk_norm_rope(
     }
     for name, weight in weights.items():
         check_tensor(name, weight, (head_dim // 2,), q.dtype, q.device)
-    _check_tables(q, cos_t=cos_t, sin_t=sin_t, cos_h=cos_h, sin_h=sin_h, cos_w=cos_w, sin_w=sin_w)
+    check_3d_tables(q, cos_t=cos_t, sin_t=sin_t, cos_h=cos_h, sin_h=sin_h, cos_w=cos_w, sin_w=sin_w)
     eps = check_eps("eps", eps)
 
     query, key = _transposed(q, k)
     norm_rope_3d(
-        card,
+        hardware,
         sources=(q, k),
         targets=(query.transpose(1, 2), key.transpose(1, 2)),
         weights=((q_norm_weight, q_norm_hw_weight), (k_norm_weight, k_norm_hw_weight)),
@@ -88,34 +80,3 @@ def triton_qk_norm_rope(
         eps=eps,
     )
     return query, key
-
-
-def _check_heads(q: Tensor, k: Tensor) -> None:
-    head_dims = range(8, MAX_HEAD_DIM + 1, 8)
-    for name, heads in {"q": q, "k": k}.items():
-        check_tensor(name, heads, None, q.dtype, q.device)
-        if (
-            heads.ndim != 4
-            or not 0 < heads.shape[2] <= MAX_HEADS
-            or heads.shape[3] not in head_dims
-        ):
-            raise ValueError(
-                f"{name}: expected shape (B, S, H, D) with 1 to {MAX_HEADS} heads and D a multiple "
-                f"of 8 up to {MAX_HEAD_DIM}, got {tuple(heads.shape)}"
-            )
-    batch, length, q_heads, head_dim = q.shape
-    check_tensor("k", k, (batch, length, k.shape[2], head_dim), q.dtype, q.device)
-    check_heads_in_all("q and k", batch * length * (q_heads + k.shape[2]))
-
-
-def _check_tables(q: Tensor, **tables: Tensor) -> None:
-    batch, length, _, head_dim = q.shape
-    dtype = table_dtype("cos_t", tables["cos_t"], q.dtype)
-    for name, table in tables.items():
-        check_tensor(name, table, None, dtype, q.device)
-        width = head_dim // 2 if name.endswith("_t") else head_dim // 4
-        if table.shape not in ((batch, length, width), (1, length, width)):
-            batches = "1" if batch == 1 else f"{batch} or 1"
-            raise ValueError(
-                f"{name}: expected shape ({batches}, {length}, {width}), got {tuple(table.shape)}"
-            )

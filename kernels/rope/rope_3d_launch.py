@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..common.integers import ceil_div, next_power_of_2
 from ..common.rows import HeadTiles, length_arguments, rows_of
-from ..runtime.hardware import Card
+from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
 from .rope_3d_kernel import _norm_rope_3d
 
@@ -22,7 +22,7 @@ Weights = tuple[Tensor, Tensor]  # time, space
 
 
 def norm_rope_3d(
-    card: Card,
+    hardware: Hardware,
     sources: tuple[Tensor, Tensor],
     targets: tuple[Tensor, Tensor],
     weights: tuple[Weights, Weights],
@@ -66,5 +66,5 @@ def norm_rope_3d(
         BLOCK_EIGHTH=block_eighth,
         num_warps=_WARPS,
         enable_fp_fusion=False,  # a fused multiply-add would skip a rounding
-        **card.early_loads(),
+        **hardware.early_loads(),
     )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..common.integers import ceil_div, next_power_of_2
 from ..common.rows import length_arguments, rows_of
-from ..runtime.hardware import Card
+from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
 from .token_kernel import _norm_rope_tokens
 
@@ -29,7 +29,7 @@ class Stream(NamedTuple):
 
 
 def norm_rope_tokens(
-    card: Card,
+    hardware: Hardware,
     streams: Sequence[Stream],
     targets: Sequence[Tensor],
     cos: Tensor,
@@ -69,5 +69,5 @@ def norm_rope_tokens(
         VECTOR=vector,
         WARPS=warps,
         num_warps=warps,
-        **card.early_loads(),
+        **hardware.early_loads(),
     )

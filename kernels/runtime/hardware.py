@@ -10,7 +10,7 @@ from triton.runtime import driver
 INTERPRETED: bool = triton.knobs.runtime.interpret
 
 
-class Card(NamedTuple):
+class Hardware(NamedTuple):
     """What launch parameters may depend on. They are chosen by rule, so results are repeatable."""
 
     multiprocessors: int
@@ -28,43 +28,43 @@ class Card(NamedTuple):
         return {"maxnreg": 128} if self.nvidia else {}
 
 
-def card_for(name: str, tensor: torch.Tensor) -> Card:
+def hardware_for(name: str, tensor: torch.Tensor) -> Hardware:
     """Describe the tensor's device, or refuse it if the kernels cannot run there."""
     device = tensor.device
     if device.type == "cuda" and not INTERPRETED:
         return _gpu(device.index)
     if INTERPRETED and device.type in ("cpu", "cuda"):
-        return current_card()
+        return current_hardware()
     if device.type == "meta" and _driver_only_compiles():
-        return current_card()
+        return current_hardware()
     raise ValueError(
         f"{name}: expected a CUDA tensor, got one on {device}. To run CPU tensors in Triton's "
         "interpreter, set TRITON_INTERPRET=1 before triton is imported."
     )
 
 
-def current_card() -> Card:
+def current_hardware() -> Hardware:
     """Where Triton would launch now."""
     if INTERPRETED:
         # Few enough that small tests still go round a persistent kernel's loop.
-        return Card(
+        return Hardware(
             multiprocessors=3, shared_bytes=227 * 1024, dependent_launch=False, nvidia=False
         )
     if _driver_only_compiles():
         target = driver.active.get_current_target()
         nvidia = target.backend == "cuda"
         multiprocessors, shared_bytes = driver.active.size
-        return Card(multiprocessors, shared_bytes, nvidia and target.arch >= 90, nvidia)
+        return Hardware(multiprocessors, shared_bytes, nvidia and target.arch >= 90, nvidia)
     return _gpu(torch.cuda.current_device())
 
 
 @functools.cache
-def _gpu(index: int) -> Card:
+def _gpu(index: int) -> Hardware:
     properties = torch.cuda.get_device_properties(index)
     nvidia = torch.version.hip is None
     shared_bytes = driver.active.utils.get_device_properties(index)["max_shared_mem"]
     dependent_launch = nvidia and properties.major >= 9
-    return Card(properties.multi_processor_count, shared_bytes, dependent_launch, nvidia)
+    return Hardware(properties.multi_processor_count, shared_bytes, dependent_launch, nvidia)
 
 
 def _driver_only_compiles() -> bool:

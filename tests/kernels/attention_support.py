@@ -10,17 +10,17 @@ from kernelgate.suite.attention import LSE_TOLERANCE, O_TOLERANCES
 def split_into(monkeypatch, shares):
     """Split however few keys there are, as a card with room for so many shares would."""
 
-    def plan_for(problem, card):
+    def schedule_for(problem, card):
         if shares == 1:
-            return schedule.plan_for(problem._replace(most_keys=0), card)
+            return schedule.schedule_for(problem._replace(most_keys=0), card)
         for multiprocessors in range(1, 10_000):
-            plan = schedule.plan_for(problem, card._replace(multiprocessors=multiprocessors))
-            if plan.shares >= shares:
+            found = schedule.schedule_for(problem, card._replace(multiprocessors=multiprocessors))
+            if found.shares >= shares:
                 break
-        return plan
+        return found
 
     monkeypatch.setattr(schedule, "_UNSPLIT_BYTES", 0)
-    monkeypatch.setattr(launch, "plan_for", plan_for)
+    monkeypatch.setattr(launch, "schedule_for", schedule_for)
     forget_replays()
 
 

@@ -121,7 +121,7 @@ def test_the_built_in_kernels_come_from_the_commit_and_the_harness_from_the_work
     for name in ("kernelgate", "kernels", "refs"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
     kernel, harness = (
-        tmp_path / "kernels/qk_norm/forward.py",
+        tmp_path / "kernels/qk_norm/functions.py",
         tmp_path / "kernelgate/measure/trial.py",
     )
     sound = {path: path.read_text() for path in (kernel, harness)}

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelgate.kernels.attention.schedule import plan_for
+from kernelgate.kernels.attention.schedule import schedule_for
 from kernelgate.kernels.attention.shapes import Problem
-from kernelgate.kernels.runtime.hardware import Card
+from kernelgate.kernels.runtime.hardware import Hardware
 
-H100 = Card(132, 227 * 1024, dependent_launch=True, nvidia=True)
+H100 = Hardware(132, 227 * 1024, dependent_launch=True, nvidia=True)
 LLAMA = Problem(1, heads=32, kv_heads=8, queries=1, head_dim=128, itemsize=2, most_keys=4096)
 
 
@@ -27,36 +27,38 @@ def test_the_workspace_is_bounded_by_the_card_and_not_by_the_cache(
 ):
     queries = 1 if lengths_vary else queries
     problem = Problem(sequences, *heads, queries, head_dim, itemsize, keys, lengths_vary)
-    plan = plan_for(problem, H100)
-    assert plan.slots * plan.tiling.slot_values * 4 <= 18 * 2**20
+    schedule = schedule_for(problem, H100)
+    assert schedule.slots * schedule.tiling.slot_values * 4 <= 18 * 2**20
 
 
 @pytest.mark.parametrize("group", [1, 4, 7, 24, 64])
 def test_query_heads_that_share_a_kv_head_share_a_program(group):
-    assert plan_for(LLAMA._replace(heads=8 * group), H100).tiling.row_blocks == 1
+    assert schedule_for(LLAMA._replace(heads=8 * group), H100).tiling.row_blocks == 1
 
 
 @pytest.mark.parametrize("sequences", [1, 2, 16, 64, 1000])
 def test_device_lengths_are_spread_over_the_whole_card(sequences):
-    plan = plan_for(LLAMA._replace(sequences=sequences, lengths_vary=True), H100)
-    assert plan.programs >= 128
-    assert plan.balanced == (sequences > 1)
+    schedule = schedule_for(LLAMA._replace(sequences=sequences, lengths_vary=True), H100)
+    assert schedule.programs >= 128
+    assert schedule.balanced == (sequences > 1)
 
 
 @pytest.mark.parametrize("sequences", [2, 16, 21, 64])
 def test_a_share_does_not_straddle_equal_sequences_where_that_costs_little(sequences):
-    plan = plan_for(LLAMA._replace(sequences=sequences, lengths_vary=True), H100)
-    assert plan.shares % sequences == 0
-    assert plan.programs >= 0.93 * 4 * H100.multiprocessors
+    schedule = schedule_for(LLAMA._replace(sequences=sequences, lengths_vary=True), H100)
+    assert schedule.shares % sequences == 0
+    assert schedule.programs >= 0.93 * 4 * H100.multiprocessors
 
 
 @pytest.mark.parametrize("head_dim", [16, 64, 128])
 def test_a_dense_v_is_read_128_keys_at_a_time(head_dim):
     problem = LLAMA._replace(head_dim=head_dim, keys_innermost=True, key_granule=8)
-    assert plan_for(problem, H100).tiling.block_keys == 128
+    assert schedule_for(problem, H100).tiling.block_keys == 128
 
 
 @pytest.mark.parametrize("lengths_vary", [False, True])
 def test_a_short_window_takes_one_launch(lengths_vary):
-    plan = plan_for(LLAMA._replace(sequences=4, most_keys=128, lengths_vary=lengths_vary), H100)
-    assert (plan.merge_jobs, plan.slots) == (0, 0)
+    schedule = schedule_for(
+        LLAMA._replace(sequences=4, most_keys=128, lengths_vary=lengths_vary), H100
+    )
+    assert (schedule.merge_jobs, schedule.slots) == (0, 0)

@@ -1,0 +1,50 @@
+"""How the forward kernel is tiled and launched."""
+
+from torch import Tensor
+
+from ..common.integers import ceil_div
+from ..runtime.launch import launch
+from .forward_kernel import _qk_norm_forward
+from .packed import PackedShape, stride_arguments
+
+# One 16-byte load per thread. On an H100, two per thread (4 warps) cost 0.4% in bf16 and 4% in
+# fp32, and a tile of 2 KB cost 1 to 4%.
+_TILE_BYTES = 4096
+_WARPS = 8
+# Where D is no power of two, many lanes idle, and two loads per thread gain 4 to 6%.
+_WARPS_IF_PADDED = 4
+
+
+def launch_forward(
+    shape: PackedShape,
+    out: Tensor,
+    r_rms: Tensor,
+    inp: Tensor,
+    q_wgt: Tensor,
+    k_wgt: Tensor,
+    eps: float,
+    *,
+    in_place: bool,
+) -> None:
+    if shape.tokens == 0:
+        return
+
+    swept_heads = shape.qk_heads if in_place else shape.heads
+    block_rows = shape.tile_rows(_TILE_BYTES)
+    launch(
+        _qk_norm_forward,
+        ceil_div(shape.tokens * swept_heads, block_rows),
+        inp.device,
+        out=out,
+        r_rms=r_rms,
+        inp=inp,
+        q_wgt=q_wgt,
+        k_wgt=k_wgt,
+        eps=eps,
+        tokens=shape.tokens,
+        **stride_arguments({"out": out, "inp": inp}, r_rms),
+        **shape.constants(),
+        SWEPT_HEADS=swept_heads,
+        BLOCK_ROWS=block_rows,
+        num_warps=_WARPS if shape.head_dim.bit_count() == 1 else _WARPS_IF_PADDED,
+    )
