@@ -9,15 +9,15 @@ import torch
 import triton
 from torch import Tensor
 
-from . import launch as _launch
-from .plan import planning
+from . import hardware, internals
+from .generated import maker_in
+from .permission import give_up_replays, reconsider_replays, replays_allowed
+from .plan import NotReplayable, planning
 from .replay import MISS, replay_of
 
 # Of one function. A server sees some hundred batch sizes, and a few layouts of each.
 _MOST_KEYS = 2048
 _MOST_REPLAYS_PER_KEY = 16
-
-_PYTHON = torch._C.DispatchKey.Python
 
 _tables: list[dict[Any, tuple[Callable[..., Any], ...]]] = []
 
@@ -67,11 +67,16 @@ def replayed(
 
     def plan(key: Any, *values: Any) -> Any:
         arguments = dict(zip(names, values, strict=True))
-        if traced and any(map(_dispatches_in_python, values)):
+        if traced and any(map(_dispatches_in_python, map(type, values))):
             return traced(*values)
-        if key is None or not _launch.can_replay(values[0]):
+        if not (hardware.suits_replays(values[0]) and replays_allowed()) or key is None:
             return function(**arguments)
         replay = _planned(function, arguments, writes)
+        if isinstance(replay, str):
+            # Planning has written nothing. If the arguments were at fault, this raises the error.
+            result = function(**arguments)
+            give_up_replays(f"a replay could not be built ({replay})")
+            return result
         if len(table) >= _MOST_KEYS:
             table.clear()
         table[key] = (replay, *table.get(key, ()))[:_MOST_REPLAYS_PER_KEY]
@@ -87,29 +92,34 @@ def replayed(
         first=names[0],
         scalars=", ".join(name for name in names if name not in tensors),
     )
-    scope: dict[str, Any] = {}
-    exec(compile(source, f"<launcher of {function.__name__}>", "exec"), scope)
     runtime = triton.knobs.runtime
-    tracing = torch.compiler.is_compiling, torch._C._len_torch_dispatch_stack
+    tracing = torch.compiler.is_compiling, internals.count_dispatch_modes
     never = bool, bool
-    entry = scope["make"](*(tracing if traced else never), traced, runtime, table, MISS, plan)
+    entry = maker_in(source)(*(tracing if traced else never), traced, runtime, table, MISS, plan)
     return functools.update_wrapper(entry, function)
 
 
-def _dispatches_in_python(value: object) -> bool:
-    return isinstance(value, Tensor) and torch._C._dispatch_keys(value).has(_PYTHON)
+@functools.cache
+def _dispatches_in_python(kind: type) -> bool:
+    return issubclass(kind, Tensor) and kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
 def _planned(
     function: Callable[..., Any], arguments: dict[str, Tensor | Any], writes: Collection[str]
-) -> Callable[..., Any]:
-    """In a function of its own, so that the plan's tensors are freed before the replay's exist."""
-    with planning() as plan:
-        result = function(**arguments)
-    return replay_of(plan, arguments, writes, result)
+) -> Callable[..., Any] | str:
+    """A replay, or the error that prevented one. The plan's own tensors are freed on return."""
+    try:
+        with planning() as plan:
+            result = function(**arguments)
+        return replay_of(plan, arguments, writes, result)
+    except NotReplayable as error:
+        raise NotReplayable(f"{function.__name__} cannot be replayed: {error}") from error
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
 
 
 def forget_replays() -> None:
     """For code that changes a launch rule in a running process."""
     for table in _tables:
         table.clear()
+    reconsider_replays()

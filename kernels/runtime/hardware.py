@@ -58,6 +58,17 @@ def current_hardware() -> Hardware:
     return _gpu(torch.cuda.current_device())
 
 
+def suits_replays(tensor: object) -> bool:
+    """Whether launches on its device could bypass Triton's dispatch, as AMD's cannot."""
+    return (
+        not INTERPRETED
+        and isinstance(tensor, torch.Tensor)
+        and tensor.is_cuda
+        and tensor.device.index == torch.cuda.current_device()
+        and _gpu(tensor.device.index).nvidia
+    )
+
+
 @functools.cache
 def _gpu(index: int) -> Hardware:
     properties = torch.cuda.get_device_properties(index)

@@ -1,12 +1,16 @@
 """Repairs to Triton's interpreter, so that the kernels can stay as the GPU wants them."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import torch
+import triton
 import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
+
+from . import internals
 
 
 def repair() -> None:
@@ -16,28 +20,37 @@ def repair() -> None:
             "TRITON_INTERPRET=1 was set after triton was imported, which leaves half of Triton "
             "compiled. Set it before the first import of triton."
         )
-    _round_bfloat16_to_nearest_even()
-    _compute_with_bfloat16_values()
-    _multiply_matrices_in_float64()
-    _round_exp2_and_log_from_float64()
-    _round_fused_multiply_add_once()
-    _ignore_nan_in_minimum_and_maximum()
-    _allow_runtime_loop_bounds()
+    for mend in (
+        _round_bfloat16_to_nearest_even,
+        _compute_with_bfloat16_values,
+        _multiply_matrices_in_float64,
+        _round_exp2_and_log_from_float64,
+        _round_fused_multiply_add_once,
+        _ignore_nan_in_minimum_and_maximum,
+        _allow_runtime_loop_bounds,
+    ):
+        try:
+            mend()
+        except AttributeError as error:
+            warnings.warn(
+                f"kernelgate cannot make Triton {triton.__version__}'s interpreter "
+                f"{mend.__name__.strip('_').replace('_', ' ')} ({error}), so results without a GPU "
+                "may differ from a GPU's.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
 
 def _round_bfloat16_to_nearest_even() -> None:
     # The interpreter's own conversion truncates, and mangles subnormals.
-    original = interpreter._convert_float
-
-    def convert_float(data: Any, source: Any, target: Any, rounding: Any) -> Any:
-        towards_zero = rounding == interpreter._ir.ROUNDING_MODE.RTZ
+    def convert(original: Any, data: Any, source: Any, target: Any, towards_zero: bool) -> Any:
         if (source, target) == (tl.float32, tl.bfloat16) and not towards_zero:
             return torch.tensor(data).bfloat16().view(torch.uint16).numpy()
         if (source, target) == (tl.bfloat16, tl.float32):
             return data.astype(np.uint32) << 16
-        return original(data, source, target, rounding)
+        return original()
 
-    interpreter._convert_float = convert_float
+    internals.wrap_float_conversion(interpreter, convert)
 
 
 def _compute_with_bfloat16_values() -> None:
@@ -126,10 +139,4 @@ def _ignore_nan_in_minimum_and_maximum() -> None:
 
 def _allow_runtime_loop_bounds() -> None:
     # Triton 3.6 calls int() on a one-element array, which numpy refuses from 2.4 on.
-    original = interpreter._patch_lang_tensor
-
-    def patch_lang_tensor(tensor: Any, scope: Any) -> None:
-        original(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
-
-    interpreter._patch_lang_tensor = patch_lang_tensor
+    internals.add_tensor_method(interpreter, "__index__", lambda self: int(self.handle.data.item()))

@@ -1,12 +1,9 @@
 """The one way in which all kernels are launched."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
-import triton
 
-from .hardware import INTERPRETED, _gpu
 from .plan import PlannedLaunch, current_plan
 
 
@@ -30,20 +27,3 @@ def launch_on_grid(kernel: Any, grid: tuple[int, ...], arguments: dict[str, Any]
         in_order = [arguments[name] for name in kernel.arg_names]
         plan.launches.append(PlannedLaunch(compiled, grid, in_order))
     return compiled
-
-
-def can_replay(tensor: object) -> bool:
-    """Whether launches on this tensor can bypass Triton's dispatch. AMD's needs more than that."""
-    return (
-        not INTERPRETED
-        and isinstance(tensor, torch.Tensor)
-        and tensor.is_cuda
-        and tensor.device.index == torch.cuda.current_device()
-        and _gpu(tensor.device.index).nvidia
-        and not triton.knobs.compilation.instrumentation_mode  # which adds arguments
-    )
-
-
-def device_and_stream_getters() -> tuple[Callable[[], int], Callable[[int], int]]:
-    """PyTorch's current device, and a device's current stream, without their Python wrappers."""
-    return torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream

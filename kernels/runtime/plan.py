@@ -1,12 +1,18 @@
 """What a call would allocate and launch, noted down without launching it."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+from . import internals
+
+
+class NotReplayable(RuntimeError):
+    """A mistake in a public function: its replays would do something else than its first call."""
 
 
 class PlannedLaunch(NamedTuple):
@@ -25,6 +31,18 @@ class Plan(NamedTuple):
     launches: list[PlannedLaunch]
 
 
+class _OnlyViews:
+    """A replay does not run the function's body, so other work on tensors would be lost."""
+
+    def __torch_dispatch__(self, operator: Any, types: Any, values: Any, named: Any = None) -> Any:
+        if not operator.is_view:
+            raise NotReplayable(
+                f"it calls {operator}, which a replay would leave out. A public function may only "
+                "take views, allocate() and launch()."
+            )
+        return operator(*values, **named or {})
+
+
 _plan: ContextVar[Plan | None] = ContextVar("plan", default=None)
 
 
@@ -37,7 +55,8 @@ def planning() -> Iterator[Plan]:
     plan = Plan([], [])
     token = _plan.set(plan)
     try:
-        yield plan
+        with internals.dispatching_to(_OnlyViews()):
+            yield plan
     finally:
         _plan.reset(token)
 
@@ -46,17 +65,18 @@ def allocate(
     like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None, *, zeroed: bool = False
 ) -> Tensor:
     """A contiguous tensor on the device of `like`, by default in its dtype."""
-    return _noted(like.new_empty(shape, dtype=dtype), zeroed)
+    return _noted(lambda: like.new_empty(shape, dtype=dtype), zeroed)
 
 
 def allocate_like(like: Tensor) -> Tensor:
     """A dense tensor whose dimensions lie in the same order."""
-    return _noted(torch.empty_like(like), zeroed=False)
+    return _noted(lambda: torch.empty_like(like), zeroed=False)
 
 
-def _noted(tensor: Tensor, zeroed: bool) -> Tensor:
-    if (plan := current_plan()) is not None:
-        plan.allocations.append(Allocation(tensor, zeroed))
-    elif zeroed:
-        tensor.zero_()
+def _noted(make: Callable[[], Tensor], zeroed: bool) -> Tensor:
+    if (plan := current_plan()) is None:
+        return make().zero_() if zeroed else make()
+    with internals.outside_dispatch_modes():
+        tensor = make()
+    plan.allocations.append(Allocation(tensor, zeroed))
     return tensor

@@ -14,21 +14,24 @@ part of the few microseconds that there are. For `f(x, out)` they are about:
         return out
 """
 
-import copy
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+import numbers
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import combinations
 from typing import Any, NamedTuple
 
+import triton.language as tl
 from torch import Tensor
-from torch._C._dynamo.guards import TensorGuards
 
-from . import launch as _launch
-from .plan import Plan, PlannedLaunch
+from . import internals
+from .generated import maker_in
+from .plan import NotReplayable, Plan, PlannedLaunch
 
 MISS = object()  # what a replay returns, having done nothing, if it does not fit its arguments
 _STREAM = object()  # stands for the stream that is current at a replay
 _ALIGNMENT_BITS = 15  # Triton specialises on addresses that are multiples of 16
+_LEAST_ADDRESS = 2**32  # of a GPU's memory
+_PLAIN_ARGUMENTS = Tensor, float, bool, str, tl.dtype, numbers.Real
 
 
 class _Extent(NamedTuple):
@@ -37,19 +40,16 @@ class _Extent(NamedTuple):
     name: str
     start: int
     size: int
+    variable: str
+    end: str
 
     @classmethod
     def of(cls, name: str, tensor: Tensor) -> "_Extent":
-        last = sum((size - 1) * s for size, s in zip(tensor.shape, tensor.stride(), strict=True))
-        return cls(name, tensor.data_ptr(), (last + 1) * tensor.element_size())
-
-    @property
-    def variable(self) -> str:
-        return f"_at_{self.name}"
-
-    @property
-    def end(self) -> str:
-        return f"_end_{self.name}"
+        size = tensor.nbytes
+        if not tensor.is_contiguous():
+            axes = zip(tensor.shape, tensor.stride(), strict=True)
+            size = (1 + sum((count - 1) * stride for count, stride in axes)) * tensor.itemsize
+        return cls(name, tensor.data_ptr(), size, f"_at_{name}", f"_end_{name}")
 
 
 def replay_of(
@@ -73,7 +73,7 @@ class _Writer:
 
     def write(self, result: Any) -> Callable[..., Any]:
         given = [extent for extent in self.extents if extent.name in self.given]
-        get_device, get_stream = _launch.device_and_stream_getters()
+        get_device, get_stream = internals.device_and_stream_getters()
         device, current_device, miss = map(self.constant, (get_device(), get_device, MISS))
         same_kinds = " and ".join([f"{current_device}() == {device}", *self.same_descriptions()])
         returned = self.result(result)
@@ -109,8 +109,7 @@ class _Writer:
             elif distinct.setdefault(id(value), name) != name:
                 yield f"{name} is {distinct[id(value)]}"
         tensors = [self.given[name] for name in distinct.values()]
-        guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        yield f"{self.constant(guards.check)}({', '.join(distinct.values())})"
+        yield f"{self.constant(internals.guard_of(tensors))}({', '.join(distinct.values())})"
 
     def other_placements(self, given: list[_Extent]) -> Iterator[str]:
         if aligned := [extent.variable for extent in given if not extent.start & _ALIGNMENT_BITS]:
@@ -138,64 +137,84 @@ class _Writer:
 
     def launch(self, planned: PlannedLaunch) -> str:
         self.constant(planned.compiled)  # Triton may unload a kernel that nothing refers to
-        function, values = _innermost_call(planned)
-        return f"{self.constant(function)}({', '.join(map(self.argument, values))})"
+        self.refuse_hidden_addresses(planned.arguments)
+        function, values = internals.innermost_call(
+            planned.compiled, planned.grid, _STREAM, planned.arguments
+        )
+        return f"{self.constant(function)}({self.listed(values)})"
 
-    def argument(self, value: Any) -> str:
-        if value is _STREAM:
-            return "_stream"
-        if isinstance(value, Tensor):
-            return self.address(value)
-        if _holds_tensor(value):
-            return f"({', '.join(map(self.argument, value))},)"
-        return self.constant(value)
+    def refuse_hidden_addresses(self, values: Iterable[Any]) -> None:
+        """All but tensors become constants, so an address in one would stay the first call's."""
+        for value in values:
+            if type(value) is int:
+                if value > _LEAST_ADDRESS and self.holder(value):
+                    raise NotReplayable("a kernel is given an address as a number, not a tensor")
+            elif isinstance(value, tuple):
+                self.refuse_hidden_addresses(value)
+            elif value is not None and not isinstance(value, _PLAIN_ARGUMENTS):
+                raise NotReplayable(
+                    f"a kernel is given a {type(value).__name__}, which would stay as in the first "
+                    "call. Pass tensors, numbers, strings, Triton's dtypes, None or tuples of them."
+                )
+
+    def listed(self, values: Iterable[Any]) -> str:
+        """Source for a call's arguments, or for a tuple's items."""
+        items, constants = [], self.constants
+        for value in values:
+            if value is None:
+                items.append("None")
+            elif type(value) is int:  # most are, so they skip a call and the slow test for a tensor
+                items.append(f"_c{len(constants)}")
+                constants.append(value)
+            elif isinstance(value, tuple) and _holds_tensor(value):
+                items.append(f"({self.listed(value)},)")
+            elif isinstance(value, Tensor):
+                items.append(self.address(value))
+            else:
+                items.append("_stream" if value is _STREAM else self.constant(value))
+        return ", ".join(items)
 
     def address(self, view: Tensor) -> str:
         if view.numel() == 0:
             return "0"
-        # If several tensors hold it, their distances are fixed, so any of them will do.
+        address = view.data_ptr()
+        if (extent := self.holder(address)) is None:
+            raise NotReplayable(
+                "a kernel is given a tensor that is neither part of an argument nor from allocate()"
+            )
+        offset = address - extent.start
+        return f"{extent.variable} + {self.constant(offset)}" if offset else extent.variable
+
+    def holder(self, address: int) -> _Extent | None:
+        """If several tensors hold the address, their distances are fixed, so any will do."""
         for extent in self.extents:
-            if 0 <= (offset := view.data_ptr() - extent.start) < extent.size:
-                return f"{extent.variable} + {self.constant(offset)}" if offset else extent.variable
-        raise AssertionError(
-            "a kernel's tensor must be part of an argument or come from allocate()"
-        )
+            if 0 <= address - extent.start < extent.size:
+                return extent
+        return None
 
     def result(self, value: Any) -> str:
         if isinstance(value, tuple):
             return f"({', '.join(map(self.result, value))},)"
-        if isinstance(value, Tensor):
-            return next(name for name, x in (self.given | self.new).items() if x is value)
-        return self.constant(value)
+        if value is None or any(value is planned.compiled for planned in self.plan.launches):
+            return self.constant(value)
+        for name, tensor in (self.given | self.new).items():
+            if tensor is value:
+                return name
+        raise NotReplayable(
+            f"it returns a {type(value).__name__} that is neither an argument nor from allocate()"
+        )
 
 
-def _innermost_call(planned: PlannedLaunch) -> tuple[Callable[..., None], tuple[Any, ...]]:
-    """The C function of Triton's launcher, and its arguments.
-
-    Those differ from release to release, so a copy of the launcher is asked what it would pass.
-    """
-    compiled = planned.compiled
-    launcher = compiled.run  # reading it loads the kernel, which sets `function`
-    kernel, no_hooks = (compiled.function, compiled.packed_metadata), (None, None, None)
-    values = (*(*planned.grid, 1, 1)[:3], _STREAM, *kernel, *no_hooks, *planned.arguments)
-    if "launch" not in vars(launcher):
-        return launcher, values
-    passed: list[Any] = []
-    asked = copy.copy(launcher)
-    asked.launch = lambda *inner: passed.extend(inner)
-    asked(*values)
-    return launcher.launch, tuple(passed)
-
-
-def _holds_tensor(value: Any) -> bool:
-    return isinstance(value, Tensor) or (
-        isinstance(value, tuple) and any(map(_holds_tensor, value))
-    )
+def _holds_tensor(values: tuple[Any, ...]) -> bool:
+    for value in values:
+        if type(value) is not int and (
+            _holds_tensor(value) if isinstance(value, tuple) else isinstance(value, Tensor)
+        ):
+            return True
+    return False
 
 
 @functools.lru_cache(maxsize=1024)
 def _maker(constants: int, parameters: str, body: str) -> Callable[..., Callable[..., Any]]:
     names = ", ".join(f"_c{number}" for number in range(constants))
-    scope: dict[str, Any] = {}
-    exec(f"def make({names}):\n def replay({parameters}):\n  {body}\n return replay", scope)
-    return scope["make"]  # type: ignore[no-any-return]
+    return maker_in(f"def make({names}):\n def replay({parameters}):\n  {body}\n return replay\n")

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import torch
 import triton
 
-from kernelgate.kernels.runtime import launch as _launch
+from kernelgate.kernels.runtime import hardware, internals
 from tests.kernels.every_function import tensors_in
 
 _GRID_STREAM_AND_KERNEL = 5  # the launcher's first arguments
@@ -85,8 +85,8 @@ class Watcher:
 
         getters = lambda: self.driver.device, lambda device: self.driver.stream
         monkeypatch.setattr(InterpretedFunction, "run", run)
-        monkeypatch.setattr(_launch, "can_replay", torch.is_tensor)
-        monkeypatch.setattr(_launch, "device_and_stream_getters", lambda: getters)
+        monkeypatch.setattr(hardware, "suits_replays", torch.is_tensor)
+        monkeypatch.setattr(internals, "device_and_stream_getters", lambda: getters)
 
 
 class _SimulatedLauncher:

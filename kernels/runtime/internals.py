@@ -1,0 +1,101 @@
+"""Every use of a private name of PyTorch or Triton.
+
+Any release may change these, so importing this module never depends on one. A function whose name
+has gone raises when it is called, and its caller does without it.
+"""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+# The first and last releases with which tests/kernels/test_launcher.py has passed.
+_TESTED_RELEASES = {torch: ((2, 11), (2, 16)), triton: ((3, 6), (3, 9))}
+
+# Without the count, every call is taken to be in a mode, and goes through its operator.
+count_dispatch_modes: Callable[[], int] = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
+
+
+def untested_releases() -> list[str]:
+    """Such as "triton 4.0.0"."""
+    return [
+        f"{package.__name__} {package.__version__}"
+        for package, (first, last) in _TESTED_RELEASES.items()
+        if not first <= tuple(map(int, package.__version__.split(".")[:2])) <= last
+    ]
+
+
+def device_and_stream_getters() -> tuple[Callable[[], int], Callable[[int], int]]:
+    """PyTorch's current device, and a device's current stream, without their Python wrappers."""
+    return torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
+
+
+def guard_of(tensors: Sequence[Tensor]) -> Callable[..., bool]:
+    """Compares other tensors with these in C++: type, device, dtype, shape, strides and flags."""
+    from torch._C._dynamo.guards import TensorGuards
+
+    return TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
+def innermost_call(
+    compiled: Any, grid: Sequence[int], stream: object, arguments: Sequence[Any]
+) -> tuple[Callable[..., None], tuple[Any, ...]]:
+    """The C function of Triton's launcher, and its arguments.
+
+    Those differ from release to release, so a copy of the launcher is asked what it would pass.
+    """
+    launcher = compiled.run  # reading it loads the kernel, which sets `function`
+    kernel, no_hooks = (compiled.function, compiled.packed_metadata), (None, None, None)
+    values = (*(*grid, 1, 1)[:3], stream, *kernel, *no_hooks, *arguments)
+    if "launch" not in vars(launcher):
+        return launcher, values
+    passed: list[Any] = []
+    asked = copy.copy(launcher)
+    asked.launch = lambda *inner: passed.extend(inner)
+    asked(*values)
+    return launcher.launch, tuple(passed)
+
+
+@contextlib.contextmanager
+def dispatching_to(mode: object) -> Iterator[None]:
+    """Send this thread's tensor operations to `mode.__torch_dispatch__`.
+
+    A `TorchDispatchMode` would import Dynamo, which takes seconds, and set flags for all threads.
+    """
+    pop = torch._C._pop_torch_dispatch_stack
+    torch._C._push_on_torch_dispatch_stack(mode)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        pop(None)
+
+
+def outside_dispatch_modes() -> Any:
+    return torch._C._DisableTorchDispatch()
+
+
+def wrap_float_conversion(interpreter: Any, wrapper: Callable[..., Any]) -> None:
+    """`wrapper(original, data, source, target, towards_zero)` converts for the interpreter."""
+    original, towards_zero = interpreter._convert_float, interpreter._ir.ROUNDING_MODE.RTZ
+    interpreter._convert_float = lambda data, source, target, rounding: wrapper(
+        lambda: original(data, source, target, rounding),
+        data,
+        source,
+        target,
+        rounding == towards_zero,
+    )
+
+
+def add_tensor_method(interpreter: Any, name: str, method: Callable[..., Any]) -> None:
+    """The interpreter sets its tensors' methods anew at each launch, and now this one too."""
+    original = interpreter._patch_lang_tensor
+
+    def patch_lang_tensor(tensor: Any, scope: Any) -> None:
+        original(tensor, scope)
+        scope.set_attr(tensor, name, method)
+
+    interpreter._patch_lang_tensor = patch_lang_tensor
