@@ -10,7 +10,8 @@ from ..common.rows import HeadTiles, length_arguments, rows_of
 from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
 from ..runtime.plan import allocate
-from .head_grad_kernel import _add_weight_gradients, _norm_rope_heads_backward
+from .head_grad_kernel import Swept, _add_weight_gradients, _norm_rope_heads_backward
+from .head_kernel import HeadTiling, Norm, Tables
 from .lanes import channel_step
 
 # As many programs as an SM's registers hold, each with one 16-byte load per thread for each half.
@@ -70,7 +71,7 @@ def norm_rope_heads_backward(
         partials = None
         if part.of_weight is not None:
             partials = allocate(part.incoming, (programs, block_d), torch.float32)
-        swept |= _sweep_arguments(name, part) | {f"{name}_partials": partials}
+        swept[name] = _swept(part, partials)
         added |= {
             f"{name}_partials": partials,
             f"{name}_rows": programs,
@@ -78,7 +79,17 @@ def norm_rope_heads_backward(
         }
     adds = q.of_weight is not None or k.of_weight is not None
     dependent = hardware.dependent_launch and adds and stripes > 0
-    shared = {"HEAD_DIM": head_dim, "BLOCK_D": block_d, "DEPENDENT_LAUNCH": dependent}
+    tiling = HeadTiling(
+        q.heads,
+        k.heads,
+        heads,
+        head_dim,
+        rotated=2 * cos.shape[-1],
+        interleaved=interleaved,
+        block_tokens=tiles.tokens,
+        block_heads=tiles.heads,
+        block_dim=block_d,
+    )
     if stripes:
         launch(
             _norm_rope_heads_backward,
@@ -87,18 +98,11 @@ def norm_rope_heads_backward(
             tokens=batch * length,
             **length_arguments(length),
             stripes=stripes,
-            cos=rows_of(cos),
-            sin=rows_of(sin),
-            eps=eps,
-            weight_offset=weight_offset or None,
+            tables=Tables(rows_of(cos), rows_of(sin), None),
+            norm=Norm(eps, weight_offset or None),
             **swept,
-            **shared,
-            Q_HEADS=q.heads,
-            K_HEADS=k.heads,
-            ROTATED=2 * cos.shape[-1],
-            INTERLEAVED=interleaved,
-            BLOCK_TOKENS=tiles.tokens,
-            BLOCK_HEADS=tiles.heads,
+            TILING=tiling,
+            DEPENDENT_LAUNCH=dependent,
             num_warps=_WARPS,
             **hardware.early_loads(),
         )
@@ -108,21 +112,24 @@ def norm_rope_heads_backward(
             2 * ceil_div(head_dim, _ADDED_CHANNELS),
             device,
             **added,
-            **shared,
+            HEAD_DIM=head_dim,
+            BLOCK_D=block_d,
             BLOCK_ROWS=_ADDED_ROWS,
             CHANNELS=_ADDED_CHANNELS,
+            DEPENDENT_LAUNCH=dependent,
             num_warps=4,
             **({"launch_pdl": True} if dependent else {}),  # AMD has no such option
         )
 
 
-def _sweep_arguments(name: str, part: HeadGradients) -> dict[str, Any]:
+def _swept(part: HeadGradients, partials: Tensor | None) -> Swept:
     source = None if part.weight is None else part.source
-    return {
-        f"{name}_incoming": rows_of(part.incoming),
-        f"{name}_incoming_step": channel_step(part.incoming),
-        name: None if source is None else rows_of(source),
-        f"{name}_step": None if source is None else channel_step(source),
-        f"{name}_weight": part.weight,
-        f"{name}_target": None if part.of_source is None else rows_of(part.of_source),
-    }
+    return Swept(
+        incoming=rows_of(part.incoming),
+        incoming_step=channel_step(part.incoming),
+        source=None if source is None else rows_of(source),
+        source_step=None if source is None else channel_step(source),
+        weight=part.weight,
+        target=None if part.of_source is None else rows_of(part.of_source),
+        partials=partials,
+    )

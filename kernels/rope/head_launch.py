@@ -1,7 +1,7 @@
 """How `head_kernel` is tiled and launched."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -9,7 +9,7 @@ from ..common.integers import ceil_div, next_power_of_2
 from ..common.rows import HeadTiles, length_arguments, rows_of
 from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
-from .head_kernel import _norm_rope_heads
+from .head_kernel import HeadTiling, Norm, Source, Tables, _norm_rope_heads
 from .lanes import channel_step
 
 # One 16-byte load per thread, or one for each half. On an H100, 2 and 8 warps were within 0.5%.
@@ -67,13 +67,17 @@ def norm_rope_heads(
         rows = _WARPS * 32 * _THREAD_BYTES // (lanes * source.element_size())
         tiles, warps = HeadTiles.of(max(rows, 1), _MOST_TILE_HEADS, q_heads, kv_heads), _WARPS
 
-    tensors: dict[str, Any] = {}
-    for name, part in {"q": q, "k": k, "v": v}.items():
-        tensors[name] = part and rows_of(part.source)
-        tensors[f"{name}_out"] = part and rows_of(part.target)
-    for name, part in {"q": q, "k": k}.items():
-        tensors[f"{name}_weight"] = part and part.weight
-        tensors[f"{name}_step"] = part and channel_step(part.source)
+    tiling = HeadTiling(
+        q_heads,
+        kv_heads,
+        heads,
+        head_dim,
+        rotated=cos.shape[-1] * (1 if sin is None else 2),
+        interleaved=interleaved,
+        block_tokens=tiles.tokens,
+        block_heads=tiles.heads,
+        block_dim=block_d,
+    )
     cache_rows = k.target.shape[:-2] if k and slots is not None else ()
     launch(
         _norm_rope_heads,
@@ -81,25 +85,21 @@ def norm_rope_heads(
         source.device,
         tokens=batch * length,
         **length_arguments(length),
-        cos=rows_of(cos),
-        sin=None if sin is None else rows_of(sin),
-        positions=positions,
+        tables=Tables(rows_of(cos), None if sin is None else rows_of(sin), positions),
         table_length=None if positions is None else len(cos),
-        **tensors,
+        q=_source_of(q),
+        k=_source_of(k),
+        v=_source_of(v),
         slots=slots,
         slot_count=math.prod(cache_rows) if cache_rows else None,
         page=tuple(length_arguments(cache_rows[1]).values()) if len(cache_rows) == 2 else None,
-        eps=eps,
-        weight_offset=weight_offset or None,
-        Q_HEADS=q_heads,
-        KV_HEADS=kv_heads,
-        HEADS=heads,
-        HEAD_DIM=head_dim,
-        ROTATED=cos.shape[-1] * (1 if sin is None else 2),
-        INTERLEAVED=interleaved,
-        BLOCK_TOKENS=tiles.tokens,
-        BLOCK_HEADS=tiles.heads,
-        BLOCK_D=block_d,
+        norm=Norm(eps, weight_offset or None),
+        targets=tuple(part and rows_of(part.target) for part in (q, k, v)),
+        TILING=tiling,
         num_warps=warps,
         **hardware.early_loads(),
     )
+
+
+def _source_of(part: Heads | None) -> Source | None:
+    return part and Source(rows_of(part.source), channel_step(part.source), part.weight)
