@@ -119,8 +119,8 @@ def headline(session: nox.Session) -> None:
 
 @shared_session
 def lint(session: nox.Session) -> None:
-    """Run ruff on everything and mypy on the source, and check the README's table."""
+    """Run ruff, mypy and import-linter, and check the generated tables."""
     run_module(session, "ruff", "check")
     run_module(session, "ruff", "format", "--check")
-    session.run(interpreter, ".ci/typecheck.py", external=True)
+    session.run(interpreter, ".ci/check_source.py", external=True)
     session.run(interpreter, ".ci/headline.py", "--check", external=True)

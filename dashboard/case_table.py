@@ -6,21 +6,20 @@ from typing import Any
 import streamlit as st
 
 from kernelgate.dashboard import tables
-from kernelgate.dashboard.data.card import Card
+from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.standing import Standing
 from kernelgate.dashboard.data.trends import TREND_RUNS, trend_of
 from kernelgate.dashboard.parts import in_peer_order
 from kernelgate.dashboard.tables import Column, number, text
 from kernelgate.gate.figures import figures_of
 from kernelgate.gate.judgement import CaseVerdict
-from kernelgate.gate.report import explain
-from kernelgate.gate.speed import time_flaw
+from kernelgate.report.wording import explain
 
 # In per cent. Were each sparkline scaled to fit, noise would look like a regression.
 _TREND_REACH = 10
 
 
-def show_cases(card: Card, standing: Standing) -> None:
+def show_cases(card: CardHistory, standing: Standing) -> None:
     rows = [_row(card, standing, case) for case in standing.cases]
     peers = in_peer_order(peer for row in rows for peer in row.get("speedups", ()))
     for row in rows:
@@ -54,7 +53,7 @@ def show_cases(card: Card, standing: Standing) -> None:
         )
 
 
-def _row(card: Card, standing: Standing, case: CaseVerdict) -> dict[str, Any]:
+def _row(card: CardHistory, standing: Standing, case: CaseVerdict) -> dict[str, Any]:
     run, onset, device = standing.sources[case.id], standing.onsets.get(case.id), card.device
     row = {
         "Case": case.id,
@@ -68,7 +67,7 @@ def _row(card: Card, standing: Standing, case: CaseVerdict) -> dict[str, Any]:
     if case.result is None:
         return row
     figures, trend = figures_of(case.result, device), trend_of(card, run, case.result)
-    share = None if time_flaw(case.result, device) else figures.share_of_copy_speed
+    share = figures.share_of_copy_speed
     return row | {
         "Host µs" if device.is_host else "µs": figures.time_us,
         "Interpreter ms": figures.interpreter_ms,

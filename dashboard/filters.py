@@ -5,7 +5,8 @@ from typing import Any
 
 import streamlit as st
 
-from kernelgate.gate.text import markdown_text, printable
+from kernelgate.console import printable
+from kernelgate.report.markdown import markdown_text
 
 # These mean the same on every page, and so travel between pages.
 _SHARED = ("card", "case", "commits", "uncommitted")

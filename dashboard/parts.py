@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
+from kernelgate.console import printable
 from kernelgate.dashboard import tables
 from kernelgate.dashboard.charts.styles import Spec
 from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.dashboard.data.series import Event
 from kernelgate.dashboard.data.timeline import Timeline
-from kernelgate.gate.text import printable
 
 _PEER_NAMES = {"compile": "torch.compile"}
 _MAX_CHARACTERS = 600

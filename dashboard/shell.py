@@ -6,14 +6,15 @@ from urllib.parse import urlencode
 
 import streamlit as st
 
+from kernelgate.console import printable
 from kernelgate.dashboard.data.archive import Archive, Snapshot
 from kernelgate.dashboard.data.standing import worst_first
 from kernelgate.dashboard.filters import Filters
 from kernelgate.dashboard.view import View
 from kernelgate.errors import CannotJudge
-from kernelgate.gate.text import markdown_text, printable
 from kernelgate.project import project_root
 from kernelgate.records.store import Store, local_stores, store_for_reading
+from kernelgate.report.markdown import markdown_text
 
 _PAGES = {
     "overview": ("Overview", ":material/fact_check:"),

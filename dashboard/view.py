@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import streamlit as st
 
 from kernelgate.dashboard.data.archive import Snapshot
-from kernelgate.dashboard.data.card import Card
+from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.dashboard.data.series import Series
 from kernelgate.dashboard.data.standing import Standing, standing_at, standing_of
@@ -20,8 +20,8 @@ _LATEST = "latest"
 @dataclass(frozen=True)
 class View:
     snapshot: Snapshot
-    cards: list[Card]  # failures first
-    card: Card
+    cards: list[CardHistory]  # failures first
+    card: CardHistory
     filters: Filters
 
     def make_current(self) -> None:
@@ -64,7 +64,7 @@ class View:
             return self.filters.tab("show", labels)
 
 
-def cases_worth_charting(card: Card) -> list[str]:
+def cases_worth_charting(card: CardHistory) -> list[str]:
     """Failures, then cases with a long history, and of those the ones that take longest."""
     cases = standing_of(card).cases
     starts: dict[str, int] = {}

@@ -11,9 +11,9 @@ import kernelgate
 from kernelgate.commands import history, revisions, stored, work_tree
 from kernelgate.commands.nightly import nightly as run_nightly
 from kernelgate.commands.reports import report_path
+from kernelgate.console import printable
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status
-from kernelgate.gate.text import printable
 
 _EXIT_CODES = {Status.PASSED: 0, Status.FAILED: 1, Status.UNJUDGED: 2}
 

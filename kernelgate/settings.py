@@ -1,6 +1,5 @@
 """`[tool.kernelgate]` in a project's `pyproject.toml`. docs/gate.md explains each setting."""
 
-import re
 import tomllib
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from kernelgate.errors import CannotJudge
+from kernelgate.patterns import matches
 
 # Below 1, because a 3 that was meant as 3% would let everything pass.
 Share = Annotated[float, Meta(ge=0, lt=1)]
@@ -45,14 +45,6 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 DEFAULTS = Settings()
-
-
-def matches(pattern: str, case_id: str) -> bool:
-    """Only `*` is special. Case ids often have brackets, which `fnmatch` would interpret."""
-    first, *rest = map(re.escape, pattern.split("*"))
-    # Atomic groups, so that many stars cannot take exponential time.
-    middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
-    return bool(re.fullmatch(first + middle + (f".*{rest[-1]}" if rest else ""), case_id))
 
 
 def read_settings(root: Path) -> Settings:

@@ -77,7 +77,7 @@ def result(id="norm", us=20.0, copy_us=18.0, error=1e-3, **changes):
 
 
 def launch(**changes):
-    made = Launch(kernel="_norm", code_hash="code", registers=40, spill_bytes=0, shared_bytes=0)
+    made = Launch(kernel="_norm", assembly_hash="code", registers=40, spill_bytes=0, shared_bytes=0)
     return replace(made, **changes)
 
 

@@ -26,6 +26,7 @@ from kernelgate.dashboard.charts.styles import (
 from kernelgate.dashboard.data.packed import Origin
 from kernelgate.dashboard.data.series import Event, Sample
 from kernelgate.dashboard.data.timeline import Timeline
+from kernelgate.gate.comparability import Conditions
 
 # A chart is some 1,000 pixels wide. Past this many commits, neighbours share a slot.
 MAX_SLOTS = 200
@@ -151,7 +152,7 @@ def _medians(points: Sequence[Point], mark: str, across_methods: bool) -> list[R
     for point in points:
         place, run, result = point.sample
         if run.is_committed and result.outcome == "ok":
-            kind = across_methods or run.head.method, result.input_digest
+            kind = (Conditions.of_error if across_methods else Conditions.of_time)(run.head, result)
             stretch, last = stretch + (kind != last), kind
             groups[place, stretch].append(point)
     return [

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgate.dashboard.data.card import Card
+from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.packed import Origin, PackedRun
 from kernelgate.errors import CannotJudge
 from kernelgate.records.files import read_run
@@ -22,7 +22,7 @@ _Stamp = tuple[int, int]  # a file's size, and when it was last changed
 @dataclass(frozen=True)
 class Snapshot:
     store: Store
-    cards: list[Card]
+    cards: list[CardHistory]
     problems: list[str]  # one for each file that could not be read
 
 
@@ -81,14 +81,14 @@ class Archive:
         obstacles = dict.fromkeys(card.obstacle for card in cards if card.obstacle)
         return Snapshot(self._store, cards, [*obstacles, *damaged.values()])
 
-    def _card(self, device: Device, runs: list[PackedRun], damaged: list[Path]) -> Card:
+    def _card(self, device: Device, runs: list[PackedRun], damaged: list[Path]) -> CardHistory:
         folder = self._store.baseline_path(device).parent
         unread = [path.stem for path in damaged if path.is_relative_to(folder)]
         try:
             settings, baseline = read_settings(self._project), self._store.read_baseline(device)
         except CannotJudge as error:
-            return Card(device, runs, None, DEFAULTS, unread, obstacle=str(error))
-        return Card(device, runs, baseline, settings, unread)
+            return CardHistory(device, runs, None, DEFAULTS, unread, obstacle=str(error))
+        return CardHistory(device, runs, baseline, settings, unread)
 
 
 def _stamps(paths: list[Path]) -> dict[Path, _Stamp]:

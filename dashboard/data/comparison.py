@@ -2,19 +2,20 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kernelgate.dashboard.data.card import Card
+from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.packed import Origin, PackedRun
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.causes import Pair
+from kernelgate.gate.comparability import Conditions, why_incomparable
 from kernelgate.gate.figures import figures_of
 from kernelgate.gate.judgement import Verdict
 from kernelgate.gate.speed import time_flaw
 from kernelgate.gate.verdicts import judge
-from kernelgate.records.schema import CaseResult
+from kernelgate.records.schema import CaseResult, Run
 from kernelgate.settings import Settings
 
 
@@ -22,7 +23,7 @@ from kernelgate.settings import Settings
 class Side:
     """A card at a commit. Of several runs there, the last that has a case stands for it."""
 
-    card: Card
+    card: CardHistory
     runs: list[PackedRun]
 
     @property
@@ -68,7 +69,7 @@ class Difference:
         return math.inf if self.is_fault else max(of_time, self.error.size)
 
 
-def sides_of(card: Card) -> dict[str, Side]:
+def sides_of(card: CardHistory) -> dict[str, Side]:
     """In commit order. Local runs never mix with committed ones, and a dirty run stands alone."""
     groups = defaultdict(list)
     for run in card.runs:
@@ -108,7 +109,7 @@ def _difference(case_id: str, a: PackedRun, b: PackedRun, settings: Settings) ->
         baseline = as_baseline(a.with_cases([case_id]))
         (judged,) = judge(b.with_cases([case_id]), baseline, settings).cases
         verdict, note = judged.verdict, judged.reason
-    obstacle = _obstacle(before, now)
+    obstacle = _fault(before, now) or _mismatch(Conditions.of_error, a, before, b, now)
     untimed = obstacle or _time_obstacle(a, before, b, now)
     a_us, b_us = _time_us(a, case_id), _time_us(b, case_id)
     error = ErrorChange() if obstacle else _largest_error_change(before, now)
@@ -135,24 +136,33 @@ def _largest_error_change(before: CaseResult, now: CaseResult) -> ErrorChange:
     changes = [
         ErrorChange(name, before.outputs[name].rel_l2, output.rel_l2)
         for name, output in now.outputs.items()
-        if name in before.outputs
     ]
     return max(changes, key=lambda one: (one.size, one.b or 0), default=ErrorChange())
 
 
-def _obstacle(before: CaseResult, now: CaseResult) -> str:
+def _fault(before: CaseResult, now: CaseResult) -> str:
     for name, result in (("B", now), ("A", before)):
         if result.outcome != "ok":
             return f"{result.outcome} in {name}: {result.message}"
-    return "the inputs differ" if now.input_digest != before.input_digest else ""
+    return ""
+
+
+def _mismatch(
+    conditions: Callable[[Run, CaseResult], Conditions],
+    a: PackedRun,
+    before: CaseResult,
+    b: PackedRun,
+    now: CaseResult,
+) -> str:
+    sides = conditions(b.head, now), conditions(a.head, before)
+    return why_incomparable(sides[0].on_any_card(), sides[1].on_any_card(), before_name="A")
 
 
 def _time_obstacle(a: PackedRun, before: CaseResult, b: PackedRun, now: CaseResult) -> str:
     if a.head.device.is_interpreter or b.head.device.is_interpreter:
         return "the interpreter's times are not compared"
-    if a.head.method != b.head.method:
-        return f"A was timed by {a.head.method}, and B by {b.head.method}"
-    return time_flaw(before, a.head.device) or time_flaw(now, b.head.device)
+    mismatch = _mismatch(Conditions.of_time, a, before, b, now)
+    return mismatch or time_flaw(before, a.head.device) or time_flaw(now, b.head.device)
 
 
 def _change(before: float | None, now: float | None) -> float | None:

@@ -8,11 +8,12 @@ from enum import StrEnum
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from kernelgate.dashboard.data.card import Card
+from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.dashboard.data.timeline import Timeline
+from kernelgate.gate.comparability import Conditions
 from kernelgate.gate.drift import describe_drift, outputs_with_other_bits
-from kernelgate.records.schema import CaseResult, Precision
+from kernelgate.records.schema import CaseResult, Precision, Run
 
 MAX_COLUMNS = 120
 
@@ -55,7 +56,7 @@ class DriftRow:
         return self.stretches[-1].shade.rank, max(one.shade.rank for one in self.stretches)
 
 
-def drift_map(card: Card, commits: int | None) -> tuple[Timeline, list[DriftRow]]:
+def drift_map(card: CardHistory, commits: int | None) -> tuple[Timeline, list[DriftRow]]:
     """From committed runs, and the worst case first."""
     timeline = Timeline(card.committed, commits)
     shown = timeline.shown
@@ -100,11 +101,12 @@ def _row(case_id: str, shades: Iterable[tuple[int, Shade, bool]], columns: list[
 
 
 def _shades(
-    card: Card, case_id: str, spans: list[slice], by_run: list[int]
+    card: CardHistory, case_id: str, spans: list[slice], by_run: list[int]
 ) -> Iterator[tuple[int, Shade, bool]]:
     """Against the baseline or, for inputs that it lacks, against the first run shown with them."""
     accepted = card.accepted.get(case_id)
-    references = {accepted.input_digest: accepted} if accepted else {}
+    head = card.runs[0].head  # any run names the card
+    references = {Conditions.of_error(head, accepted): accepted} if accepted else {}
     threshold = card.settings.for_case(case_id, "error_threshold")
     hidden = sum(by_run[span.stop - 1] < 0 for span in spans)
     checked = None
@@ -112,20 +114,22 @@ def _shades(
     for span in spans[max(hidden - 1, 0) :]:
         result, changed_at = card.committed[span.start].case(case_id), None
         if result.outputs:
-            if checked and outputs_with_other_bits(result, checked):
+            if checked and outputs_with_other_bits(head, result, checked):
                 changed_at = by_run[span.start]
             checked = result
         columns = [column for column in set(by_run[span]) if column >= 0]
-        if columns and (shade := _shade(result, references, threshold)):
+        if columns and (shade := _shade(head, result, references, threshold)):
             yield from ((column, shade, column == changed_at) for column in columns)
 
 
-def _shade(result: CaseResult, references: dict[str, CaseResult], threshold: float) -> Shade | None:
+def _shade(
+    head: Run, result: CaseResult, references: dict[Conditions, CaseResult], threshold: float
+) -> Shade | None:
     if result.outcome != "ok":
         return _shaded(State.WRONG, result.message)
-    reference = references.setdefault(result.input_digest, result)
+    reference = references.setdefault(Conditions.of_error(head, result), result)
     shades = [
-        _shade_of_output(name, output, reference.outputs.get(name, output), threshold)
+        _shade_of_output(name, output, reference.outputs[name], threshold)
         for name, output in result.outputs.items()
     ]
     return max(shades, default=None)

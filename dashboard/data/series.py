@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from kernelgate.dashboard.data.card import Card
+from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.gate.causes import Pair
@@ -49,14 +49,14 @@ class Reign(NamedTuple):
 
 @dataclass(frozen=True)
 class Series:
-    card: Card
+    card: CardHistory
     case_id: str
     timeline: Timeline
     samples: list[Sample]  # all of them, since a change point must not depend on what is shown
 
     @classmethod
     def of(
-        cls, card: Card, case_id: str, runs: Sequence[PackedRun], commits: int | None
+        cls, card: CardHistory, case_id: str, runs: Sequence[PackedRun], commits: int | None
     ) -> "Series":
         runs = [run for run in runs if case_id in run.cases]
         timeline = Timeline(runs, commits)
@@ -81,11 +81,9 @@ class Series:
                 yield Reign(range(start, end), result, threshold)
             end = min(start, end)
 
-    def time_steps(self) -> list[Event]:
-        return [self._change_point(one) for one in time_changes(self._results, self.card.settings)]
-
-    def time_events(self, steps: Sequence[Event]) -> list[Event]:
-        events = list(steps)
+    def time_events(self) -> list[Event]:
+        steps = time_changes(self._results, self.card.settings)
+        events = [self._change_point(step) for step in steps]
         for (old, _), (new, _) in pairwise(self._results):
             if new.method != old.method:
                 text = f"timing method {old.method} → {new.method}"
@@ -99,7 +97,7 @@ class Series:
         changes = error_changes(self._results, self.card.settings)
         events = [self._change_point(change) for change in changes]
         for place, pair in self._pairs:
-            for name in outputs_with_other_bits(pair.now, pair.before):
+            for name in outputs_with_other_bits(pair.run, pair.now, pair.before):
                 events.append(Event(place, Kind.BITS, _with_causes(name, pair), name))
         return self._with_common(events)
 

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from kernelgate.dashboard.data.card import Card
+from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Step, Verdict
 
@@ -40,23 +40,23 @@ class Standing:
         return sorted(self.judgement.cases, key=rank)
 
 
-_standings: WeakKeyDictionary[Card, Standing] = WeakKeyDictionary()
+_standings: WeakKeyDictionary[CardHistory, Standing] = WeakKeyDictionary()
 
 
-def standing_of(card: Card) -> Standing:
+def standing_of(card: CardHistory) -> Standing:
     """From committed runs alone. A card that has none stands as its last run does."""
     if card not in _standings:
         _standings[card] = _standing(card) if card.committed else standing_at(card, card.runs[-1])
     return _standings[card]
 
 
-def standing_at(card: Card, run: PackedRun) -> Standing:
+def standing_at(card: CardHistory, run: PackedRun) -> Standing:
     judgement = card.judge(run.whole())
     return Standing(run, judgement, {case.id: run for case in judgement.cases})
 
 
-def worst_first(cards: list[Card]) -> list[Card]:
-    def rank(card: Card) -> tuple[int, bool, bool, bool, str]:
+def worst_first(cards: list[CardHistory]) -> list[CardHistory]:
+    def rank(card: CardHistory) -> tuple[int, bool, bool, bool, str]:
         judgement = standing_of(card).judgement
         has_verdict = bool(card.committed) and not judgement.lacks_only_a_baseline
         place = _WORST_FIRST.index(judgement.status if has_verdict else Status.PASSED)
@@ -65,7 +65,7 @@ def worst_first(cards: list[Card]) -> list[Card]:
     return sorted(cards, key=rank)
 
 
-def _standing(card: Card) -> Standing:
+def _standing(card: CardHistory) -> Standing:
     """A run of a subset must not hide what the run before it found in the other cases."""
     latest = card.committed[-1]
     verdicts: dict[str, CaseVerdict] = {}
@@ -95,7 +95,7 @@ def _standing(card: Card) -> Standing:
     return Standing(latest, judgement, sources, _onsets(card, judgement, sources))
 
 
-def _doubts(card: Card, sources: dict[str, PackedRun]) -> tuple[Step, ...]:
+def _doubts(card: CardHistory, sources: dict[str, PackedRun]) -> tuple[Step, ...]:
     """An older run's pass must not stand in for a newer one that cannot be read."""
     oldest = min((run.head.id for run in sources.values()), default="")  # ids begin with the time
     if any(run_id > oldest for run_id in card.unread_run_ids):
@@ -103,7 +103,9 @@ def _doubts(card: Card, sources: dict[str, PackedRun]) -> tuple[Step, ...]:
     return ()
 
 
-def _onsets(card: Card, judgement: Judgement, sources: dict[str, PackedRun]) -> dict[str, Onset]:
+def _onsets(
+    card: CardHistory, judgement: Judgement, sources: dict[str, PackedRun]
+) -> dict[str, Onset]:
     failing = {case.id: case.verdict for case in judgement.cases if case.status is Status.FAILED}
     onsets = {case_id: Onset(sources[case_id], None) for case_id in failing}
     for run in reversed(card.committed):

@@ -5,9 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kernelgate.dashboard.data.card import Card
+from msgspec.structs import replace
+
+from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.gate.causes import Pair
+from kernelgate.gate.comparability import Conditions, why_incomparable
 from kernelgate.gate.figures import figures_of
 from kernelgate.gate.speed import time_flaw
 from kernelgate.records.schema import COPY, CaseResult
@@ -23,7 +26,7 @@ class Trend:
     peers_from: PackedRun | None  # if not from the run itself
 
 
-def trend_of(card: Card, run: PackedRun, result: CaseResult) -> Trend:
+def trend_of(card: CardHistory, run: PackedRun, result: CaseResult) -> Trend:
     earlier = list(_earlier(card, run, result))
     times, errors = defaultdict(list), defaultdict(list)
     for source, case in reversed([(run, result), *earlier]):
@@ -36,14 +39,16 @@ def trend_of(card: Card, run: PackedRun, result: CaseResult) -> Trend:
     return Trend(next(medians), next(medians), *_speedups(run, result, earlier))
 
 
-def _earlier(card: Card, run: PackedRun, now: CaseResult) -> Iterator[tuple[PackedRun, CaseResult]]:
+def _earlier(
+    card: CardHistory, run: PackedRun, now: CaseResult
+) -> Iterator[tuple[PackedRun, CaseResult]]:
     """Comparable results of committed runs, newest first."""
-    count = 0
+    count, conditions = 0, Conditions.of_time(run.head, now)
     for place in range(card.places[run] - 1, -1, -1):
         source = card.runs[place]
         if source.is_committed and now.id in source.cases:
             case = source.case(now.id)
-            if source.head.method == run.head.method and case.input_digest == now.input_digest:
+            if not why_incomparable(conditions, Conditions.of_time(source.head, case)):
                 yield source, case
             if (count := count + 1) == TREND_RUNS - 1:
                 return
@@ -53,13 +58,11 @@ def _speedups(
     run: PackedRun, now: CaseResult, earlier: list[tuple[PackedRun, CaseResult]]
 ) -> tuple[dict[str, float], PackedRun | None]:
     """A borrowed peer's time is held against today's, so that a slowdown since then shows."""
-    device = run.head.device
-    if not device.is_gpu or not now.time or time_flaw(now, device):
-        return {}, None
     for source, case in [(run, now), *earlier]:
         if Pair(now, case, run.head, source.head).toolchain_changes():
             break
-        if peers := {name: peer for name, peer in case.peers.items() if name != COPY}:
-            speedups = {name: peer.median_us / now.time.median_us for name, peer in peers.items()}
-            return speedups, None if source is run else source
+        if case.peers.keys() - {COPY}:
+            borrowing = replace(now, peers=case.peers | now.peers)
+            speedups = figures_of(borrowing, run.head.device).speedups
+            return speedups, source if speedups and source is not run else None
     return {}, None

@@ -16,7 +16,7 @@ from kernelgate.dashboard.data.comparison import (
 from kernelgate.dashboard.parts import show_chart, show_text, warn_if_uncommitted
 from kernelgate.dashboard.tables import number, text
 from kernelgate.dashboard.view import View
-from kernelgate.gate.report import INTERPRETER_NOTE
+from kernelgate.report.wording import INTERPRETER_NOTE
 
 _SAME = "same"
 

@@ -13,8 +13,8 @@ from kernelgate.dashboard.parts import show_chart, warn_if_uncommitted
 from kernelgate.dashboard.tables import number, text
 from kernelgate.dashboard.view import View
 from kernelgate.errors import CannotJudge
-from kernelgate.gate.text import markdown_text
 from kernelgate.records.schema import CaseResult, CompiledKernel
+from kernelgate.report.markdown import markdown_text
 
 _RESOURCES = {
     "registers": "Registers per thread",

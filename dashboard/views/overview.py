@@ -6,13 +6,13 @@ from datetime import UTC, datetime, timedelta
 import streamlit as st
 
 from kernelgate.dashboard.case_table import show_cases
-from kernelgate.dashboard.data.card import Card
+from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.standing import Onset, standing_at, standing_of
 from kernelgate.dashboard.parts import age_of, show_text, warn_if_uncommitted
 from kernelgate.dashboard.view import View
 from kernelgate.gate.judgement import CaseVerdict, Status, Verdict
-from kernelgate.gate.report import INTERPRETER_NOTE, explain, summarise
-from kernelgate.gate.text import markdown_text
+from kernelgate.report.markdown import markdown_text
+from kernelgate.report.wording import INTERPRETER_NOTE, conclusion_of, explain
 
 _STALE_AFTER = timedelta(hours=36)  # a night was missed
 _MAX_FINDINGS = 4
@@ -36,13 +36,13 @@ def show(view: View) -> None:
         standing = view.choose_standing()
     if standing is not standing_of(view.card) or not view.card.committed:
         warn_if_uncommitted(standing.latest)
-        show_text(f"This run, as the gate judges it today. {summarise(standing.judgement)}")
+        show_text(f"This run, as the gate judges it today. {conclusion_of(standing.judgement)}")
     if view.card.device.is_interpreter:
         st.info(INTERPRETER_NOTE)
     show_cases(view.card, standing)
 
 
-def _show_banner(card: Card) -> None:
+def _show_banner(card: CardHistory) -> None:
     name = markdown_text(card.device.label)
     if not card.committed:
         advice = "" if card.device.is_host else " Commit, and run `kernelgate bench --record`."
@@ -51,7 +51,7 @@ def _show_banner(card: Card) -> None:
     standing = standing_of(card)
     run = standing.latest
     oldest = min(standing.sources.values(), key=lambda one: one.head.measured_at, default=run)
-    parts = [f"**{summarise(standing.judgement)}** on {name}", f"measured {age_of(run)}"]
+    parts = [f"**{conclusion_of(standing.judgement)}** on {name}", f"measured {age_of(run)}"]
     if oldest.head.measured_at < run.head.measured_at:
         parts[-1] += f", some cases {age_of(oldest)}"
     if card.device.is_interpreter:
@@ -65,7 +65,7 @@ def _show_banner(card: Card) -> None:
     banner(f"{' · '.join(parts)}  \nat {commit}", icon=icon)
 
 
-def _show_findings(view: View, card: Card) -> None:
+def _show_findings(view: View, card: CardHistory) -> None:
     standing = standing_of(card)
     if not card.committed:
         return
@@ -88,7 +88,9 @@ def _show_findings(view: View, card: Card) -> None:
         )
 
 
-def _show_finding(view: View, card: Card, cases: list[CaseVerdict], onset: Onset | None) -> None:
+def _show_finding(
+    view: View, card: CardHistory, cases: list[CaseVerdict], onset: Onset | None
+) -> None:
     worst, *others = cases
     page = "precision" if worst.verdict in (Verdict.DRIFT, Verdict.WRONG) else "speed"
     label = f"**{worst.verdict.capitalize()}:** {markdown_text(worst.id[:200])}"
@@ -118,11 +120,11 @@ def _since(onset: Onset) -> str:
     return f"Since {commit}. The run before it was at {before.commit_label}"
 
 
-def _show_newer_uncommitted_run(view: View, card: Card) -> None:
+def _show_newer_uncommitted_run(view: View, card: CardHistory) -> None:
     """Whoever has just run `bench` looks for that run."""
     run = card.runs[-1]
     if not run.is_committed:
-        verdicts = summarise(standing_at(card, run).judgement)
+        verdicts = conclusion_of(standing_at(card, run).judgement)
         st.page_link(
             "views/overview.py",
             label=f":gray-badge[{run.origin}] {verdicts} · {run.commit_label} · {age_of(run)}",

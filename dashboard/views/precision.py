@@ -17,9 +17,9 @@ from kernelgate.dashboard.data.series import Event, Kind, Sample, Series
 from kernelgate.dashboard.parts import show_chart, show_events
 from kernelgate.dashboard.tables import number, text
 from kernelgate.dashboard.view import View
-from kernelgate.gate.report import QUANTISATION_TITLE
-from kernelgate.gate.text import markdown_text
 from kernelgate.records.schema import CaseResult
+from kernelgate.report.markdown import markdown_text
+from kernelgate.report.wording import QUANTISATION_TITLE
 
 _MAX_MAP_ROWS = 120
 _MAX_OUTPUTS = 4

@@ -13,12 +13,10 @@ from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.dashboard.parts import in_peer_order, peer_name, show_chart, show_events
 from kernelgate.dashboard.tables import number, text
 from kernelgate.dashboard.view import View, cases_worth_charting
-from kernelgate.errors import CannotJudge
 from kernelgate.gate.figures import figures_of
-from kernelgate.gate.report import INTERPRETER_NOTE
 from kernelgate.gate.speed import time_flaw
-from kernelgate.gate.text import markdown_text
 from kernelgate.records.schema import COPY, CaseResult, Device
+from kernelgate.report.wording import INTERPRETER_NOTE
 
 
 def show(view: View) -> None:
@@ -40,11 +38,7 @@ def _show_one_case(view: View) -> None:
         st.info(f"{INTERPRETER_NOTE} They are listed, and not charted.")
         _show_runs(series, [])
         return
-    try:
-        events = series.time_events(series.time_steps())
-    except CannotJudge as error:
-        st.warning(f"No change points: {markdown_text(str(error))}")
-        events = series.time_events([])
+    events = series.time_events()
     _show_time(series, events)
     peers = _peers_of(series.samples)
     if peers:
@@ -170,8 +164,6 @@ def _speedups(samples: Sequence[Sample], peer: str, device: Device) -> Iterator[
 
 
 def _speedup(result: CaseResult, peer: str, device: Device) -> float | None:
-    if time_flaw(result, device):
-        return None
     figures = figures_of(result, device)
     return figures.share_of_copy_speed if peer == COPY else figures.speedups.get(peer)
 

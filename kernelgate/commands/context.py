@@ -4,8 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from kernelgate.project import BUILT_IN_SUITE, project_root
+from kernelgate.records.messages import Depth
 from kernelgate.runner.choice import Choice
-from kernelgate.runner.messages import Depth
 from kernelgate.settings import Settings, read_settings
 
 

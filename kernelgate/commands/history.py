@@ -10,12 +10,12 @@ import kernelgate
 from kernelgate.commands.context import project_settings
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.changes import find_changes
-from kernelgate.gate.changes_report import changes_json, print_changes
 from kernelgate.gate.judgement import Status
+from kernelgate.patterns import named_by
 from kernelgate.records.files import write_report
 from kernelgate.records.history import read_history
 from kernelgate.records.store import local_stores, store_for_reading
-from kernelgate.settings import matches
+from kernelgate.report.changes import changes_json, print_changes
 
 
 def changes(options: Namespace) -> Status:
@@ -25,12 +25,7 @@ def changes(options: Namespace) -> Status:
     if not history.runs and not history.problems:
         raise CannotJudge(f"no runs in {store.root}. Run `kernelgate bench --record`.")
     ids = {case.id for run in history.runs for case in run.cases}
-    for pattern in options.cases:
-        if not any(matches(pattern, case_id) for case_id in ids):
-            raise CannotJudge(f"--case {pattern!r} matches no case in the history")
-    chosen = {
-        one for one in ids if any(matches(pattern, one) for pattern in options.cases or ["*"])
-    }
+    chosen = named_by(options.cases, ids, "in the history")
     found = find_changes(history.runs, chosen, project_settings())
     print_changes(found, len(history.runs))
     if options.json:

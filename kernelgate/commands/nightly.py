@@ -9,12 +9,9 @@ from pathlib import Path
 from kernelgate.commands.context import choice_of, depth_of, project_settings
 from kernelgate.commands.reports import report, report_path
 from kernelgate.commands.work_tree import build_and_judge
+from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
-from kernelgate.gate.build_report import build_as_step
 from kernelgate.gate.judgement import Status, Step, worst
-from kernelgate.gate.junit import junit_of_steps
-from kernelgate.gate.report import json_of_steps, markdown_of_steps
-from kernelgate.gate.text import print_line
 from kernelgate.gate.verdicts import judge
 from kernelgate.project import project_root
 from kernelgate.records.files import write_report
@@ -26,6 +23,10 @@ from kernelgate.records.store import (
     store_for_reading,
     store_for_writing,
 )
+from kernelgate.report.builds import build_as_step
+from kernelgate.report.data import json_of_steps
+from kernelgate.report.junit import junit_of_steps
+from kernelgate.report.markdown import markdown_of_steps
 from kernelgate.runner.bench import run_benchmarks
 from kernelgate.runner.confirm import confirm
 from kernelgate.runner.worker import Worker
@@ -65,9 +66,9 @@ def _require_gpu(options: Namespace) -> Device:
     """Without one, the interpreter's cases would run, and pass against their own baseline."""
     with Worker(project_settings().case_timeout_s) as worker:
         worker.list_cases(choice_of(options).path)  # better to fail now than after the tests
-        if not worker.card.device.is_gpu:
+        if not worker.rig.device.is_gpu:
             raise CannotJudge("nightly needs a GPU, and none is in use")
-        return worker.card.device
+        return worker.rig.device
 
 
 def _build(options: Namespace, device: Device) -> Step:

@@ -5,16 +5,18 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
+from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
-from kernelgate.gate.build_report import print_build_report
 from kernelgate.gate.builds import BuildJudgement
 from kernelgate.gate.judgement import Judgement, Verdict
-from kernelgate.gate.junit import junit_report
-from kernelgate.gate.report import json_report, markdown_report, print_report
-from kernelgate.gate.text import print_line
 from kernelgate.records.files import write_report
 from kernelgate.records.plain import read_given
 from kernelgate.records.schema import Build
+from kernelgate.report.builds import print_build_report
+from kernelgate.report.data import json_report
+from kernelgate.report.junit import junit_report
+from kernelgate.report.markdown import markdown_report
+from kernelgate.report.terminal import print_report
 
 
 def report(judgement: Judgement, options: argparse.Namespace) -> None:

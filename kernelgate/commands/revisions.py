@@ -7,11 +7,10 @@ from pathlib import Path
 
 from kernelgate.commands.context import cases_path, choice_of, depth_of, project_settings
 from kernelgate.commands.reports import write_reports
+from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.accept import as_baseline
-from kernelgate.gate.judgement import Status, worst
-from kernelgate.gate.report import explain, print_report
-from kernelgate.gate.text import STATUS_STYLES, print_line
+from kernelgate.gate.judgement import CaseVerdict, Status, worst
 from kernelgate.gate.verdicts import judge
 from kernelgate.project import path_named
 from kernelgate.records.git import commit_of
@@ -24,6 +23,8 @@ from kernelgate.records.store import (
     store_for_reading,
     store_for_writing,
 )
+from kernelgate.report.terminal import STATUS_STYLES, print_report
+from kernelgate.report.wording import explain
 from kernelgate.runner import bisect as bisection
 from kernelgate.runner import compare as comparison
 from kernelgate.runner.backfill import measure_commit
@@ -64,7 +65,7 @@ def bisect(options: Namespace) -> Status:
         good_name, path = _baseline_of(options, path)
     repository = require_repository(path)
     good, bad = (find_commit(repository, name) for name in (good_name, options.bad))
-    culprit = bisection.bisect(options.case, path, repository, good, bad, settings)
+    culprit = bisection.bisect(options.case, path, repository, good, bad, settings, _tell_verdict)
     if culprit is None:
         print_line(f"{options.case} is no worse at {bad.label} than at {good.label}.", "bold green")
         return Status.PASSED
@@ -106,6 +107,10 @@ def backfill(options: Namespace) -> Status:
     return worst(statuses)
 
 
+def _tell_verdict(commit: Commit, case: CaseVerdict) -> None:
+    print_line(f"{commit.label} {commit.subject}: {case.verdict}. {explain(case)}")
+
+
 def _tell(commit: Commit, text: str, status: Status) -> Status:
     print_line(f"{commit.label} {commit.subject}: {text}", STATUS_STYLES[status])
     return status
@@ -129,7 +134,7 @@ def _caveats(before: Run, now: Run, path: Path) -> list[str]:
 def _baseline_of(options: Namespace, path: Path) -> tuple[str, Path]:
     """The commit of the case's baseline on this card, and where to look for the case."""
     with Worker(project_settings().case_timeout_s) as worker:
-        device = worker.card.device
+        device = worker.rig.device
     baseline = store_for_reading(options.store).read_baseline(device)
     files = {case.id: case.file for case in baseline.cases} if baseline else {}
     origin = baseline.acceptances_by_case().get(options.case) if baseline else None

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from kernelgate.commands.context import project_settings
 from kernelgate.commands.reports import report, report_build
+from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
 from kernelgate.gate import accept as accepting
 from kernelgate.gate.builds import accept_build, judge_build
 from kernelgate.gate.judgement import CaseVerdict, Status, Verdict
-from kernelgate.gate.text import print_line
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.plain import read_given
 from kernelgate.records.schema import Baseline, Build, BuildBaseline, Run

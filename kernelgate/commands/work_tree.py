@@ -6,9 +6,9 @@ from pathlib import Path
 
 from kernelgate.commands.context import cases_path, choice_of, depth_of, project_settings
 from kernelgate.commands.reports import report, report_build
+from kernelgate.console import print_line
 from kernelgate.gate.builds import BuildJudgement, judge_build
 from kernelgate.gate.judgement import Status
-from kernelgate.gate.text import print_line
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.files import to_json, write_atomically, write_report
 from kernelgate.records.store import (

@@ -1,1 +1,1 @@
-"""Verdicts on runs, and the reports that show them. Never imports torch."""
+"""Verdicts, accepting, and steps in the history. Never imports torch."""

@@ -8,8 +8,9 @@ from kernelgate.errors import CannotJudge
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.judgement import CaseVerdict, Verdict
 from kernelgate.gate.verdicts import judge, pair_up
+from kernelgate.patterns import named_by
 from kernelgate.records.schema import Acceptance, Baseline, Commit, Run
-from kernelgate.settings import DEFAULTS, Settings, matches
+from kernelgate.settings import DEFAULTS, Settings
 
 MAX_REASON_CHARACTERS = 2000
 
@@ -39,7 +40,8 @@ def accept(
         raise CannotJudge(f"the baseline is for {previous.device.label}, not {run.device.label}")
     verdicts, pairs = judge(run, previous, settings).cases, pair_up(run, previous)
     if patterns:
-        moved = _named(verdicts, patterns)
+        named = named_by(patterns, [case.id for case in verdicts], "of this run")
+        moved = [case for case in verdicts if case.id in named]
     else:
         moved = [case for case in verdicts if _has_changed(case, pairs.get(case.id))]
     ids = {case.id for case in moved}
@@ -87,13 +89,6 @@ def refuse_unfit(reason: str, commit: Commit | None) -> None:
 
 def this_second() -> datetime:
     return datetime.now(UTC).replace(microsecond=0)
-
-
-def _named(verdicts: list[CaseVerdict], patterns: Sequence[str]) -> list[CaseVerdict]:
-    for pattern in patterns:
-        if not any(matches(pattern, case.id) for case in verdicts):
-            raise CannotJudge(f"--case {pattern!r} matches no case of this run")
-    return [case for case in verdicts if any(matches(pattern, case.id) for pattern in patterns)]
 
 
 def _has_changed(case: CaseVerdict, pair: Pair | None) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.accept import refuse_unfit, this_second
 from kernelgate.gate.judgement import Status
+from kernelgate.patterns import named_by
 from kernelgate.project import covers
 from kernelgate.records.schema import (
     Build,
@@ -15,7 +16,6 @@ from kernelgate.records.schema import (
     BuildFailure,
     CompiledKernel,
 )
-from kernelgate.settings import matches
 
 _ByTarget = dict[tuple[str, str], list[CompiledKernel]]  # by case and architecture
 
@@ -62,10 +62,7 @@ def accept_build(
     outdated = _asked_for(build, previous)
     cases = {kernel.case for kernel in (*build.kernels, *outdated)}
     cases |= {failure.case for failure in build.failures}
-    for pattern in patterns:
-        if not any(matches(pattern, case) for case in cases):
-            raise CannotJudge(f"--case {pattern!r} matches no case of this build")
-    chosen = {case for case in cases if any(matches(one, case) for one in patterns or ["*"])}
+    chosen = named_by(patterns, cases, "of this build")
     for failure in build.failures:
         if failure.case in chosen:
             raise CannotJudge(f"cannot accept {failure.case}: it does not build for {failure.arch}")

@@ -83,8 +83,11 @@ class Pair:
         """Only what both records hold can be compared."""
         now, before = self.now, self.before
         found = []
-        if _differ(now.source_digest, before.source_digest):
+        if _differ(now.own_source_digest, before.own_source_digest):
             found.append("kernel source")
+        elif _differ(now.source_digest, before.source_digest):
+            is_known = now.own_source_digest and before.own_source_digest
+            found.append("other code in its files" if is_known else "source files")
         of_launches = _launch_changes(now.launches, before.launches)
         # The digest covers every timed call, and a card with another L2 is given another number.
         same_calls = now.rotation == before.rotation
@@ -122,6 +125,6 @@ def _launch_changes(now: list[Launch], before: list[Launch]) -> list[str]:
             for name, label in _RESOURCES.items()
             if getattr(old, name) != getattr(new, name)
         ]
-        if figures or new.code_hash != old.code_hash:
+        if figures or new.assembly_hash != old.assembly_hash:
             found += [f"compiled code of {new.kernel}", *figures]
     return found

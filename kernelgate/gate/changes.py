@@ -2,11 +2,12 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from kernelgate.gate.causes import Pair
+from kernelgate.gate.comparability import Conditions
 from kernelgate.gate.drift import describe_drift
 from kernelgate.gate.speed import time_flaw, time_threshold
 from kernelgate.gate.steps import find_steps
@@ -34,18 +35,22 @@ def find_changes(runs: Sequence[Run], case_ids: set[str], settings: Settings) ->
 
 
 def time_changes(results: _Series, settings: Settings) -> list[Change]:
-    return [change for series in _comparable(results) for change in _time_changes(series, settings)]
+    groups = _comparable(results, Conditions.of_time)
+    return [change for series in groups for change in _time_changes(series, settings)]
 
 
 def error_changes(results: _Series, settings: Settings) -> list[Change]:
-    return [one for series in _comparable(results) for one in _error_changes(series, settings)]
+    groups = _comparable(results, Conditions.of_error)
+    return [change for series in groups for change in _error_changes(series, settings)]
 
 
-def _comparable(results: _Series) -> list[_Series]:
+def _comparable(
+    results: _Series, conditions: Callable[[Run, CaseResult], Conditions]
+) -> list[_Series]:
     series: dict[object, _Series] = defaultdict(list)
     for run, case in results:
         if case.outcome == "ok" and not (run.commit and run.commit.dirty):
-            series[run.device, run.method, case.id, case.input_digest].append((run, case))
+            series[case.id, conditions(run, case)].append((run, case))
     return list(series.values())
 
 
@@ -66,7 +71,7 @@ def _error_changes(series: _Series, settings: Settings) -> Iterator[Change]:
     for (earlier, old), (run, new) in pairwise(series):
         threshold = settings.for_case(new.id, "error_threshold")
         for name, now in new.outputs.items():
-            before = old.outputs.get(name, now)
+            before = old.outputs[name]
             if describe_drift(now, before, threshold) or describe_drift(before, now, threshold):
                 pair = Pair(new, old, run, earlier)
                 yield Change(pair, f"rel. L2 error of {name}", before.rel_l2, now.rel_l2, name)

@@ -2,21 +2,19 @@
 
 import math
 
-from kernelgate.records.schema import CaseResult, Precision
+from kernelgate.gate.comparability import Conditions, why_incomparable
+from kernelgate.records.schema import CaseResult, Precision, Run
 
 # Rounding n values in another order moves their mean error by about 1/√n. Allow four times that.
 _ERROR_SCATTER = 4.0
 _MAX_ERROR_FACTOR = 3.0
 
 
-def outputs_with_other_bits(now: CaseResult, before: CaseResult) -> list[str]:
-    """Of those that both have. Other inputs give other bits, which is no news."""
-    return [
-        name
-        for name, output in now.outputs.items()
-        if now.input_digest == before.input_digest
-        and output.digest != before.outputs.get(name, output).digest
-    ]
+def outputs_with_other_bits(where: Run, now: CaseResult, before: CaseResult) -> list[str]:
+    """Of two results on one kind of card. Other inputs give other bits, which is no news."""
+    if why_incomparable(Conditions.of_error(where, now), Conditions.of_error(where, before)):
+        return []
+    return [name for name, one in now.outputs.items() if one.digest != before.outputs[name].digest]
 
 
 def describe_drift(now: Precision, before: Precision, threshold: float) -> str:

@@ -5,11 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from kernelgate.gate.speed import time_flaw
 from kernelgate.records.schema import COPY, CaseResult, Device, Precision, QuantisationError
 
 
 class Figures(Struct, frozen=True, kw_only=True):
-    """Speeds are `None` or empty for the interpreter, whose times say nothing about a GPU."""
+    """Only a GPU's time earns a bandwidth and speedups, and only if it can be true."""
 
     time_us: float | None = None
     gb_per_s: float | None = None
@@ -32,6 +33,8 @@ def figures_of(result: CaseResult | None, device: Device) -> Figures:
     if result.time is None or result.time.median_us == 0:
         return Figures(**errors)
     time_us = result.time.median_us
+    if time_flaw(result, device):
+        return Figures(time_us=time_us, host_us=result.host_us, **errors)
     if device.is_host:
         return Figures(time_us=time_us)
     if device.is_interpreter:

@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from kernelgate.gate.causes import Pair
+from kernelgate.gate.comparability import Conditions, why_incomparable
 from kernelgate.gate.drift import describe_drift
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Verdict
 from kernelgate.gate.speed import judge_speed, time_flaw
+from kernelgate.patterns import matches
 from kernelgate.project import covers
 from kernelgate.records.schema import Acceptance, Baseline, CaseResult, Device, Run
-from kernelgate.settings import DEFAULTS, Settings, matches
+from kernelgate.settings import DEFAULTS, Settings
 
 
 def judge(
@@ -69,14 +71,19 @@ def _judge_case(
         return verdict(Verdict(result.outcome), result.message)
     if flaw := _check_flaw(result, run.device):
         return verdict(Verdict.NOT_COMPARABLE, flaw)
-    if baseline and baseline.device != run.device:
-        return verdict(Verdict.NOT_COMPARABLE, f"the baseline is for {baseline.device.label}")
-    untimed = time_flaw(result, run.device)
-    if baseline is None or pair is None:
+    if baseline is None or (pair is None and baseline.device == run.device):
+        untimed = time_flaw(result, run.device)
         return verdict(Verdict.NOT_COMPARABLE if untimed else Verdict.NEW, untimed)
-    if mismatch := _mismatch(pair, baseline):
-        return verdict(Verdict.NOT_COMPARABLE, mismatch)
+    accepted = pair.before if pair else result
+    if pair and (flaw := _check_flaw(accepted, run.device) or time_flaw(accepted, run.device)):
+        return verdict(Verdict.NOT_COMPARABLE, f"in the baseline, {flaw}")
+    sides = (run, result), (baseline, accepted)
+    if obstacle := why_incomparable(*(Conditions.of_error(*side) for side in sides)):
+        return verdict(Verdict.NOT_COMPARABLE, obstacle)
+    assert pair
 
+    untimed = why_incomparable(*(Conditions.of_time(*side) for side in sides))
+    untimed = untimed or time_flaw(result, run.device)
     speed = None if untimed or run.device.is_interpreter else judge_speed(pair, settings)
     kind = speed.verdict if speed else Verdict.NOT_COMPARABLE if untimed else Verdict.PASS
     threshold = settings.for_case(result.id, "error_threshold")
@@ -97,19 +104,6 @@ def _check_flaw(result: CaseResult, device: Device) -> str:
     if result.outcome != "ok":
         return f"its outcome is {result.outcome}"
     return "" if result.outputs or device.is_host else "no output was checked"
-
-
-def _mismatch(pair: Pair, baseline: Baseline) -> str:
-    result, accepted, run = pair.now, pair.before, pair.run
-    if flaw := _check_flaw(accepted, run.device) or time_flaw(accepted, run.device):
-        return f"in the baseline, {flaw}"
-    if run.method != baseline.method:
-        return f"timed by {run.method}, but the baseline by {baseline.method}"
-    if result.input_digest != accepted.input_digest:
-        return "its inputs differ from the baseline's"
-    if result.outputs.keys() != accepted.outputs.keys():
-        return f"its outputs are {list(result.outputs)}, the baseline's {list(accepted.outputs)}"
-    return ""
 
 
 def _unsettled(cases: list[CaseVerdict], pairs: dict[str, Pair]) -> tuple[str, ...]:

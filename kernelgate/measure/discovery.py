@@ -4,13 +4,14 @@ import importlib
 import importlib.util
 import sys
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 
 import pytest
 
-import kernelgate.suite
 from kernelgate.errors import CannotJudge
 from kernelgate.measure.case import Case
 from kernelgate.project import BUILT_IN_SUITE, project_root
@@ -60,9 +61,8 @@ def _cases_in(source: Path) -> list[Case]:
 
 
 def _import(source: Path) -> ModuleType:
-    # Not BUILT_IN_SUITE, since the suite may be another commit's.
-    if source.parent == Path(kernelgate.suite.__path__[0]).resolve():
-        return importlib.import_module(f"kernelgate.suite.{source.stem}")
+    if name := _name_in_loaded_package(source):  # such as the built-in suite, of any commit
+        return importlib.import_module(name)
     # A user's file may import its neighbours and its project's packages.
     sys.path += [str(folder) for folder in (source.parent, project_root())]
     spec = importlib.util.spec_from_file_location(f"kernelgate_cases_{source.stem}", source)
@@ -71,3 +71,16 @@ def _import(source: Path) -> ModuleType:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def _name_in_loaded_package(source: Path) -> str:
+    """Empty unless an import by that name gives this very file."""
+    packages = takewhile(lambda folder: (folder / "__init__.py").exists(), source.parents)
+    parts = [*reversed([folder.name for folder in packages]), source.stem]
+    if len(parts) == 1 or parts[0] not in sys.modules:
+        return ""
+    with suppress(ModuleNotFoundError):
+        spec = importlib.util.find_spec(".".join(parts))
+        if spec and spec.origin and Path(spec.origin).resolve() == source:
+            return spec.name
+    return ""

@@ -58,7 +58,7 @@ def trace_launches(
     return list(launches.values())[:_MOST_LAUNCHES], digest
 
 
-def code_hash(compiled: Any) -> str:
+def assembly_hash(compiled: Any) -> str:
     """Of the assembly without its paths and line numbers, which the binary would hold."""
     assembly = compiled.asm["amdgcn" if "amdgcn" in compiled.asm else "ptx"]
     code = _DEBUG_LINES.sub("", _DEBUG_SECTIONS.sub("", assembly))
@@ -68,7 +68,7 @@ def code_hash(compiled: Any) -> str:
 def _as_launch(compiled: Any) -> Launch:
     return Launch(
         kernel=compiled.name,
-        code_hash=code_hash(compiled),
+        assembly_hash=assembly_hash(compiled),
         registers=compiled.n_regs,
         spill_bytes=4 * compiled.n_spills,
         shared_bytes=compiled.metadata.shared,

@@ -34,7 +34,7 @@ def read_resources(compiled: Any, case_id: str, file: str, arch: str) -> Compile
         shared_bytes=compiled.metadata.shared,
         load_bytes=load_bytes,
         store_bytes=store_bytes,
-        code_hash=hashlib.sha256(compiled.kernel).hexdigest()[:16],
+        binary_hash=hashlib.sha256(compiled.kernel).hexdigest()[:16],
     )
 
 

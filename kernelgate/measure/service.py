@@ -7,7 +7,7 @@ from kernelgate.measure import environment
 from kernelgate.measure.case import Case
 from kernelgate.measure.discovery import load_suite
 from kernelgate.measure.timing import DEVICE_METHOD, INTERPRETER_METHOD
-from kernelgate.runner.messages import Card, Depth, Entry, Measurement
+from kernelgate.records.messages import Depth, Entry, Measurement, Rig
 
 
 class Service:
@@ -20,9 +20,9 @@ class Service:
         self._suites: dict[Path, dict[Path, list[Case]]] = {}
         self._files: dict[Path, list[Case]] = {}
 
-    def describe_card(self) -> Card:
+    def describe_rig(self) -> Rig:
         device = environment.describe_device(self._device)
-        return Card(
+        return Rig(
             device=device,
             card_id=environment.card_id(self._device),
             versions=environment.software_versions(self._device),

@@ -1,4 +1,4 @@
-"""A digest of the source behind a callable, so that a failure can say whether that changed."""
+"""A digest of every file that may bear on a kernel. If it is the same, so is the kernel's code."""
 
 import functools
 import hashlib
@@ -19,13 +19,13 @@ def source_digest(function: Callable[..., Any]) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     start = _module_of(function)
-    if start is None or not _is_source(start):
+    if start is None or not is_source(start):
         return ""
     package = start.__name__.partition(".")[0]
     found, pending = {start}, [start]
     while pending:
         for module in map(_module_of, list(vars(pending.pop()).values())):
-            if module is None or module in found or not _is_source(module):
+            if module is None or module in found or not is_source(module):
                 continue
             is_own = module.__name__.partition(".")[0] == package
             if is_own or not is_in_site_packages(Path(str(module.__file__))):
@@ -45,7 +45,7 @@ def _module_of(value: object) -> ModuleType | None:
     return sys.modules.get(name) if isinstance(name, str) else None
 
 
-def _is_source(module: ModuleType) -> bool:
+def is_source(module: ModuleType) -> bool:
     name, file = module.__name__, vars(module).get("__file__")
     return (
         name.partition(".")[0] not in sys.stdlib_module_names

@@ -12,6 +12,7 @@ from kernelgate.measure.check import check_case
 from kernelgate.measure.discovery import USER_CODE_FAILURES
 from kernelgate.measure.environment import read_clocks
 from kernelgate.measure.launches import trace_launches
+from kernelgate.measure.own_source import own_source_digest
 from kernelgate.measure.peers import compile_reference, copy_floor, fastest_back_end
 from kernelgate.measure.sources import source_digest
 from kernelgate.measure.tensors import TensorFactory, repeating_factories
@@ -24,8 +25,8 @@ from kernelgate.measure.timing import (
     plan_rotation,
     summarise,
 )
+from kernelgate.records.messages import Depth, Entry, Measurement
 from kernelgate.records.schema import COPY, CaseResult
-from kernelgate.runner.messages import Depth, Entry, Measurement
 
 _INTERPRETER_ROUNDS = 3
 
@@ -51,6 +52,7 @@ def measure(case: Case, entry: Entry, device: torch.device, depth: Depth) -> Mea
 def _check(case: Case, device: torch.device, fields: dict[str, Any]) -> list[str]:
     check = check_case(case, device)
     fields["input_digest"], fields["outputs"] = check.input_digest, check.outputs
+    fields["own_source_digest"] = own_source_digest(case.kernel)  # after its lazy imports
     fields["quantisation_errors"] = check.quantisation_errors
     return check.problems
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from kernelgate.cli import exit_code_of
 from kernelgate.commands.context import cases_path, project_settings
+from kernelgate.console import print_line, print_table
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status
-from kernelgate.gate.text import print_line, print_table
 from kernelgate.proof.trials import PRECISION_FAULTS, Finding, Trials
 from kernelgate.records.files import to_json, write_atomically
 from kernelgate.records.store import prepare_local_folder, store_for_reading
@@ -22,19 +22,19 @@ def prove(options: argparse.Namespace) -> Status:
     if options.runs < 1:
         raise CannotJudge(f"--runs must be at least 1, and is {options.runs}")
     with Worker(settings.case_timeout_s) as worker:
-        card = worker.card
-    if not card.device.is_gpu and set(options.parts) != {"precision"}:
+        rig = worker.rig
+    if not rig.device.is_gpu and set(options.parts) != {"precision"}:
         raise CannotJudge("times need a GPU, and none is in use. `--parts precision` needs none.")
-    baseline = store_for_reading(None).read_baseline(card.device)
+    baseline = store_for_reading(None).read_baseline(rig.device)
     if baseline is None:
-        raise CannotJudge(f"{card.device.label} has no baseline. Run `bench` and `accept` first.")
+        raise CannotJudge(f"{rig.device.label} has no baseline. Run `bench` and `accept` first.")
     trials = Trials(cases_path(options), baseline, settings, ["--record"] * options.record)
     path = prepare_local_folder() / "proof.json"
     findings: list[Finding] = []
 
     def keep(*found: Finding) -> None:
         findings.extend(found)
-        write_atomically(path, to_json({"card": card, "findings": findings}))
+        write_atomically(path, to_json({"card": rig, "findings": findings}))
 
     if "time" in options.parts:
         found, unchanged = trials.unchanged_code(options.runs)
@@ -44,7 +44,7 @@ def prove(options: argparse.Namespace) -> Status:
         keep(*map(trials.precision_fault, PRECISION_FAULTS))
     if "peers" in options.parts:
         keep(trials.with_peers())
-    print_line(f"{card.device.label} {card.card_id}", "bold")
+    print_line(f"{rig.device.label} {rig.card_id}", "bold")
     rows = [[one.claim, "yes" if one.holds else "NO", one.measured] for one in findings]
     print_table(["Claim", "Holds", "Measured"], rows, left=3)
     print_line(f"Each trial is in {path}")

@@ -13,16 +13,17 @@ from typing import Any
 
 from msgspec import Struct
 
+from kernelgate.console import print_line
 from kernelgate.gate.judgement import Status, Verdict
-from kernelgate.gate.report import explain
-from kernelgate.gate.text import in_progress, print_line
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.records.files import read_run
+from kernelgate.records.messages import Depth
 from kernelgate.records.schema import Baseline, Run, Selection
 from kernelgate.records.store import latest_local_run, prepare_local_folder
+from kernelgate.report.wording import explain
 from kernelgate.runner.choice import Choice
 from kernelgate.runner.confirm import confirm
-from kernelgate.runner.messages import Depth
+from kernelgate.runner.measuring import measure_alone
 from kernelgate.runner.worker import Worker
 from kernelgate.settings import Settings
 
@@ -169,6 +170,6 @@ class Trials:
 def _measure_all(worker: Worker, depth: Depth, title: str) -> Run:
     """The run is never stored."""
     entries = Choice(_PLANTED_CASES).entries(worker)
-    results = [worker.measure(entry, depth).result for entry in in_progress(entries, title)]
+    results = [one.result for one in measure_alone(worker, entries, depth, title)]
     selection = Selection(path="", keyword=title)
-    return worker.card.make_run(datetime.now(UTC), None, selection, results)
+    return worker.rig.make_run(datetime.now(UTC), None, selection, results)

@@ -8,7 +8,7 @@ import re
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 FORMAT_VERSION = 1
 CPU_ARCH = "cpu"  # Triton's interpreter
@@ -116,7 +116,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     """A Triton kernel that a call launched on a GPU."""
 
     kernel: str
-    code_hash: str
+    assembly_hash: str = field(name="code_hash")
     registers: int
     spill_bytes: int
     shared_bytes: int
@@ -138,7 +138,8 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     clocks: Clocks | None = None
     host_us: NonNegative | None = None
     add_host_us: NonNegative | None = None  # of `torch.add(out=)`, measured in turn with it
-    source_digest: str = ""
+    source_digest: str = ""  # of the files that define the kernel, and of all that they import
+    own_source_digest: str = ""  # of only the definitions that the kernel reaches
     launches: list[Launch] = []
     work_digest: str = ""  # of all that the device was given to do; empty if some is unknown
 
@@ -221,7 +222,7 @@ class CompiledKernel(Struct, frozen=True, kw_only=True):
     shared_bytes: int
     load_bytes: int  # the widest global load, per thread
     store_bytes: int
-    code_hash: str
+    binary_hash: str = field(name="code_hash")
 
 
 class BuildFailure(Struct, frozen=True, kw_only=True):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from kernelgate.gate.text import in_progress
+from kernelgate.records.messages import Depth
 from kernelgate.records.schema import Commit, Run
 from kernelgate.runner.choice import Choice
-from kernelgate.runner.messages import Depth
+from kernelgate.runner.measuring import measure_alone
 from kernelgate.runner.worker import worker_at
 
 
@@ -21,20 +21,18 @@ def measure_commit(
 ) -> Run | None:
     """`None` if the history has all that this would measure, so that a backfill can be resumed."""
     with worker_at(repository, commit, case_seconds) as worker:
-        entries, card = choice.entries(worker), worker.card
-        needs_peers = depth is Depth.WITH_PEERS and card.device.is_gpu
+        entries, rig = choice.entries(worker), worker.rig
+        needs_peers = depth is Depth.WITH_PEERS and rig.device.is_gpu
         known = {
             case.id
             for run in history
             if run.commit and (run.commit.id, run.commit.dirty) == (commit.id, False)
-            if (run.device, run.method) == (card.device, card.method)
+            if (run.device, run.method) == (rig.device, rig.method)
             for case in run.cases
             if case.outcome == "ok" and ("eager" in case.peers or not needs_peers)
         }
         if known >= {entry.id for entry in entries}:
             return None
         measured_at = datetime.now(UTC)
-        results = [
-            worker.measure(entry, depth).result for entry in in_progress(entries, commit.label)
-        ]
-        return card.make_run(measured_at, commit, choice.selection, results)
+        results = [one.result for one in measure_alone(worker, entries, depth, commit.label)]
+        return rig.make_run(measured_at, commit, choice.selection, results)

@@ -6,10 +6,11 @@ import pytest
 
 from kernelgate.errors import CannotJudge
 from kernelgate.records.git import commit_of
+from kernelgate.records.messages import Depth
 from kernelgate.records.schema import Run
 from kernelgate.records.store import prepare_local_folder
 from kernelgate.runner.choice import Choice
-from kernelgate.runner.messages import Depth, Entry, Measurement
+from kernelgate.runner.measuring import measure_alone
 from kernelgate.runner.plugin import BenchPlugin
 from kernelgate.runner.worker import Worker
 
@@ -19,14 +20,9 @@ BENCHMARK_JSON = "pytest-benchmark.json"
 def run_benchmarks(worker: Worker, choice: Choice, depth: Depth) -> Run:
     measured_at, commit = datetime.now(UTC), commit_of(choice.path)
     entries = choice.entries(worker)
-
-    def measure(entry: Entry) -> Measurement:
-        measurement = worker.measure(entry, depth)
-        print(worker.output, end="")  # pytest shows it if the case fails
-        return measurement
-
-    title = "device time" if worker.card.device.is_gpu else "interpreter time, not a GPU's"
-    plugin, local = BenchPlugin(entries, measure, title), prepare_local_folder()
+    measurements = measure_alone(worker, entries, depth, "Measuring")
+    title = "device time" if worker.rig.device.is_gpu else "interpreter time, not a GPU's"
+    plugin, local = BenchPlugin(entries, measurements, title), prepare_local_folder()
     code = plugin.run(
         *("-p", "pytest_benchmark.plugin", f"--benchmark-storage={local}"),
         f"--benchmark-json={local / BENCHMARK_JSON}",
@@ -37,4 +33,4 @@ def run_benchmarks(worker: Worker, choice: Choice, depth: Depth) -> Run:
     if not finished or len(plugin.results) != len(entries):
         cause = plugin.refusal or f"pytest stopped early ({code.name})"
         raise CannotJudge(f"{cause}; no run was stored")
-    return worker.card.make_run(measured_at, commit, choice.selection, plugin.results)
+    return worker.rig.make_run(measured_at, commit, choice.selection, plugin.results)

@@ -7,13 +7,11 @@ from pathlib import Path
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.judgement import CaseVerdict, Status, Verdict
-from kernelgate.gate.report import explain
-from kernelgate.gate.text import print_line
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.git import describe_commit, git
+from kernelgate.records.messages import Entry
 from kernelgate.records.schema import Commit, Selection
 from kernelgate.runner.compare import compare
-from kernelgate.runner.messages import Entry
 from kernelgate.runner.worker import Worker, worker_at
 from kernelgate.settings import Settings
 
@@ -26,7 +24,13 @@ class Culprit:
 
 
 def bisect(
-    case_id: str, path: Path, repository: Path, good: Commit, bad: Commit, settings: Settings
+    case_id: str,
+    path: Path,
+    repository: Path,
+    good: Commit,
+    bad: Commit,
+    settings: Settings,
+    tell: Callable[[Commit, CaseVerdict], None],
 ) -> Culprit | None:
     """Every commit is measured in turn with `good`. `None` if `bad` is no worse than that."""
     if git(repository, "rev-list", "-1", good.id, f"^{bad.id}", "--"):
@@ -44,7 +48,7 @@ def bisect(
                     raise CannotJudge(f"at {good.label} it is {start.outcome}: {start.message}")
             except CannotJudge as error:
                 case = CaseVerdict(case_id, Verdict.NOT_COMPARABLE, str(error))
-            print_line(f"{commit.label} {commit.subject}: {case.verdict}. {explain(case)}")
+            tell(commit, case)
             return case
 
         last = judge_commit(bad)
@@ -99,7 +103,7 @@ def _find_case(worker: Worker, path: Path, case_id: str) -> Entry:
     assert worker.commit
     for entry in worker.list_cases(path):
         if entry.id == case_id:
-            if not (entry.interpretable or worker.card.device.is_gpu):
+            if not (entry.interpretable or worker.rig.device.is_gpu):
                 raise CannotJudge(f"{case_id} needs a GPU, and none is in use")
             return entry
     raise CannotJudge(f"{worker.commit.label} has no case with the id {case_id!r}")

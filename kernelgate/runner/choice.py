@@ -8,8 +8,8 @@ import pytest
 
 from kernelgate.errors import CannotJudge
 from kernelgate.project import stable_name
+from kernelgate.records.messages import Entry
 from kernelgate.records.schema import Selection
-from kernelgate.runner.messages import Entry
 from kernelgate.runner.plugin import ChoosingPlugin
 from kernelgate.runner.worker import Worker
 
@@ -35,7 +35,7 @@ class Choice:
             raise NothingChosen(
                 f"no group is named {self.group!r}. The groups: {', '.join(sorted(groups))}"
             )
-        on_gpu = worker.card.device.is_gpu
+        on_gpu = worker.rig.device.is_gpu
         entries = [
             entry
             for entry in entries

@@ -9,13 +9,12 @@ import msgspec
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.judgement import CaseVerdict, Verdict
-from kernelgate.gate.text import in_progress
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.project import path_named
+from kernelgate.records.messages import Depth, Entry
 from kernelgate.records.schema import Baseline, CaseResult, Retrial, Run
 from kernelgate.records.store import new_run_id
-from kernelgate.runner.compare import in_turn
-from kernelgate.runner.messages import Entry
+from kernelgate.runner.measuring import measure_cases
 from kernelgate.runner.revisions import find_commit, require_repository
 from kernelgate.runner.worker import Worker, worker_at
 from kernelgate.settings import Settings
@@ -77,15 +76,20 @@ def _retry_all(
     commit = find_commit(repository, commit_id)
     with worker_at(repository, commit, settings.case_timeout_s) as old_worker:
         old_entries = {entry.id: entry for file in files for entry in old_worker.list_cases(file)}
-        if old_worker.card != worker.card:
-            raise CannotJudge(f"a second process was given {old_worker.card.device.label}")
-        for pair in in_progress(pairs, f"Measuring suspects in turn with {commit.label}"):
-            case_id = pair.now.id
-            if case_id in old_entries and case_id in entries:
-                sides = [(old_worker, old_entries[case_id]), (worker, entries[case_id])]
-                yield pair, _as_retrial(pair, *in_turn(sides))
-            else:
+        if old_worker.rig != worker.rig:
+            raise CannotJudge(f"a second process was given {old_worker.rig.device.label}")
+        shared = [pair for pair in pairs if pair.now.id in old_entries.keys() & entries.keys()]
+        for pair in pairs:
+            if pair not in shared:
                 yield pair, _thwarted(pair, f"{commit.label} does not declare it")
+        cases = [
+            [(old_worker, old_entries[pair.now.id]), (worker, entries[pair.now.id])]
+            for pair in shared
+        ]
+        title = f"Measuring suspects in turn with {commit.label}"
+        measured = measure_cases(cases, Depth.WITHOUT_PEERS, title)
+        for pair, (old, new) in zip(shared, measured, strict=True):
+            yield pair, _as_retrial(pair, old.result, new.result)
 
 
 def _as_retrial(pair: Pair, old: CaseResult, new: CaseResult) -> Retrial | CaseResult:

@@ -1,9 +1,8 @@
 """Cases as pytest items: pytest chooses among them, and pytest-benchmark shows their times."""
 
+import functools
 import os
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
 from unittest.mock import patch
 
 import msgspec
@@ -11,8 +10,8 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from kernelgate.errors import CannotJudge
+from kernelgate.records.messages import Entry, Measurement
 from kernelgate.records.schema import CaseResult
-from kernelgate.runner.messages import Entry, Measurement
 
 
 class MeasuredClock:
@@ -36,17 +35,6 @@ class MeasuredClock:
         benchmark.pedantic(advance, setup=rewind, rounds=len(samples))
 
 
-class _CaseModule(pytest.Module):
-    def __init__(self, *, plugin: "ChoosingPlugin", **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._plugin = plugin
-
-    def collect(self) -> Iterator[pytest.Function]:
-        for entry in self._plugin.entries.values():
-            if entry.source == self.path:
-                yield self._plugin.make_item(self, entry)
-
-
 class ChoosingPlugin:
     """Finds the cases that `-k` chooses."""
 
@@ -57,17 +45,18 @@ class ChoosingPlugin:
     def make_item(self, module: pytest.Module, entry: Entry) -> pytest.Function:
         return pytest.Function.from_parent(module, name=entry.id, callobj=lambda: None)
 
-    def pytest_pycollect_makemodule(
-        self, module_path: Path, parent: pytest.Collector
-    ) -> _CaseModule:
-        return _CaseModule.from_parent(parent, path=module_path, plugin=self)
-
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.chosen = [self.entries[item.name] for item in session.items]
+    def pytest_collection(self, session: pytest.Session) -> bool:
+        """Without paths on pytest's command line, where brackets would mean parameters."""
+        module_of = functools.cache(lambda path: pytest.Module.from_parent(session, path=path))
+        items = [self.make_item(module_of(one.source), one) for one in self.entries.values()]
+        hooks = session.config.hook
+        hooks.pytest_collection_modifyitems(session=session, config=session.config, items=items)
+        session.items, session.testscollected = list(items), len(items)
+        self.chosen = [self.entries[item.name] for item in items]
+        return True
 
     def run(self, *options: str) -> pytest.ExitCode:
-        sources = list(dict.fromkeys(entry.source for entry in self.entries.values()))
-        root = sources[0].parent
+        root = next(iter(self.entries.values())).source.parent
         # No setting or plugin from outside may drop a case or change how it is timed, and nothing
         # may be written beside the cases, which can be in site-packages.
         isolation = [
@@ -76,23 +65,23 @@ class ChoosingPlugin:
         ]
         kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
         with patch.dict(os.environ, kept, clear=True):
-            return pytest.ExitCode(pytest.main([*isolation, *options, *map(str, sources)], [self]))
+            return pytest.ExitCode(pytest.main([*isolation, *options], [self]))
 
 
 class BenchPlugin(ChoosingPlugin):
     def __init__(
-        self, entries: Sequence[Entry], measure: Callable[[Entry], Measurement], title: str
+        self, entries: Sequence[Entry], measurements: Iterator[Measurement], title: str
     ) -> None:
         super().__init__(entries)
         self.results: list[CaseResult] = []
         self.refusal: CannotJudge | None = None
-        self._measure = measure
+        self._measurements = measurements  # of the entries, in order
         self._title = title
         self._clock = MeasuredClock()
 
     def make_item(self, module: pytest.Module, entry: Entry) -> pytest.Function:
         def test(benchmark: BenchmarkFixture) -> None:
-            measurement = self._measure(entry)
+            measurement = next(self._measurements)
             if measurement.result.outcome == "ok":
                 self._clock.play(benchmark, measurement.samples)
                 benchmark.extra_info["kernelgate"] = msgspec.to_builtins(measurement.result)

@@ -15,8 +15,8 @@ from typing import Any, Self
 
 from kernelgate.errors import CannotJudge
 from kernelgate.project import PACKAGE, project_root, stable_name
+from kernelgate.records.messages import Depth, Entry, Measurement, Rig
 from kernelgate.records.schema import Commit
-from kernelgate.runner.messages import Card, Depth, Entry, Measurement
 from kernelgate.runner.revisions import Checkout, checked_out
 
 _START_SECONDS = 600  # importing torch from a cold network disk takes minutes
@@ -93,7 +93,7 @@ class Worker:
         self.output = ""  # what the last case printed
         self._case_seconds = case_seconds
         self._variables = variables
-        self._card: Card | None = None
+        self._rig: Rig | None = None
         self._listed: set[Path] = set()
         self._process: _Process | None = _Process(checkout, variables)
 
@@ -104,10 +104,10 @@ class Worker:
         self._stop()
 
     @property
-    def card(self) -> Card:
-        if self._card is None:
-            self._card = self._ask_or_refuse("describe_card")
-        return self._card
+    def rig(self) -> Rig:
+        if self._rig is None:
+            self._rig = self._ask_or_refuse("describe_rig")
+        return self._rig
 
     @property
     def commit(self) -> Commit | None:
@@ -127,7 +127,7 @@ class Worker:
         return [replace(entry, file=stable_name(in_work_tree(entry.source))) for entry in entries]
 
     def measure(self, entry: Entry, depth: Depth) -> Measurement:
-        on_gpu = self.card.device.is_gpu
+        on_gpu, self.output = self.rig.device.is_gpu, ""
         if self._process is None and (obstacle := self._restart()):
             return Measurement(entry.failed("crashed", obstacle))
         try:
@@ -144,13 +144,13 @@ class Worker:
         try:
             for path in self._listed:
                 self._ask_or_refuse("list_cases", path)
-            card = self._ask_or_refuse("describe_card")
+            rig = self._ask_or_refuse("describe_rig")
         except CannotJudge as error:
             self._stop()
             return f"after an earlier crash, {error}"
-        if card != self.card:
+        if rig != self.rig:
             self._stop()
-            return f"after an earlier crash, the device is {card.device.label}"
+            return f"after an earlier crash, the device is {rig.device.label}"
         return ""
 
     def _ask_or_refuse(self, request: str, *arguments: object) -> Any:

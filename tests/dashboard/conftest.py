@@ -9,7 +9,6 @@ from kernelgate.records.store import Store
 def store(tmp_path, monkeypatch):
     """The store of an empty project, which is the current one."""
     pytest.importorskip("streamlit", reason="the dashboard needs Streamlit")
-    pytest.importorskip("ruptures", reason="the dashboard needs ruptures")
     (tmp_path / "pyproject.toml").touch()
     (tmp_path / "baselines").mkdir()
     monkeypatch.chdir(tmp_path)

@@ -83,6 +83,6 @@ def _result(number, night, pace, is_bad, noise):
         clocks=clocks(),
         host_us=round(noise.uniform(60, 90), 3),
         source_digest=code,
-        launches=[launch(code_hash=code, registers=72 if slowed else 40)],
+        launches=[launch(assembly_hash=code, registers=72 if slowed else 40)],
         work_digest=code,
     )

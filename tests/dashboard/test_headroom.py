@@ -7,7 +7,7 @@ from tests.support import INTERPRETER, launch, result
 
 def kernel(arch, registers, spill_bytes=0):
     sizes = {"shared_bytes": 64, "load_bytes": 16, "store_bytes": 16}
-    names = {"case": "norm", "kernel": "_norm", "code_hash": "code"}
+    names = {"case": "norm", "kernel": "_norm", "binary_hash": "code"}
     return CompiledKernel(arch=arch, registers=registers, spill_bytes=spill_bytes, **sizes, **names)
 
 

@@ -2,9 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from kernelgate.gate.report import explain
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.schema import Selection
+from kernelgate.report.wording import explain
 from tests.dashboard.support import box, choose, night, show, table, texts, titles
 from tests.support import H100, H200, INTERPRETER, clocks, commit, launch, result, timing
 

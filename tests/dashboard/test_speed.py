@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 
 from kernelgate.gate.changes import find_changes
@@ -86,13 +84,6 @@ def test_change_points_are_those_of_kernelgate_changes_whatever_is_shown(store):
                 "time, µs: 20 → 22 (+10.0%). Changed with it: Triton 3.6.0 → 3.7.0",
             ],
         ]
-
-
-def test_without_ruptures_only_the_change_points_are_lacking(store, monkeypatch):
-    night(store, 1, result())
-    monkeypatch.setitem(sys.modules, "ruptures", None)
-    app = show("speed")
-    assert ("pip install ruptures" in texts(app.warning), len(charts(app))) == (True, 2)
 
 
 def test_no_line_joins_other_methods_or_other_inputs(store):

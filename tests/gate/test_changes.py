@@ -7,8 +7,6 @@ from kernelgate.cli import main
 from kernelgate.gate.steps import find_steps
 from tests.support import AWKWARD_TEXT, H200, commit, result, run
 
-pytest.importorskip("ruptures", reason="finding steps needs ruptures")
-
 
 def places(times):
     return [step.first_after for step in find_steps(times, 0.02)]
@@ -42,7 +40,7 @@ def test_a_step_needs_two_runs_on_each_side(times, expected):
 
 def test_the_command_lists_steps_by_commit_within_one_card_and_method(store, tmp_path, capsys):
     for number in reversed(range(1, 9)):
-        source = {"source_digest": str(number >= 4)}
+        source = {"own_source_digest": str(number >= 4)}
         cases = (
             result("slowed", 20.0 + (number >= 4), **source),
             result("roughened", error=1e-3 * (1 + (number >= 6))),

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelgate.cli import main
-from kernelgate.settings import matches
+from kernelgate.patterns import matches
 from tests.support import result
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 from kernelgate.gate.accept import as_baseline
-from kernelgate.gate.report import explain
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.schema import Retrial, Rotation
+from kernelgate.report.wording import explain
 from tests.support import clocks, launch, result, run, timing
 
 KNOWN = {"source_digest": "source", "work_digest": "work", "launches": [launch()]}
@@ -109,9 +109,9 @@ def test_a_retrial_clears_nothing_against_another_baseline_or_outside_the_reposi
         ({"source_digest": "other"}, {}, "kernel source"),
         ({"work_digest": "other"}, {}, "launch grid or arguments"),
         ({"work_digest": ""}, {}, "device work besides its Triton kernels"),
-        ({"launches": [launch(code_hash="other")]}, {}, "compiled code of _norm"),
+        ({"launches": [launch(assembly_hash="other")]}, {}, "compiled code of _norm"),
         (
-            {"launches": [launch(code_hash="other", registers=255, spill_bytes=16)]},
+            {"launches": [launch(assembly_hash="other", registers=255, spill_bytes=16)]},
             {},
             "compiled code of _norm, registers 40 → 255, spilled bytes 0 → 16",
         ),

@@ -22,13 +22,13 @@ HELPER = "import triton\n@triton.jit\ndef double(x):\n    return x * 2\n"
 DIGESTS = """
 import triton
 from triton.backends.compiler import GPUTarget
-from kernelgate.measure.launches import code_hash
+from kernelgate.measure.launches import assembly_hash
 from kernelgate.measure.sources import source_digest
 from mine import kernel
 
 source = triton.compiler.ASTSource(kernel, {"x": "*fp32"})
 targets = GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)
-print(source_digest(kernel), *(code_hash(triton.compile(source, target)) for target in targets))
+print(source_digest(kernel), *(assembly_hash(triton.compile(source, target)) for target in targets))
 """
 
 

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from kernelgate.records.files import read_run
+from kernelgate.records.messages import Depth, Measurement, Rig
 from kernelgate.records.store import Store
-from kernelgate.runner.compare import in_turn
-from kernelgate.runner.messages import Card, Measurement
+from kernelgate.runner.measuring import measure_cases
 from tests.runner.project import CASE, LESS_PRECISE, Project
 from tests.support import AWKWARD_TEXT, H100, ROOT, commit_everything, git, python, result
 
@@ -141,7 +141,7 @@ def test_the_sides_take_turns_and_one_odd_time_does_not_count():
     order = []
 
     class Scripted:
-        card = Card(H100, "", {}, "")
+        rig = Rig(H100, "", {}, "")
 
         def __init__(self, name, times):
             self.name, self.times = name, iter(times)
@@ -150,8 +150,10 @@ def test_the_sides_take_turns_and_one_odd_time_does_not_count():
             order.append(self.name)
             return Measurement(result(us=next(self.times)))
 
-    results = in_turn([(Scripted("A", [90, 20, 21]), None), (Scripted("B", [22, 2, 23]), None)])
-    assert ("".join(order), [one.time.median_us for one in results]) == ("ABBAAB", [21, 22])
+    sides = [(Scripted("A", [90, 20, 21]), None), (Scripted("B", [22, 2, 23]), None)]
+    (measured,) = measure_cases([sides], Depth.WITHOUT_PEERS, "")
+    times = [one.result.time.median_us for one in measured]
+    assert ("".join(order), times) == ("ABBAAB", [21, 22])
 
 
 @pytest.mark.gpu

@@ -11,7 +11,7 @@ from kernelgate.settings import Settings
 
 
 @dataclass(eq=False)
-class Card:
+class CardHistory:
     device: Device
     runs: list[PackedRun]  # in commit order
     baseline: Baseline | None

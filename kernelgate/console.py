@@ -1,6 +1,5 @@
-"""Showing users' text as text, in a terminal and in Markdown."""
+"""Writing to a terminal or a log. Users' text stays text."""
 
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -11,30 +10,12 @@ from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
-from kernelgate.gate.judgement import Status
-
-STATUS_STYLES = {Status.PASSED: "green", Status.FAILED: "red", Status.UNJUDGED: "yellow"}
 _Item = TypeVar("_Item")
 
 
 def printable(text: str) -> str:
     """On one line, and without control characters that a terminal would obey."""
     return "".join(character if character.isprintable() else " " for character in text)
-
-
-def markdown_text(text: str) -> str:
-    """As a code span, the one place where no dialect makes links, emoji or formulas of it."""
-    text = printable(text).strip()
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " if "`" in text else ""
-    return f"{fence}{padding}{text}{padding}{fence}" if text else ""
-
-
-def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int) -> str:
-    """Cells are Markdown already. The first `left` columns are aligned left, the others right."""
-    alignment = ["---" if column < left else "--:" for column in range(len(header))]
-    lines = [[cell.replace("|", r"\|") for cell in row] for row in (header, alignment, *rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str | Text]], left: int) -> None:

@@ -20,7 +20,9 @@ class Depth(Enum):
 
 
 @dataclass(frozen=True)
-class Card:
+class Rig:
+    """What a worker measures with: its card, its software and its timing method."""
+
     device: Device
     card_id: str
     versions: dict[str, str]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
+from kernelgate.console import printable
 from kernelgate.gate.judgement import Judgement, Status, Step
-from kernelgate.gate.report import explain
-from kernelgate.gate.text import printable
+from kernelgate.report.wording import explain
 
 _TAGS = {Status.FAILED: "failure", Status.UNJUDGED: "error"}
 

@@ -1,8 +1,9 @@
 """A build's resource figures as a terminal table."""
 
+from kernelgate.console import print_line, print_table
 from kernelgate.gate.builds import BuildJudgement
 from kernelgate.gate.judgement import Step
-from kernelgate.gate.text import STATUS_STYLES, print_line, print_table
+from kernelgate.report.terminal import STATUS_STYLES
 
 
 def print_build_report(judgement: BuildJudgement) -> None:
@@ -18,7 +19,7 @@ def print_build_report(judgement: BuildJudgement) -> None:
             str(kernel.shared_bytes),
             str(kernel.load_bytes),
             str(kernel.store_bytes),
-            kernel.code_hash[:8],
+            kernel.binary_hash[:8],
         ]
         for kernel in kernels
     ]

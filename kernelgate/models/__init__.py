@@ -1,0 +1,1 @@
+"""Patches for other libraries' models, one file for each family."""

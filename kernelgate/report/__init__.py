@@ -1,0 +1,1 @@
+"""Verdicts for people and programs: terminal, Markdown, JUnit and JSON. Never imports torch."""

@@ -1,0 +1,71 @@
+"""A judgement as Markdown, in which users' text stays text."""
+
+import re
+from collections.abc import Sequence
+
+from kernelgate.console import printable
+from kernelgate.gate.judgement import Judgement, Status, Step
+from kernelgate.records.schema import Run
+from kernelgate.report.tables import tabulate, tabulate_quantisation
+from kernelgate.report.wording import (
+    INTERPRETER_NOTE,
+    QUANTISATION_TITLE,
+    conclusion_of,
+    describe_run,
+    explain,
+    with_reasons,
+)
+
+
+def markdown_text(text: str) -> str:
+    """As a code span, the one place where no dialect makes links, emoji or formulas of it."""
+    text = printable(text).strip()
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if "`" in text else ""
+    return f"{fence}{padding}{text}{padding}{fence}" if text else ""
+
+
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int) -> str:
+    """Cells are Markdown already. The first `left` columns are aligned left, the others right."""
+    alignment = ["---" if column < left else "--:" for column in range(len(header))]
+    lines = [[cell.replace("|", r"\|") for cell in row] for row in (header, alignment, *rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def markdown_report(judgement: Judgement) -> str:
+    header, rows = tabulate(judgement)
+    reasons = [
+        f"- **{case.verdict}** {markdown_text(case.id)}: {markdown_text(explain(case))}"
+        for case in with_reasons(judgement, [Status.FAILED, Status.UNJUDGED, Status.PASSED])
+    ]
+    notes = [f"- {markdown_text(note)}" for note in judgement.notes]
+    blocks = [
+        f"## {conclusion_of(judgement)}",
+        markdown_text(describe_run(judgement.run)),
+        "\n".join([*markdown_of_steps(judgement.steps), *reasons, *notes]),
+        markdown_table(
+            [markdown_text(title) if title.startswith("vs ") else title for title in header],
+            [[markdown_text(row[0]), *row[1:]] for row in rows],
+            left=2,
+        ),
+        _markdown_quantisation(judgement.run),
+        INTERPRETER_NOTE if judgement.run.device.is_interpreter else "",
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def markdown_of_steps(steps: Sequence[Step]) -> list[str]:
+    return [
+        line
+        for step in steps
+        for line in (
+            f"- **{step.status.value}** {step.name}",
+            *(f"  - {markdown_text(detail)}" for detail in step.details if detail.strip()),
+        )
+    ]
+
+
+def _markdown_quantisation(run: Run) -> str:
+    header, rows = tabulate_quantisation(run)
+    escaped = [[*map(markdown_text, row[:2]), *row[2:]] for row in rows]
+    return f"### {QUANTISATION_TITLE}\n\n{markdown_table(header, escaped, left=2)}" if rows else ""

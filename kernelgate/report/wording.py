@@ -1,0 +1,45 @@
+"""The sentences that every form of report shares."""
+
+from collections import Counter
+from datetime import UTC
+
+from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict
+from kernelgate.records.schema import Run
+
+INTERPRETER_NOTE = (
+    "These cases ran in Triton's interpreter. Their precision is real and is gated; "
+    "their times say nothing about a GPU and are not."
+)
+QUANTISATION_TITLE = "Output against input: the price of the quantised format, which is not gated"
+
+
+def explain(case: CaseVerdict) -> str:
+    """The reason and, unless the case simply passed, what changed with it."""
+    if case.verdict in (Verdict.PASS, Verdict.NEW, Verdict.MISSING):
+        return case.reason
+    if case.changed:
+        return f"{case.reason}. Changed with it: {', '.join(case.changed)}"
+    if case.verdict in (Verdict.SLOWER, Verdict.DRIFT):
+        return f"{case.reason}. Nothing else that both records hold has changed"
+    return case.reason
+
+
+def describe_run(run: Run) -> str:
+    source = f"{run.commit.label} {run.commit.subject}".strip() if run.commit else "no commit"
+    moment = run.measured_at.astimezone(UTC)
+    return f"{run.device.label} · {source} · measured {moment:%Y-%m-%d %H:%M} UTC"
+
+
+def conclusion_of(judgement: Judgement) -> str:
+    counts = Counter(case.verdict for case in judgement.cases)
+    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    lead = "No baseline yet" if judgement.lacks_only_a_baseline else judgement.status.value
+    subset = " (a subset of the cases)" if judgement.run.selection.is_filtered else ""
+    steps = [step for step in judgement.steps if step.status is not Status.PASSED]
+    others = "".join(f"; {step.name}: {step.status.value}" for step in steps)
+    return f"{lead.capitalize()}: {tally or 'no cases'}{subset}{others}"
+
+
+def with_reasons(judgement: Judgement, order: list[Status]) -> list[CaseVerdict]:
+    explained = [case for case in judgement.cases if case.reason]
+    return sorted(explained, key=lambda case: order.index(case.status))

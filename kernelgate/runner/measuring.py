@@ -1,0 +1,62 @@
+"""The one loop in which every command measures its cases."""
+
+import sys
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from kernelgate.console import in_progress, printable
+from kernelgate.records.messages import Depth, Entry, Measurement
+from kernelgate.runner.worker import Worker
+
+_TURNS = 3  # for each side; the middle time counts
+
+Side = tuple[Worker, Entry]
+
+
+def measure_cases(
+    cases: Sequence[Sequence[Side]], depth: Depth, title: str
+) -> Iterator[list[Measurement]]:
+    """For each case, a measurement by each worker that has it. Several workers take turns."""
+    for sides in in_progress(cases, title):
+        yield _in_turn(sides, depth)
+
+
+def measure_alone(
+    worker: Worker, entries: Sequence[Entry], depth: Depth, title: str
+) -> Iterator[Measurement]:
+    for (measurement,) in measure_cases([[(worker, entry)] for entry in entries], depth, title):
+        yield measurement
+
+
+def _in_turn(sides: Sequence[Side], depth: Depth) -> list[Measurement]:
+    """In the order A B B A A B, which favours neither side if the card is warming up."""
+    first = [_measure(side, depth) for side in sides]
+    is_right = all(one.result.outcome == "ok" for one in first)
+    if len(sides) == 1 or not is_right or not sides[0][0].rig.device.is_gpu:
+        return first
+    times = [[one.result.time] for one in first]
+    for turn in range(1, _TURNS):
+        for place in range(len(sides))[:: -1 if turn % 2 else 1]:
+            again = _measure(sides[place], Depth.TIME_ALONE)
+            if again.result.outcome != "ok":
+                return [again if other == place else one for other, one in enumerate(first)]
+            times[place].append(again.result.time)
+    middles = [
+        sorted(filter(None, own), key=lambda one: one.median_us)[_TURNS // 2] for own in times
+    ]
+    return [
+        Measurement(msgspec.structs.replace(one.result, time=middle))
+        for one, middle in zip(first, middles, strict=True)
+    ]
+
+
+def _measure(side: Side, depth: Depth) -> Measurement:
+    """What a failing case printed is shown, since its traceback is there."""
+    worker, entry = side
+    measurement = worker.measure(entry, depth)
+    if measurement.result.outcome != "ok" and worker.output:
+        where = f" at {worker.commit.label}" if worker.commit else ""
+        for line in (f"{entry.id}{where} printed:", *worker.output.splitlines()):
+            print(printable(line), file=sys.stderr)
+    return measurement
