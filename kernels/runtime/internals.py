@@ -99,3 +99,20 @@ def add_tensor_method(interpreter: Any, name: str, method: Callable[..., Any]) -
         scope.set_attr(tensor, name, method)
 
     interpreter._patch_lang_tensor = patch_lang_tensor
+
+
+def patch_language_once_per_launch(interpreter: Any) -> None:
+    """The interpreter patches all of `tl` at a launch, and again at each call inside it."""
+    patch_language, launch = interpreter._patch_lang, interpreter.GridExecutor.__call__
+    served: set[int] = set()  # a patch depends only on the function's module
+
+    def patch_if_new(function: Any) -> Any:
+        is_new = id(function.__globals__) not in served
+        served.add(id(function.__globals__))
+        return patch_language(function) if is_new else None
+
+    def launch_afresh(*arguments: Any, **named: Any) -> Any:
+        served.clear()
+        return launch(*arguments, **named)
+
+    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_if_new, launch_afresh

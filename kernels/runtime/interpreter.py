@@ -1,5 +1,7 @@
 """Repairs to Triton's interpreter, so that the kernels can stay as the GPU wants them."""
 
+import contextlib
+import dataclasses
 import warnings
 from typing import Any
 
@@ -39,6 +41,16 @@ def repair() -> None:
                 RuntimeWarning,
                 stacklevel=2,
             )
+    with contextlib.suppress(AttributeError, TypeError):
+        _skip_idle_work()
+
+
+def _skip_idle_work() -> None:
+    """It takes two thirds of the interpreter's time, and changes no result."""
+    internals.patch_language_once_per_launch(interpreter)
+    # Each integer sum is tested for overflow, and the answer is used only when debugging.
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
 
 
 def _round_bfloat16_to_nearest_even() -> None:
