@@ -118,6 +118,9 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument(
         "--arch", nargs="+", action="extend", default=[], help="such as sm_90 (default: all six)"
     )
+    build.add_argument(
+        "--changed", action="store_true", help="compile only what differs from the baseline"
+    )
     gate.add_argument("--baseline", type=Path, metavar="FILE", help="another baseline, or a run")
     accept.add_argument("--reason", required=True, metavar="TEXT", help="why the baseline moves")
     nightly.add_argument("--build", action="store_true", help="first build for this card")

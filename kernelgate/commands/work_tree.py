@@ -23,21 +23,24 @@ from kernelgate.runner.worker import Worker
 
 
 def build(options: Namespace) -> Status:
-    status = build_and_judge(options, options.arch, options.json).status
+    status = build_and_judge(options, options.arch, options.json, options.changed).status
     return Status.PASSED if status is Status.UNJUDGED else status  # it lacks only a baseline
 
 
-def build_and_judge(options: Namespace, archs: Sequence[str], path: Path | None) -> BuildJudgement:
+def build_and_judge(
+    options: Namespace, archs: Sequence[str], path: Path | None, only_changed: bool = False
+) -> BuildJudgement:
     from kernelgate.measure import offline
 
     stored = path or prepare_local_folder() / "build.json"
     if path is None:
         stored.unlink(missing_ok=True)  # an earlier build must not stand in for one that fails
-    result = offline.build(cases_path(options), archs)
+    store = store_for_reading(options.store)
+    known = store.read_built_kernels() if only_changed else []
+    result = offline.build(cases_path(options), archs, known)
     (write_report if path else write_atomically)(stored, to_json(result))
     print_line(f"Stored {stored}")
-    baseline = store_for_reading(options.store).read_build_baseline(result.triton)
-    judgement = judge_build(result, baseline)
+    judgement = judge_build(result, store.read_build_baseline(result.triton))
     report_build(judgement, stored, options.store)
     return judgement
 

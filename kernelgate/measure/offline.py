@@ -4,6 +4,7 @@ The real launcher runs on meta tensors under a stand-in driver. A signature writ
 lose the alignment facts that decide vector widths and register counts.
 """
 
+import hashlib
 import multiprocessing
 import os
 import traceback
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+from msgspec.structs import replace
 from rich.console import Console
 from rich.progress import track
 
@@ -43,7 +45,10 @@ CARDS = {
 }
 
 
-def build(path: Path | None, archs: Sequence[str] = ()) -> Build:
+def build(
+    path: Path | None, archs: Sequence[str] = (), known: Sequence[CompiledKernel] = ()
+) -> Build:
+    """A kernel whose compiler input is that of a `known` one takes its figures, uncompiled."""
     archs = list(dict.fromkeys(archs or CARDS))
     if unknown := [arch for arch in archs if arch not in CARDS]:
         raise CannotJudge(f"cannot build for {unknown[0]!r}. Choose from: {', '.join(CARDS)}")
@@ -52,7 +57,7 @@ def build(path: Path | None, archs: Sequence[str] = ()) -> Build:
     workers = min(len(archs), len(os.sched_getaffinity(0)))
     # Fresh processes, because Triton fixes at import whether it compiles or interprets.
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        pending = pool.map(_build_for, repeat(path), archs)
+        pending = pool.map(_build_for, repeat(path), archs, repeat(known))
         parts = list(track(pending, "Compiling", len(archs), console=Console(stderr=True)))
     whole = Build(
         triton=parts[0].triton,
@@ -60,6 +65,7 @@ def build(path: Path | None, archs: Sequence[str] = ()) -> Build:
         path=stable_name(path),
         kernels=[kernel for part in parts for kernel in part.kernels],
         failures=[failure for part in parts for failure in part.failures],
+        reused=sum(part.reused for part in parts),
     )
     if not whole.kernels and not whole.failures:
         raise CannotJudge("no case launches a Triton kernel, so nothing was built")
@@ -89,14 +95,23 @@ class _StandInDriver:
         return 0
 
 
-def _build_for(path: Path, arch: str) -> Build:
+def _build_for(path: Path, arch: str, known: Sequence[CompiledKernel]) -> Build:
     os.environ.pop("TRITON_INTERPRET", None)
     # So that the code's hash does not depend on paths, comments or line numbers.
     os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
     import triton
 
     triton.runtime.driver.set_active(_StandInDriver(arch))
-    run, launched = triton.JITFunction.run, []
+    run, compile_anew, launched = triton.JITFunction.run, triton.compiler.compile, []
+    by_key = {kernel.compile_key: kernel for kernel in known}
+
+    def compile_if_new(source: Any, target: Any, options: dict[str, Any]) -> Any:
+        key = _compile_key(source, target, options)
+        if key in by_key:
+            return by_key[key]
+        compiled = compile_anew(source, target=target, options=options)
+        compiled.figures = read_resources(compiled, arch, key)
+        return compiled
 
     def compile_only(function: Any, *arguments: Any, warmup: bool, **options: Any) -> Any:
         launched.append(run(function, *arguments, warmup=True, **options))
@@ -104,7 +119,10 @@ def _build_for(path: Path, arch: str) -> Build:
 
     kernels: list[CompiledKernel] = []
     failures = []
-    with patch.object(triton.JITFunction, "run", compile_only):
+    with (
+        patch.object(triton.JITFunction, "run", compile_only),
+        patch.object(triton.compiler, "compile", compile_if_new),
+    ):
         files = load_suite(path).files
         for file, case in [
             (stable_name(source), case) for source in files for case in files[source]
@@ -114,7 +132,9 @@ def _build_for(path: Path, arch: str) -> Build:
                 case.kernel(**case.arguments(TensorFactory("meta", guarded=False)))
             except USER_CODE_FAILURES as error:
                 failures.append(BuildFailure(case=case.id, arch=arch, message=_describe(error)))
-            kernels += [read_resources(compiled, case.id, file, arch) for compiled in launched]
+            kernels += [
+                replace(getattr(one, "figures", one), case=case.id, file=file) for one in launched
+            ]
     for kernel in kernels:
         if kernel.shared_bytes > CARDS[arch].shared_bytes:
             message = (
@@ -122,7 +142,26 @@ def _build_for(path: Path, arch: str) -> Build:
                 f"and {arch} has {CARDS[arch].shared_bytes}"
             )
             failures.append(BuildFailure(case=kernel.case, arch=arch, message=message))
-    return Build(triton=triton.__version__, kernels=kernels, failures=failures)
+    reused = sum(kernel.compile_key in by_key for kernel in kernels)
+    return Build(triton=triton.__version__, kernels=kernels, failures=failures, reused=reused)
+
+
+def _compile_key(source: Any, target: Any, options: dict[str, Any]) -> str:
+    """As Triton's own cache key, but the same on every machine that has this release of Triton."""
+    import triton
+    from triton.compiler.compiler import get_cache_invalidating_env_vars, make_backend
+
+    libraries = [(name, _digest(Path(file).read_bytes())) for name, file in options["extern_libs"]]
+    parts = (
+        (triton.__version__, make_backend(target).hash(), source.hash()),
+        sorted((options | {"extern_libs": libraries}).items()),
+        sorted(get_cache_invalidating_env_vars().items()),
+    )
+    return _digest(repr(parts).encode())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _describe(error: BaseException) -> str:

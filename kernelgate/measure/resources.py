@@ -11,7 +11,8 @@ from kernelgate.records.schema import CompiledKernel
 _AMD_WIDTHS = {"byte": 1, "short": 2, "dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
 
 
-def read_resources(compiled: Any, case_id: str, file: str, arch: str) -> CompiledKernel:
+def read_resources(compiled: Any, arch: str, compile_key: str) -> CompiledKernel:
+    """Without its case, since several may launch it."""
     if "amdgcn" in compiled.asm:
         assembly = compiled.asm["amdgcn"]
         registers = _number(r"\.vgpr_count:\s*(\d+)", assembly)
@@ -25,8 +26,7 @@ def read_resources(compiled: Any, case_id: str, file: str, arch: str) -> Compile
             widest_ptx_access(compiled.asm["ptx"], way) for way in ("ld", "st")
         )
     return CompiledKernel(
-        case=case_id,
-        file=file,
+        case="",
         arch=arch,
         kernel=compiled.name,
         registers=registers,
@@ -35,6 +35,7 @@ def read_resources(compiled: Any, case_id: str, file: str, arch: str) -> Compile
         load_bytes=load_bytes,
         store_bytes=store_bytes,
         binary_hash=hashlib.sha256(compiled.kernel).hexdigest()[:16],
+        compile_key=compile_key,
     )
 
 

@@ -223,6 +223,7 @@ class CompiledKernel(Struct, frozen=True, kw_only=True):
     load_bytes: int  # the widest global load, per thread
     store_bytes: int
     binary_hash: str = field(name="code_hash")
+    compile_key: str = ""  # of all that the compiler was given
 
 
 class BuildFailure(Struct, frozen=True, kw_only=True):
@@ -237,6 +238,7 @@ class Build(Document, frozen=True, kw_only=True, tag="build"):
     path: str = ""
     kernels: list[CompiledKernel]
     failures: list[BuildFailure]
+    reused: int = 0  # how many of the kernels were taken from the baseline, and not compiled
 
 
 class BuildAcceptance(Struct, frozen=True, kw_only=True):

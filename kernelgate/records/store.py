@@ -24,7 +24,7 @@ from kernelgate.records.files import (
     to_json,
     write_atomically,
 )
-from kernelgate.records.schema import Baseline, BuildBaseline, Commit, Device, Run
+from kernelgate.records.schema import Baseline, BuildBaseline, Commit, CompiledKernel, Device, Run
 
 _UNFINISHED_MARK = "bench-unfinished"
 _Kind = TypeVar("_Kind", Baseline, BuildBaseline)
@@ -60,6 +60,11 @@ class Store:
 
     def read_build_baseline(self, triton: str) -> BuildBaseline | None:
         return _read_if_present(self.build_baseline_path(triton), BuildBaseline)
+
+    def read_built_kernels(self) -> list[CompiledKernel]:
+        """Of every build baseline."""
+        baselines = map(self.read_build_baseline, self.built_triton_versions())
+        return [kernel for baseline in baselines if baseline for kernel in baseline.kernels]
 
     def write_baseline(self, baseline: Baseline | BuildBaseline) -> Path:
         if isinstance(baseline, Baseline):

@@ -43,9 +43,11 @@ def build_as_step(judgement: BuildJudgement) -> Step:
 def _summarise(judgement: BuildJudgement) -> str:
     build = judgement.build
     spilling = sum(kernel.spill_bytes > 0 for kernel in build.kernels)
+    reused = f" and {build.reused} unchanged since the baseline" if build.reused else ""
     new = len(judgement.new_cases)
     return (
-        f"Triton {build.triton}: {len(build.kernels)} kernels compiled, {spilling} with spills; "
+        f"Triton {build.triton}: {len(build.kernels) - build.reused} kernels compiled{reused}, "
+        f"{spilling} with spills; "
         f"{len(build.failures)} failures, {len(judgement.regressions)} regressions"
         + (f"; cases without a build baseline for this Triton: {new}." if new else ".")
     )
