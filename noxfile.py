@@ -1,6 +1,7 @@
 """Arguments after `--` go to the command that a session runs."""
 
 import hashlib
+import importlib.util
 import sys
 from pathlib import Path
 
@@ -44,7 +45,12 @@ def build(session: nox.Session) -> None:
 @shared_session
 def test(session: nox.Session) -> None:
     """Run all tests: kernels on the GPU if there is one, otherwise in Triton's interpreter."""
-    run_module(session, "pytest", *session.posargs)
+    has_xdist = interpreter != sys.executable or importlib.util.find_spec("xdist")
+    in_parallel = ["-n", "logical", "--maxprocesses=12", "--dist=worksteal"] if has_xdist else []
+    # With one thread each, or the processes' thread pools would fight over the cores.
+    threads = {"OMP_NUM_THREADS": "1"} if has_xdist else {}
+    command = [interpreter, "-m", "pytest", *in_parallel, *session.posargs]
+    session.run(*command, env=threads, external=True)
 
 
 @shared_session

@@ -1,3 +1,6 @@
+import fcntl
+import sys
+
 import pytest
 
 from kernelgate.measure import TensorFactory
@@ -45,6 +48,26 @@ def no_guard_bytes_under_memcheck(request, monkeypatch):
     """The sanitizer would take an access to a tensor's guard bytes for a valid one."""
     if request.config.getoption("memcheck"):
         monkeypatch.setitem(TensorFactory.__init__.__kwdefaults__, "guarded", False)
+
+
+@pytest.fixture(autouse=True)
+def keep_the_main_module(monkeypatch):
+    """Streamlit makes its app the main module, which a process started later would then run."""
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+
+
+@pytest.fixture(autouse=True)
+def turn_on_the_card(request, tmp_path_factory):
+    """Tests share the card, except those marked `alone`: another's work would move their times."""
+    if DEVICE.type != "cuda" or not hasattr(request.config, "workerinput"):
+        yield
+        return
+    folder = tmp_path_factory.getbasetemp().parent  # the same for all of xdist's workers
+    with (folder / "queue").open("w") as queue, (folder / "card").open("w") as card:
+        fcntl.flock(queue, fcntl.LOCK_EX)  # so that none overtakes a test that waits to be alone
+        fcntl.flock(card, fcntl.LOCK_EX if "alone" in request.keywords else fcntl.LOCK_SH)
+        fcntl.flock(queue, fcntl.LOCK_UN)
+        yield
 
 
 @pytest.fixture

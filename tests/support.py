@@ -24,6 +24,7 @@ from kernelgate.records.schema import (
     Timing,
 )
 from kernelgate.records.store import new_run_id
+from tests import warm
 
 ROOT = Path(__file__).resolve().parent.parent
 H100 = Device(arch="sm_90", name="NVIDIA H100 80GB HBM3")
@@ -113,8 +114,8 @@ def run(*cases, **changes):
 
 def git(folder, *arguments):
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    command = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
-    return subprocess.check_output(command, cwd=folder, text=True).strip()
+    words = ["git", *identity, "-c", "commit.gpgsign=false", *arguments]
+    return subprocess.check_output(words, cwd=folder, text=True).strip()
 
 
 def commit_everything(folder, subject="Start"):
@@ -138,6 +139,14 @@ def python(*arguments, cwd=ROOT, **variables):
         text=True,
         timeout=600,
     )
+
+
+def command(*arguments, cwd=ROOT, gpu=False, module="kernelgate", **variables):
+    """`python -m kernelgate`. Unless it may use the GPU, it starts from a warm process."""
+    if gpu:
+        return python("-m", module, *arguments, cwd=cwd, **variables)
+    environment = bare_environment(CUDA_VISIBLE_DEVICES="", **variables)
+    return warm.run_module(module, arguments, cwd, environment, timeout=600)
 
 
 def wait_for(url):

@@ -21,7 +21,7 @@ jobs:
     runs-on: [self-hosted, "${{ matrix.card }}"]
     timeout-minutes: 120
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0 # suspects are measured again beside the baseline's commit
           persist-credentials: false
@@ -40,12 +40,12 @@ jobs:
           git ls-files -z --others -- 'baselines/*/runs/*.json' |
             xargs -0 -r cp --parents -t "$RUNNER_TEMP/runs"
           cat "$RUNNER_TEMP/reports/report.md" >>"$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: runs-${{ matrix.card }}-${{ github.run_attempt }}
           path: ${{ runner.temp }}/runs
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: reports-${{ matrix.card }}-${{ github.run_attempt }}
@@ -59,10 +59,10 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           ref: ${{ github.ref }}
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: runs-*
           merge-multiple: true

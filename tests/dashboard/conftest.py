@@ -13,8 +13,6 @@ def store(tmp_path, monkeypatch):
     (tmp_path / "baselines").mkdir()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["app.py"])
-    # Streamlit makes the app the main module, which a later spawned process would then run.
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     return Store(tmp_path / "baselines")
 
 

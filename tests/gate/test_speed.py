@@ -8,7 +8,12 @@ from kernelgate.records.schema import Retrial, Rotation
 from kernelgate.report.wording import explain
 from tests.support import clocks, launch, result, run, timing
 
-KNOWN = {"source_digest": "source", "work_digest": "work", "launches": [launch()]}
+KNOWN = {
+    "source_digest": "source",
+    "own_source_digest": "own",
+    "work_digest": "work",
+    "launches": [launch()],
+}
 VERSIONS = {"torch": "2.11", "triton": "3.6.0", "driver": "580", "numpy": "2.0"}
 NEW_DRIVER = {"versions": VERSIONS | {"driver": "590"}}
 SECOND = {"card_id": "second"}
@@ -106,7 +111,9 @@ def test_a_retrial_clears_nothing_against_another_baseline_or_outside_the_reposi
 @pytest.mark.parametrize(
     ("changes", "where", "named"),
     [
-        ({"source_digest": "other"}, {}, "kernel source"),
+        ({"source_digest": "other", "own_source_digest": "other"}, {}, "kernel source"),
+        ({"source_digest": "other"}, {}, "other code in its files"),
+        ({"source_digest": "other", "own_source_digest": ""}, {}, "source files"),
         ({"work_digest": "other"}, {}, "launch grid or arguments"),
         ({"work_digest": ""}, {}, "device work besides its Triton kernels"),
         ({"launches": [launch(assembly_hash="other")]}, {}, "compiled code of _norm"),

@@ -6,17 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.cli import main
 from kernelgate.records.files import read_run
 from kernelgate.records.store import Store
-from tests.support import commit_everything, git, python
+from tests.support import command, commit_everything, git
 
 SMALL = "scale [small]"
 
 
 def bench(project, *arguments, fault="", gpu=False, **variables):
-    variables |= {"FAULT": fault} | ({} if gpu else {"CUDA_VISIBLE_DEVICES": ""})
-    done = python("-m", "kernelgate", "bench", "cases.py", *arguments, cwd=project, **variables)
+    done = command("bench", "cases.py", *arguments, cwd=project, gpu=gpu, FAULT=fault, **variables)
     return done.returncode, done.stdout + done.stderr
 
 
@@ -36,7 +34,7 @@ def new_project(folder):
 
 
 def accept(project):
-    assert python("-m", "kernelgate", "accept", "--reason=First", cwd=project).returncode == 0
+    assert command("accept", "--reason=First", cwd=project).returncode == 0
 
 
 @pytest.fixture(scope="module")
@@ -93,9 +91,9 @@ def test_a_planted_fault_fails_its_case_alone(project, fault, verdict, shown):
 
 
 def test_a_case_that_hangs_is_stopped_and_the_rest_are_measured(tmp_path):
-    (tmp_path / "pyproject.toml").write_text("[tool.kernelgate]\ncase_timeout_s = 8")
+    (tmp_path / "pyproject.toml").write_text("[tool.kernelgate]\ncase_timeout_s = 5")
     code, output = bench(new_project(tmp_path), "--json=report.json", fault="hang")
-    assert (code, "gave no result in 8 s" in output) == (1, True), output
+    assert (code, "gave no result in 5 s" in output) == (1, True), output
     assert verdicts(tmp_path) == {SMALL: "crashed", "control": "new"}
 
 
@@ -115,13 +113,10 @@ def test_choosing_nothing_is_no_pass(project, choice, cause):
 
 
 def test_an_earlier_run_never_stands_in_for_a_bench_that_died(project):
-    def command(*arguments):
-        return python("-m", "kernelgate", *arguments, cwd=project)
-
     assert bench(project, fault="kill the command")[0] == -9
-    for done in (command("gate"), command("accept", "--reason=Stale")):
+    for done in (command("gate", cwd=project), command("accept", "--reason=Stale", cwd=project)):
         assert (done.returncode, "stored no run" in done.stderr) == (2, True)
-    assert (bench(project)[0], command("gate").returncode) == (0, 0)
+    assert (bench(project)[0], command("gate", cwd=project).returncode) == (0, 0)
 
 
 @pytest.mark.parametrize(
@@ -132,29 +127,21 @@ def test_an_earlier_run_never_stands_in_for_a_bench_that_died(project):
         ("CASES = [1]", [], "must be a list of"),
         ("import absent", [], "No module named 'absent'"),
         ("import sys; sys.exit()", [], "SystemExit"),
+        ("import pytest; pytest.importorskip('absent')", [], "could not import 'absent'"),
         ("import os; print('last words'); os._exit(0)", [], "exited with code 0\nlast words"),
         ("from tests.measure.planted_cases import CASES\nCASES = CASES * 2", [], "two cases"),
         ("from tests.measure.planted_cases import CASES", ["--group=x"], "groups: all, smoke"),
     ],
 )
-def test_a_bad_suite_is_refused_with_the_cause(
-    content, arguments, cause, tmp_path, capsys, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
+def test_a_bad_suite_is_refused_with_the_cause(content, arguments, cause, tmp_path):
     if content is not None:
         (tmp_path / "cases.py").write_text(content)
-    assert main(["bench", str(tmp_path / "cases.py"), *arguments]) == 2
-    assert cause in capsys.readouterr().err
-
-
-def test_a_file_that_skips_itself_is_no_regression(tmp_path):
-    # In a process of its own, where a skip that got through would not skip this test.
-    (tmp_path / "cases.py").write_text("import pytest; pytest.importorskip('absent')")
-    code, output = bench(tmp_path)
-    assert (code, "could not import 'absent'" in output) == (2, True), output
+    code, output = bench(tmp_path, *arguments)
+    assert (code, cause in output) == (2, True), output
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_on_a_gpu_device_times_are_stored_and_a_slowdown_fails(tmp_path):
     project = new_project(tmp_path)
     code, output = bench(project, "-k", "large", gpu=True)

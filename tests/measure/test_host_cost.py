@@ -10,7 +10,7 @@ from kernelgate.measure.timing import host_costs
 from tests.kernels.every_function import CASES, TRITON_KERNELS, outputs_given
 from tests.kernels.support import arguments_of
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 MOST_ADDS_PER_LAUNCH = 2.5
 
 

@@ -11,7 +11,7 @@ from kernelgate.measure.check import check_case
 from kernelgate.records.files import read_run
 from kernelgate.records.schema import QuantisationError
 from kernelgate.records.store import Store
-from tests.support import python
+from tests.support import command
 
 
 def rounding(values, function=lambda x: x.round(), output="y", **changes):
@@ -76,8 +76,7 @@ def test_a_wrong_declaration_is_refused(changes, message, device):
 
 
 def test_bench_stores_both_errors_of_an_nvfp4_case(tmp_path):
-    command = "-m", "kernelgate", "bench", "-k", "nvfp4-1x2x150x128"
-    done = python(*command, cwd=tmp_path, CUDA_VISIBLE_DEVICES="")
+    done = command("bench", "-k", "nvfp4-1x2x150x128", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     (case,) = read_run(Store(tmp_path / ".kernelgate").run_paths()[0]).cases
     kernels_own, formats = case.outputs["y"], case.quantisation_errors["y"]

@@ -61,6 +61,7 @@ def median_us(function, sets, calls=16):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_sleep_on_the_host_does_not_move_a_device_time(device, monkeypatch):
     sets = [{"x": torch.rand(2**22, device=device)} for _ in range(16)]
     replay = torch.cuda.CUDAGraph.replay
@@ -92,12 +93,14 @@ print(times[0], times[-1])
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_the_first_timing_of_a_process_is_like_the_later_ones():
     first, last = map(float, python("-c", FIRST_AND_LAST_OF_MANY_TIMINGS).stdout.split())
     assert first == pytest.approx(last, rel=0.07)
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_timing_after_another_process_used_the_card_is_like_the_one_before(device):
     sets = [{"source": torch.ones(2**19, device=device)} for _ in range(64)]
     sets = [made | {"target": torch.empty_like(made["source"])} for made in sets]
@@ -120,6 +123,7 @@ def test_each_captured_call_gets_its_own_output(device):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_the_copy_floor_is_in_proportion_to_the_bytes(device):
     l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
     small, large = (
@@ -134,6 +138,7 @@ def refusing(x):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_the_fastest_back_end_that_runs_is_the_peer(device):
     back_ends = {"refusing": refusing, "twice": lambda x: x * 2 * 2, "once": lambda x: x * 4}
     placements = [[{"x": torch.ones(2**20, device=device)}]]

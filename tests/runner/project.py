@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelgate.records.files import read_run
 from kernelgate.records.store import Store
-from tests.support import bare_environment, commit_everything, git, python
+from tests.support import bare_environment, command, commit_everything, git
 
 CASE = "scale [4096]"
 KERNEL = """
@@ -59,9 +59,8 @@ class Project:
 
     def kernelgate(self, *arguments, **variables):
         path = f"{self.root / 'src'}:{bare_environment()['PYTHONPATH']}"
-        variables = {"PYTHONPATH": path, "CUDA_VISIBLE_DEVICES": ""} | variables
-        done = python("-m", "kernelgate", *arguments, cwd=self.root, **variables)
-        return done.returncode, done.stdout + done.stderr
+        done = command(*arguments, cwd=self.root, **{"PYTHONPATH": path} | variables)
+        return done.returncode, done.stderr + done.stdout
 
     def runs(self, folder="baselines"):
         return [read_run(path) for path in Store(self.root / folder).run_paths()]

@@ -10,7 +10,7 @@ from kernelgate.records.messages import Depth, Measurement, Rig
 from kernelgate.records.store import Store
 from kernelgate.runner.measuring import measure_cases
 from tests.runner.project import CASE, LESS_PRECISE, Project
-from tests.support import AWKWARD_TEXT, H100, ROOT, commit_everything, git, python, result
+from tests.support import AWKWARD_TEXT, H100, ROOT, command, commit_everything, git, python, result
 
 
 def test_compare_measures_the_commits_and_leaves_the_repository_alone(project, tmp_path):
@@ -130,8 +130,7 @@ def test_the_built_in_kernels_come_from_the_commit_and_the_harness_from_the_work
     commit_everything(tmp_path)
     for path, text in sound.items():
         path.write_text(text)
-    arguments = ["-m", "kernelgate", "backfill", "HEAD", "-k", "forward and fp16"]
-    done = python(*arguments, cwd=tmp_path, CUDA_VISIBLE_DEVICES="")
+    done = command("backfill", "HEAD", "-k", "forward and fp16", cwd=tmp_path)
     assert done.returncode == 1, done.stdout + done.stderr
     (case,) = read_run(*Store(tmp_path / ".kernelgate/revisions").run_paths()).cases
     assert (case.outcome, case.file) == ("wrong", "kernelgate/suite/qk_norm.py")
@@ -157,6 +156,7 @@ def test_the_sides_take_turns_and_one_odd_time_does_not_count():
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_on_a_gpu_a_night_confirms_a_slower_kernel_and_bisect_finds_it(tmp_path):
     project = Project(shutil.copytree(ROOT / "examples/own_kernel", tmp_path / "project"))
     source = project.root / "swiglu.py"
