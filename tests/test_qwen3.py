@@ -1,7 +1,9 @@
 """The Qwen3 patch, on a small model with random weights."""
 
 import copy
+import functools
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -11,6 +13,7 @@ transformers = pytest.importorskip("transformers", reason="needs the `transforme
 from transformers.models.qwen3 import modeling_qwen3  # noqa: E402
 
 from kernelgate import qwen3  # noqa: E402
+from kernelgate.models import qwen3 as patching  # noqa: E402
 
 ROTATION = modeling_qwen3.apply_rotary_pos_emb
 LAYERS = 2
@@ -54,8 +57,8 @@ def tokens(device):
 
 @pytest.fixture
 def fused_calls(monkeypatch):
-    calls, fused = [], qwen3.qk_norm_rope
-    monkeypatch.setattr(qwen3, "qk_norm_rope", lambda *a, **k: calls.append(1) or fused(*a, **k))
+    calls, fused = [], patching.qk_norm_rope
+    monkeypatch.setattr(patching, "qk_norm_rope", lambda *a, **k: calls.append(1) or fused(*a, **k))
     return calls
 
 
@@ -169,6 +172,77 @@ def test_a_norm_that_someone_else_changed_is_refused_before_any_is_patched(plain
     with pytest.raises(error, match=r"^model.layers.1.self_attn.k_norm: expected"):
         qwen3.patch(plain)
     assert (repr(plain), modeling_qwen3.apply_rotary_pos_emb) == (described, ROTATION)
+
+
+def test_weights_are_initialised_after_patching(plain):
+    with torch.device("meta"):
+        model = transformers.Qwen3ForCausalLM(plain.config)
+    qwen3.patch(model)
+    weight = model.to_empty(device="cpu").model.layers[0].self_attn.q_norm.weight
+    weight.data.fill_(7)
+    model.init_weights()
+    qwen3.unpatch(model)
+    assert weight.eq(1).all()
+
+
+def halving(function):
+    def halved(*arguments, **named):
+        result = function(*arguments, **named)
+        return result / 2 if torch.is_tensor(result) else (result[0] / 2, *result[1:])
+
+    return functools.wraps(function, updated=())(halved)
+
+
+def replace_rotation(layer, patch):
+    patch.setattr(modeling_qwen3, "apply_rotary_pos_emb", halving(ROTATION))
+
+
+def wrap(owner, name, patch):
+    patch.setattr(owner, name, halving(getattr(owner, name)))
+
+
+INTRUSIONS = {
+    "rotation replaced": replace_rotation,
+    "rotation wrapped": lambda _, patch: wrap(modeling_qwen3, "apply_rotary_pos_emb", patch),
+    "all norms wrapped": lambda _, patch: wrap(modeling_qwen3.Qwen3RMSNorm, "forward", patch),
+    "a forward wrapped": lambda layer, patch: wrap(layer.q_norm, "forward", patch),
+    "attention wrapped": lambda layer, patch: wrap(layer, "forward", patch),
+    "a hook": lambda layer, _: layer.k_norm.register_forward_hook(lambda _, __, y: y / 2),
+    "a module around it": lambda layer, _: setattr(
+        layer, "k_norm", torch.nn.Sequential(layer.k_norm, torch.nn.Tanh())
+    ),
+    "a copy in its place": lambda layer, _: setattr(layer, "q_norm", copy.deepcopy(layer.q_norm)),
+}
+
+
+@pytest.mark.parametrize("intrusion", INTRUSIONS)
+def test_what_another_library_does_afterwards_takes_effect(patched, plain, tokens, intrusion):
+    with pytest.MonkeyPatch.context() as patch:
+        for model in (patched, plain):
+            INTRUSIONS[intrusion](model.model.layers[0].self_attn, patch)
+        with pytest.warns(UserWarning, match="leaves a layer unfused"):
+            assert_same_training(patched, plain, tokens)
+
+
+@pytest.mark.parametrize("intrusion", ["rotation replaced", "rotation wrapped"])
+def test_patching_after_another_library_keeps_its_rotation(patched, plain, tokens, intrusion):
+    later = copy.deepcopy(plain)
+    with pytest.MonkeyPatch.context() as patch:
+        INTRUSIONS[intrusion](None, patch)
+        qwen3.patch(later)
+        with pytest.warns(UserWarning, match="has replaced apply_rotary_pos_emb"):
+            assert_same_training(later, plain, tokens)
+    qwen3.unpatch(later)
+
+
+def test_a_deleted_model_is_freed_at_once(plain):
+    model = copy.deepcopy(plain)
+    qwen3.patch(model)
+    layer = weakref.ref(model.model.layers[0].self_attn.q_proj.weight)
+    del model
+    assert layer() is None
+    qwen3.patch(plain)
+    qwen3.unpatch(plain)
 
 
 def test_norms_that_differ_in_eps_are_refused(patched, tokens):
