@@ -65,6 +65,11 @@ def check_is_tensor(name: str, value: object) -> None:
         raise TypeError(f"{name}: expected a tensor, got {type(value).__name__}")
     if value.layout != torch.strided:
         raise TypeError(f"{name}: expected a strided tensor, got layout {value.layout}")
+    # A kernel reads memory, and these two kinds of tensor are not what their memory holds.
+    if value.is_neg():
+        raise ValueError(f"{name}: expected plain values, got a negated view. Call resolve_neg().")
+    if not (value.data_ptr() or value.is_meta or value.numel() == 0):
+        raise ValueError(f"{name}: expected a tensor with memory, got one that has none")
 
 
 def check_like(

@@ -1,10 +1,10 @@
 """NVFP4 fake quantisation as one tuned, differentiable call."""
 
-import torch
 from torch import Tensor
 
+from ..runtime.derivatives import needs_gradient
 from ..runtime.hardware import Hardware, hardware_for
-from ..runtime.operation import differentiable, needs_gradient, operation
+from ..runtime.operation import differentiable, operation
 from ..runtime.plan import allocate_like
 from .checks import check_input, check_outputs, check_tiling
 from .launch import quantize
@@ -33,9 +33,6 @@ def fake_quantize_nvfp4(
             "under torch.no_grad()."
         )
     _fake_quantize_nvfp4_out(x, block, use_global_sf, out)
-    if not torch.compiler.is_compiling():
-        # So that autograd refuses to use a tensor that it saved, and that is overwritten here.
-        torch.autograd.graph.increment_version(out)
     return out
 
 
@@ -56,7 +53,6 @@ _with_gradient = differentiable(
     _fake_quantize_nvfp4,
     save=lambda ctx, inputs, output: None,
     backward=lambda ctx, gradient: (gradient, None, None),
-    twice=True,
 )
 
 

@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..runtime.entry import replayed
+from ..runtime.derivatives import Effects
+from ..runtime.entry import dispatched, replayed
 from ..runtime.hardware import current_hardware
 from ..runtime.launch import launch_on_grid
 from .qkv_checks import check_launch
@@ -36,11 +37,12 @@ def checked_and_tuned(inputs: Sequence[str], block_name: str) -> Callable[[Any],
 
         checked.__name__ = kernel.fn.__name__
         grid_parameter = inspect.Parameter("grid", inspect.Parameter.KEYWORD_ONLY)
+        effects = Effects(kernel.fn.__name__, outputs)
         without_options = replayed(
             checked,
             signature.replace(parameters=[*parameters.values(), grid_parameter]),
             tensors=[*inputs, *outputs],
-            writes=outputs,
+            effects=effects,
         )
 
         # Triton's pre-run hooks do not see the grid, and are not reached without a GPU.
@@ -53,7 +55,7 @@ def checked_and_tuned(inputs: Sequence[str], block_name: str) -> Callable[[Any],
             named |= defaults | bound.arguments
             if warmup:  # which only compiles, and may be given dtypes for tensors
                 return type(kernel).run(kernel, grid=grid, warmup=True, **with_options(named))
-            return checked(grid, **named)
+            return dispatched(checked, effects, named | {"grid": grid})
 
         kernel.run = run
         return kernel

@@ -30,7 +30,7 @@ def get_qknorm_backward_scratch_size(Nq: int, Nkv: int, HeadDim: int, dtype: tor
     )
 
 
-@operation(writes=["dinp", "dq_wgt", "dk_wgt", "scratch", "abs_max"])
+@operation(writes=["dinp", "dq_wgt", "dk_wgt", "scratch", "abs_max"], by_hand=True)
 def qk_norm_backward(
     dinp: Tensor,
     dq_wgt: Tensor,
@@ -78,7 +78,7 @@ def qk_norm_backward(
     launch_backward(shape, hardware, gradients, partials, dout, **inputs, in_place=in_place)
 
 
-@operation(writes=["out", "r_rms"])
+@operation(writes=["out", "r_rms"], by_hand=True)
 def qk_norm_forward(
     out: Tensor,
     r_rms: Tensor,

@@ -5,11 +5,14 @@ from typing import Any
 from torch import Tensor
 
 from ..common.checks import check_eps, check_flag, check_float32
-from ..runtime.operation import differentiable, needs_gradient, operation
+from ..runtime.derivatives import needs_gradient
+from ..runtime.operation import differentiable, operation
 from ..runtime.plan import allocate
 from .head_checks import check_heads_and_tables
 from .head_grad_launch import HeadGradients, norm_rope_heads_backward
 from .head_launch import Heads, norm_rope_heads
+
+_TABLES_GET_NO_GRADIENT = "cos and sin: expected tables that do not require grad. Detach them."
 
 
 def qk_norm_rope(
@@ -41,10 +44,7 @@ def qk_norm_rope(
         Q and K in their shapes and dtype, contiguous.
     """
     if needs_gradient(cos, sin):
-        raise ValueError(
-            "cos and sin: expected tables that do not require grad, since they get no gradient. "
-            "Detach them."
-        )
+        raise ValueError(_TABLES_GET_NO_GRADIENT)
     call = _with_gradient if needs_gradient(q, k, q_weight, k_weight) else _qk_norm_rope
     return call(q, k, q_weight, k_weight, cos, sin, eps, interleaved, weight_offset)
 
@@ -136,10 +136,12 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
 
 
 def _backward(ctx: Any, dq_out: Tensor, dk_out: Tensor) -> tuple[Tensor | None, ...]:
+    if any(ctx.needs_input_grad[4:6]):  # an exported program does not come through qk_norm_rope
+        raise ValueError(_TABLES_GET_NO_GRADIENT)
     needs = ctx.needs_input_grad[:4]
     wanted = sum(need << bit for bit, need in enumerate(needs))
     saved: list[Any] = [*ctx.saved_tensors, *ctx.options, wanted]
-    gradients = qk_norm_rope_backward(dq_out, dk_out, *saved)
+    gradients = qk_norm_rope_backward(dq_out.resolve_neg(), dk_out.resolve_neg(), *saved)
     kept = [gradient if need else None for gradient, need in zip(gradients, needs, strict=True)]
     return *kept, None, None, None, None, None
 

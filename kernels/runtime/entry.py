@@ -8,8 +8,10 @@ from typing import Any
 import torch
 import triton
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from . import hardware, internals
+from .derivatives import Effects, forbid_gradients, refuse_tangents
 from .generated import maker_in
 from .permission import give_up_replays, reconsider_replays, replays_allowed
 from .plan import NotReplayable, planning
@@ -24,14 +26,15 @@ _tables: list[dict[Any, tuple[Callable[..., Any], ...]]] = []
 # It has the function's own parameters, because packing arguments costs a microsecond. It also gives
 # torch.compile a code object for each function, which has its own limit on recompiling.
 _ENTRY = """
-def make(_is_compiling, _count_modes, _traced, _knobs, _table, _miss, _plan):
+def make(_is_compiling, _count_modes, _has_tangents, _traced, _knobs, _table, _miss, _plan):
     def {name}({parameters}):
         if _is_compiling() or _count_modes():
             return _traced({names})
         try:
             _key = ({first}.numel(), {scalars})
             _replays = _table.get(_key, ())
-            if _knobs.launch_enter_hook.calls or _knobs.launch_exit_hook.calls or _knobs.debug:
+            if (_knobs.launch_enter_hook.calls or _knobs.launch_exit_hook.calls or _knobs.debug
+                    or _has_tangents()):
                 _key, _replays = None, ()
         except (AttributeError, TypeError):
             _key, _replays = None, ()
@@ -49,7 +52,7 @@ def replayed(
     signature: inspect.Signature,
     *,
     tensors: Collection[str],
-    writes: Collection[str],
+    effects: Effects,
     traced: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
     """`function`, at a small cost to the host once a call like it has been seen.
@@ -70,19 +73,21 @@ def replayed(
         if traced and any(map(_dispatches_in_python, map(type, values))):
             return traced(*values)
         if not (hardware.suits_replays(values[0]) and replays_allowed()) or key is None:
-            return function(**arguments)
-        replay = _planned(function, arguments, writes)
+            return dispatched(function, effects, arguments)
+        replay = _planned(function, arguments, effects.writes)
         if isinstance(replay, str):
             # Planning has written nothing. If the arguments were at fault, this raises the error.
-            result = function(**arguments)
+            result = dispatched(function, effects, arguments)
             give_up_replays(f"a replay could not be built ({replay})")
             return result
+        if any(getattr(value, "requires_grad", False) for value in values):  # a guard compares it
+            replay = _forbidding_gradients(replay, effects, names)
         if len(table) >= _MOST_KEYS:
             table.clear()
         table[key] = (replay, *table.get(key, ()))[:_MOST_REPLAYS_PER_KEY]
         result = replay(*values)
         # A guard that refuses even the tensors that it was made from costs only time.
-        return function(**arguments) if result is MISS else result
+        return dispatched(function, effects, arguments) if result is MISS else result
 
     bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
     source = _ENTRY.format(
@@ -92,11 +97,34 @@ def replayed(
         first=names[0],
         scalars=", ".join(name for name in names if name not in tensors),
     )
-    runtime = triton.knobs.runtime
-    tracing = torch.compiler.is_compiling, internals.count_dispatch_modes
-    never = bool, bool
-    entry = maker_in(source)(*(tracing if traced else never), traced, runtime, table, MISS, plan)
+    tracing = (
+        (torch.compiler.is_compiling, internals.count_dispatch_modes) if traced else (bool,) * 2
+    )
+    entry = maker_in(source)(
+        *tracing, internals.may_have_tangents, traced, triton.knobs.runtime, table, MISS, plan
+    )
     return functools.update_wrapper(entry, function)
+
+
+def dispatched(function: Callable[..., Any], effects: Effects, arguments: dict[str, Any]) -> Any:
+    """One call through the checks and Triton's own dispatch."""
+    if internals.may_have_tangents():
+        refuse_tangents(effects.name, arguments)
+    result = function(**arguments)
+    increment_version([arguments[name] for name in effects.writes if arguments[name] is not None])
+    return forbid_gradients(effects, arguments, result)
+
+
+def _forbidding_gradients(
+    replay: Callable[..., Any], effects: Effects, names: list[str]
+) -> Callable[..., Any]:
+    def call(*values: Any) -> Any:
+        result = replay(*values)
+        if result is MISS or not torch.is_grad_enabled():
+            return result
+        return forbid_gradients(effects, dict(zip(names, values, strict=True)), result)
+
+    return call
 
 
 @functools.cache

@@ -12,12 +12,49 @@ from typing import Any
 import torch
 import triton
 from torch import Tensor
+from torch.autograd import forward_ad
 
 # The first and last releases with which tests/kernels/test_launcher.py has passed.
 _TESTED_RELEASES = {torch: ((2, 11), (2, 16)), triton: ((3, 6), (3, 9))}
 
 # Without the count, every call is taken to be in a mode, and goes through its operator.
 count_dispatch_modes: Callable[[], int] = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
+
+
+def may_have_tangents() -> bool:
+    return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def takes_history(tensor: Tensor) -> bool:
+    """A view from `unbind` or `split`, or made without grad, is unusable once its base has any."""
+    autograd: Any = torch._C._autograd
+    return tensor._base is None or (
+        autograd._get_creation_meta(tensor) == autograd.CreationMeta.DEFAULT
+    )
+
+
+def version_raiser() -> Callable[[Sequence[Tensor]], None]:
+    """`torch.autograd.graph.increment_version` without its Python wrapper."""
+    return torch._C._increment_version
+
+
+def teach_inductor_view_offsets() -> None:
+    """Inductor takes the offset of a view that an operator writes as 0, if it is dynamic.
+
+    It lacks a rule for `sym_storage_offset` (pytorch#192226), and asks a tensor that has none.
+    """
+    from torch._inductor import lowering
+    from torch._inductor.virtualized import V
+
+    def traced_offset(view: object) -> Any:
+        offset = V.graph.current_node.meta["val"]
+        return offset if isinstance(offset, int) else offset.node.expr
+
+    lowering.lowerings.setdefault(torch.ops.aten.sym_storage_offset.default, traced_offset)
 
 
 def untested_releases() -> list[str]:

@@ -10,8 +10,9 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from . import internals
+from .derivatives import Effects, forbid_gradients, needs_gradient, refuse_tangents, refusing_alias
 from .entry import replayed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,12 +27,19 @@ _SCHEMA_TYPES: dict[Any, str] = {
     bool: "bool",
 }
 
+# An operator's last argument. Raising it keeps PyTorch's caches from serving code that was compiled
+# for an earlier kernelgate: they know an operator only by its name and arguments.
+_REVISION = 1
+_autograd_kernels = torch.library.Library("kernelgate", "IMPL")
+_have_gradients: set[Any] = set()
+
 
 def operation(
     *,
     writes: Sequence[str] = (),
     returns: Sequence[str] = (),
     like: Callable[..., Sequence[Tensor | None]] | None = None,
+    by_hand: bool = False,
 ) -> Callable[[Function], Function]:
     """See `replayed` for what the function may do.
 
@@ -40,6 +48,7 @@ def operation(
         returns: For each result, the argument that it is if that is given, or "" if always new.
         like: Given the arguments by name, makes empty tensors laid out as new results would be. It
             must work on symbolic sizes. The function's checks run when the compiled code does.
+        by_hand: See `Effects`.
     """
 
     def decorate(function: Function) -> Function:
@@ -60,56 +69,76 @@ def operation(
             return _packed(new)
 
         def run(*values: Any) -> Any:
-            return only_new(_unpacked(direct(**dict(zip(names, values, strict=True)))), values)
+            return only_new(_unpacked(direct(**dict(zip(names, values, strict=False)))), values)
 
         def fake(*values: Any) -> Any:
-            return only_new(like(**dict(zip(names, values, strict=True))) if like else [], values)
+            arguments = dict(zip(names, values, strict=False))
+            offsets = [
+                arguments[one].storage_offset() for one in writes if arguments[one] is not None
+            ]
+            if any(isinstance(offset, torch.SymInt) for offset in offsets):
+                internals.teach_inductor_view_offsets()
+            return only_new(like(**arguments) if like else [], values)
 
         def traced(*values: Any) -> Any:
-            with torch.no_grad():  # as in an eager call, which records no graph
-                results = _unpacked(operator(*values))
-            return _packed(
-                [
-                    values[place] if place is not None and _is_given(place, values) else result
-                    for place, result in zip(places, results, strict=False)
-                ]
-            )
+            results = list(_unpacked(operator(*values, _REVISION)))[: len(places)]
+            for number, place in enumerate(places):
+                if place is not None and _is_given(place, values):
+                    results[number] = values[place]
+                    if sources := [value for value in values if needs_gradient(value)]:
+                        others = [source for source in sources if source is not values[place]]
+                        results[number] = refusing_alias(effects.name, values[place], others)
+            return _packed(results)
 
         schema = _schema(types, writes, returns, count)
         name = f"kernelgate::{_operator_name(function)}"
         torch.library.custom_op(name, run, mutates_args=writes, schema=schema).register_fake(fake)
         operator = _operator_of(function)
+        effects = Effects(_operator_name(function), writes, by_hand)
+        _guard_derivatives(operator, effects, names)
         tensors = [name for name in names if types[name].startswith("Tensor")]
-        entry = functools.partial(replayed, function, signature, tensors=tensors, writes=writes)
+        entry = functools.partial(replayed, function, signature, tensors=tensors, effects=effects)
         direct = entry()  # the operator may run while PyTorch says that it is compiling
         return cast(Function, entry(traced=traced))
 
     return decorate
 
 
-def needs_gradient(*values: object) -> bool:
-    if torch.is_grad_enabled():
-        for value in values:
-            if isinstance(value, Tensor) and value.requires_grad:
-                return True
-    return False
+def _guard_derivatives(operator: Any, effects: Effects, names: Sequence[str]) -> None:
+    """In the operator itself, so that it holds in compiled and exported code too."""
+
+    def guarded(original: Any, keys: Any, *values: Any) -> Any:
+        arguments = dict(zip(names, values, strict=False))
+        if internals.may_have_tangents():
+            refuse_tangents(effects.name, arguments)
+        if operator in _have_gradients or not needs_gradient(*values):
+            return original.call_boxed(keys, *values)
+        with torch.no_grad():
+            result = original.call_boxed(keys, *values)
+        return forbid_gradients(effects, arguments, result)
+
+    for key in ("AutogradCUDA", "AutogradCPU"):
+        kernel = functools.partial(guarded, torch.library.get_kernel(operator, key))
+        _autograd_kernels.impl(operator, kernel, key, with_keyset=True)
 
 
 def differentiable(
     forward: Function,
     save: Callable[[Any, tuple[Any, ...], Any], None],
     backward: Callable[..., Any],
-    *,
-    twice: bool = False,
 ) -> Function:
     """An `operation` that writes to no argument, with a gradient. Call it with all, in order.
 
-    `save` and `backward` are those of `torch.library.register_autograd`. Unless `backward` can
-    itself be differentiated (`twice`), an attempt raises an error.
+    `save` and `backward` are those of `torch.library.register_autograd`. A second derivative is
+    an error wherever `backward` calls an `operation`.
     """
-    backward = backward if twice else once_differentiable(backward)
     operator = _operator_of(forward)
-    torch.library.register_autograd(operator, backward, setup_context=save)
+    _have_gradients.add(operator)
+    torch.library.register_autograd(
+        operator,
+        lambda ctx, *gradients: (*backward(ctx, *gradients), None)[: len(ctx.needs_input_grad)],
+        setup_context=lambda ctx, inputs, output: save(ctx, inputs[:-1], output),
+    )
 
     def forward_and_save(ctx: Any, *values: Any) -> Any:
         output = forward(*values)
@@ -120,7 +149,7 @@ def differentiable(
     eager: Any = type(_operator_name(forward), (torch.autograd.Function,), methods)
 
     def call(*values: Any) -> Any:
-        return operator(*values) if torch.compiler.is_compiling() else eager.apply(*values)
+        return forward(*values) if torch.compiler.is_compiling() else eager.apply(*values)
 
     return cast(Function, call)
 
@@ -128,7 +157,7 @@ def differentiable(
 def _schema(
     types: dict[str, str], writes: Sequence[str], returns: Sequence[str], count: int
 ) -> str:
-    """All in order and without defaults, which PyTorch would drop from a call."""
+    """All in order. The function's defaults are left out, as PyTorch would drop those values."""
     parameters = []
     for name, kind in types.items():
         if name in writes:
@@ -136,7 +165,7 @@ def _schema(
             kind = f"Tensor(a{writes.index(name)}!){optional}"
         parameters.append(f"{kind} {name}")
     results = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
-    return f"({', '.join(parameters)}) -> {results}"
+    return f"({', '.join(parameters)}, int revision=0) -> {results}"
 
 
 def _operator_name(function: Callable[..., Any]) -> str:

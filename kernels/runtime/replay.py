@@ -89,6 +89,7 @@ class _Writer:
             *self.allocations(returned),
             f"_stream = {self.constant(get_stream)}({device})",
             *map(self.launch, self.plan.launches),
+            *self.raised_versions(),
             f"return {returned}",
         ]
         body = "\n  ".join(lines)
@@ -134,6 +135,11 @@ class _Writer:
                 yield f"_at_{name} = {name}.data_ptr()"
             elif name in returned:
                 yield f"{name} = {template}.new_empty_strided({layout})"
+
+    def raised_versions(self) -> Iterator[str]:
+        """So that autograd refuses a tensor that it saved, and that this call overwrites."""
+        if written := [name for name in self.writes if name in self.given]:
+            yield f"{self.constant(internals.version_raiser())}(({', '.join(written)},))"
 
     def launch(self, planned: PlannedLaunch) -> str:
         self.constant(planned.compiled)  # Triton may unload a kernel that nothing refers to

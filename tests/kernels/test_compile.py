@@ -206,6 +206,23 @@ def test_one_compiled_layer_serves_every_slice_of_a_pool(sliced, device):
     assert_same(run(compiled), run(lambda function: function))
 
 
+@pytest.mark.parametrize("name", WITH_CACHES[:3])
+def test_with_dynamic_shapes_a_write_reaches_its_own_layer(name, device):
+    case = FUNCTIONS[name]
+    arguments = finite(arguments_of(case, device))
+
+    def write(pool, layer):
+        case.kernel(**arguments | {"k_cache": pool[layer, 0], "v_cache": pool[layer, 1]})
+
+    def run(function):
+        pool = pool_of(arguments)
+        for layer in (2, 1):
+            function(pool, layer)
+        return {"pool": pool}
+
+    assert_same(run(compiled(write, dynamic=True)), run(write))
+
+
 @pytest.mark.gpu
 @pytest.mark.caching_allocator
 def test_compiled_code_does_not_copy_the_pool(device):

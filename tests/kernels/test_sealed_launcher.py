@@ -11,6 +11,7 @@ import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernelgate.kernels.runtime import entry, internals
+from kernelgate.kernels.runtime.derivatives import Effects
 from kernelgate.kernels.runtime.launch import launch
 from kernelgate.kernels.runtime.plan import NotReplayable, allocate
 from tests.kernels.every_function import FUNCTIONS
@@ -141,7 +142,9 @@ def as_public_function(body):
     def function(x):
         return body(x)
 
-    return entry.replayed(function, inspect.signature(function), tensors=["x"], writes=["x"])
+    return entry.replayed(
+        function, inspect.signature(function), tensors=["x"], effects=Effects("function", ["x"])
+    )
 
 
 @pytest.mark.parametrize("cause", MISTAKES)
