@@ -1,7 +1,6 @@
 """The `kernelgate` command: its options and exit codes."""
 
 import argparse
-import io
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -11,7 +10,7 @@ import kernelgate
 from kernelgate.commands import history, revisions, stored, work_tree
 from kernelgate.commands.nightly import nightly as run_nightly
 from kernelgate.commands.reports import report_path
-from kernelgate.console import printable
+from kernelgate.console import outlive_readers, printable
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status
 
@@ -26,8 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def exit_code_of(command: _Command, options: argparse.Namespace) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a locale without "µ" must not cost the verdict
+    outlive_readers()
     try:
         return _EXIT_CODES[command(options)]
     except (CannotJudge, argparse.ArgumentTypeError) as error:
@@ -103,6 +101,8 @@ def _parser() -> argparse.ArgumentParser:
         )
     for sub in (bench, nightly, backfill):
         sub.add_argument("--no-peers", action="store_true", help="time only kernel and copy floor")
+    for sub in (bench, gate, nightly, compare, bisect, backfill):
+        sub.add_argument("--require-gpu", action="store_true", help="exit 2 if there is no GPU")
     for sub in (bench, backfill):
         sub.add_argument("--record", action="store_true", help="add runs to committed history")
     for sub in (build, bench, gate, accept, nightly, bisect, backfill, changes, imports, dashboard):

@@ -1,8 +1,9 @@
 """Writing to a terminal or a log. Users' text stays text."""
 
+import io
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich import box
 from rich.console import Console
@@ -36,3 +37,23 @@ def in_progress(items: Sequence[_Item], title: str) -> Iterable[_Item]:
 
 def print_line(text: str, style: str = "") -> None:
     Console().print(Text(printable(text), style), soft_wrap=True)
+
+
+def outlive_readers() -> None:
+    """Neither `| head` nor a locale without "µ" may cost a command its verdict or its reports."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is not None and stream is getattr(sys, f"__{name}__"):
+            stream.flush()
+            file = io.BufferedWriter(_IgnoringClosedPipe(stream.fileno(), "w", closefd=False))
+            setattr(
+                sys, name, io.TextIOWrapper(file, stream.encoding, "replace", line_buffering=True)
+            )
+
+
+class _IgnoringClosedPipe(io.FileIO):
+    def write(self, content: Any, /) -> int:
+        try:
+            return super().write(content)
+        except BrokenPipeError:
+            return len(content)

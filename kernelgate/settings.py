@@ -1,13 +1,14 @@
 """`[tool.kernelgate]` in a project's `pyproject.toml`. docs/gate.md explains each setting."""
 
 import tomllib
+from difflib import SequenceMatcher
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
-from kernelgate.errors import CannotJudge
+from kernelgate.errors import CannotJudge, refuse_conflict_markers
 from kernelgate.patterns import matches
 
 # Below 1, because a 3 that was meant as 3% would let everything pass.
@@ -51,9 +52,11 @@ def read_settings(root: Path) -> Settings:
     path = root / "pyproject.toml"
     if not path.exists():
         return DEFAULTS
+    text = ""
     try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        content = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
         tools = msgspec.convert(content.get("tool", {}), dict)
+        _refuse_misspelt_table(content, path)
         return msgspec.convert(tools.get("kernelgate", {}), Settings)
     except OSError as error:
         raise CannotJudge(f"cannot read {path}: {error.strerror}") from error
@@ -61,4 +64,25 @@ def read_settings(root: Path) -> Settings:
         hint = " A threshold is a share: 0.03 is 3%." if "`float`" in str(error) else ""
         raise CannotJudge(f"{path}, [tool.kernelgate]: {error}.{hint}") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        refuse_conflict_markers(path, text)
         raise CannotJudge(f"{path} is not valid TOML: {error}") from error
+
+
+def _refuse_misspelt_table(content: dict[str, Any], path: Path) -> None:
+    """TOML takes any name, and the built-in suite would be measured in place of the project's."""
+    known = set(Settings.__struct_fields__)
+    tables = [(name, name, table) for name, table in content.items()] + [
+        (f"{outer}.{name}", name, table)
+        for outer, inner in content.items()
+        if isinstance(inner, dict) and _is_like(outer, "tool")
+        for name, table in inner.items()
+    ]
+    for full_name, name, table in tables:
+        # Another tool may have a similar name, but then not our settings.
+        is_ours = isinstance(table, dict) and not known.isdisjoint(table)
+        if full_name != "tool.kernelgate" and is_ours and _is_like(name, "kernelgate"):
+            raise CannotJudge(f"{path} has a table [{full_name}]. Name it [tool.kernelgate].")
+
+
+def _is_like(name: str, meant: str) -> bool:
+    return SequenceMatcher(None, name.lower(), meant).ratio() >= 0.7

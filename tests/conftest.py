@@ -12,9 +12,12 @@ DEVICE = choose_device()
 
 def pytest_addoption(parser):
     parser.addoption("--memcheck", action="store_true", help="given by `nox -s memcheck`")
+    parser.addoption("--require-gpu", action="store_true", help="fail rather than interpret")
 
 
 def pytest_configure(config):
+    if config.getoption("require_gpu") and DEVICE.type != "cuda":
+        raise pytest.UsageError("--require-gpu was given, and no GPU is in use")
     if not config.getoption("memcheck"):
         return
     if config.getoption("dist", "no") != "no":

@@ -32,7 +32,7 @@ jobs:
           python3 -m venv "$RUNNER_TEMP/nox"
           "$RUNNER_TEMP/nox/bin/pip" install --quiet nox
           "$RUNNER_TEMP/nox/bin/nox" --envdir "$RUNNER_TOOL_CACHE/kernelgate" -s nightly -- \
-            --reports "$RUNNER_TEMP/reports"
+            --require-gpu --reports "$RUNNER_TEMP/reports"
       - name: Collect the run and the summary
         if: always()
         run: |

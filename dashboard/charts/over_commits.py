@@ -26,7 +26,7 @@ from kernelgate.dashboard.charts.styles import (
 from kernelgate.dashboard.data.packed import Origin
 from kernelgate.dashboard.data.series import Event, Sample
 from kernelgate.dashboard.data.timeline import Timeline
-from kernelgate.gate.comparability import Conditions
+from kernelgate.gate.comparability import Conditions, comparable_series
 
 # A chart is some 1,000 pixels wide. Past this many commits, neighbours share a slot.
 MAX_SLOTS = 200
@@ -146,15 +146,15 @@ def _dot(point: Point) -> Row:
 
 
 def _medians(points: Sequence[Point], mark: str, across_methods: bool) -> list[Row]:
-    """A line has a stretch for each method and input, or their step would read as the kernel's."""
+    """Only comparable results share a stretch of line, or their step would read as the kernel's."""
     groups = defaultdict(list)
-    stretch, last = 0, None
-    for point in points:
-        place, run, result = point.sample
-        if run.is_committed and result.outcome == "ok":
-            kind = (Conditions.of_error if across_methods else Conditions.of_time)(run.head, result)
-            stretch, last = stretch + (kind != last), kind
-            groups[place, stretch].append(point)
+    counted = [
+        one for one in points if one.sample.run.is_committed and one.sample.result.outcome == "ok"
+    ]
+    results = [(point.sample.run.head, point.sample.result) for point in counted]
+    conditions = Conditions.of_error if across_methods else Conditions.of_time
+    for stretch, point in zip(comparable_series(results, conditions), counted, strict=True):
+        groups[point.sample.place, stretch].append(point)
     return [
         {
             "place": place,

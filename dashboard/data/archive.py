@@ -3,11 +3,13 @@
 import threading
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.packed import Origin, PackedRun
 from kernelgate.errors import CannotJudge
+from kernelgate.records.baseline_files import case_files_of
 from kernelgate.records.files import read_run
 from kernelgate.records.history import commit_order
 from kernelgate.records.schema import Device
@@ -55,7 +57,12 @@ class Archive:
         return snapshot is self._snapshot and self._list() == self._listing
 
     def _list(self) -> _Listing:
-        rules = [self._project / "pyproject.toml", *self._store.root.glob("*/*/baseline.json")]
+        mains = list(self._store.root.glob("*/*/baseline.json"))
+        rules = [
+            self._project / "pyproject.toml",
+            *mains,
+            *chain.from_iterable(map(case_files_of, mains)),
+        ]
         local = [path for store in self._local for path in store.run_paths()]
         return _Listing(_stamps(self._store.run_paths()), _stamps(local), _stamps(rules))
 

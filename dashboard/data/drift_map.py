@@ -12,7 +12,7 @@ from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.gate.comparability import Conditions
-from kernelgate.gate.drift import describe_drift, outputs_with_other_bits
+from kernelgate.gate.drift import describe_drift, describe_other_bits, outputs_with_other_bits
 from kernelgate.records.schema import CaseResult, Precision, Run
 
 MAX_COLUMNS = 120
@@ -22,7 +22,7 @@ class State(StrEnum):
     """From best to worst. A cell with several runs shows the worst."""
 
     SAME = "same bits"
-    OTHER = "other bits, no more error"
+    OTHER = "other bits, no drift"
     LESS = "less error"
     MORE = "more error"
     DOUBLED = "twice the error or more"
@@ -143,7 +143,7 @@ def _shade_of_output(name: str, now: Precision, before: Precision, threshold: fl
         return _shaded(State.DOUBLED if doubled else State.MORE, f"{name}: {drift}")
     if describe_drift(before, now, threshold):
         return _shaded(State.LESS, name)
-    return _shaded(State.OTHER, name)
+    return _shaded(State.OTHER, f"{name}: {describe_other_bits(now, before, threshold)}")
 
 
 def _shaded(state: State, detail: str = "") -> Shade:

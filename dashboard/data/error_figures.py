@@ -15,6 +15,8 @@ class ErrorFigure:
     is_quantisation: bool = False
 
     def outputs(self, result: CaseResult) -> list[str]:
+        if self.field == "lost":  # older records lack it, and `None` would read as not finite
+            return [name for name, output in result.outputs.items() if output.lost is not None]
         return list(result.quantisation_errors if self.is_quantisation else result.outputs)
 
     def value(self, result: CaseResult, output: str) -> float | None:
@@ -44,6 +46,7 @@ ERROR_FIGURES = {
     "mean_rel": ErrorFigure("Mean relative error", _RATIO, "mean_rel", "rtol"),
     "cosine": ErrorFigure("1 − cosine similarity", _RATIO, "cosine"),
     "outside_tolerance": ErrorFigure("Outside tolerance", "elements", "outside_tolerance"),
+    "lost": ErrorFigure("Off by more than 25%", "elements", "lost"),
 } | {
     f"quantisation_{field}": ErrorFigure(f"Quantisation: {label}", unit, field, None, True)
     for field, label, unit in (

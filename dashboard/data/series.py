@@ -102,10 +102,11 @@ class Series:
         return self._with_common(events)
 
     def _with_common(self, events: list[Event]) -> list[Event]:
-        for acceptance in self._acceptances:
-            events.append(
-                Event(self.timeline.place_of(acceptance), Kind.ACCEPTED, acceptance.reason)
-            )
+        events += [
+            Event(self.timeline.place_of(acceptance), Kind.ACCEPTED, acceptance.reason)
+            for acceptance in (self.card.baseline.acceptances if self.card.baseline else [])
+            if self.case_id in (*acceptance.cases, *acceptance.untimed_cases)
+        ]
         for place, pair in self._pairs:
             if tools := pair.toolchain_changes():
                 events.append(Event(place, Kind.TOOLCHAIN, ", ".join(tools)))

@@ -20,7 +20,7 @@ def cases_path(options: Namespace) -> Path:
 
 
 def choice_of(options: Namespace) -> Choice:
-    return Choice(cases_path(options), options.keyword, options.group)
+    return Choice(cases_path(options), options.keyword, options.group, options.require_gpu)
 
 
 def depth_of(options: Namespace) -> Depth:

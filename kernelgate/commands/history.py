@@ -8,6 +8,7 @@ from pathlib import Path
 
 import kernelgate
 from kernelgate.commands.context import project_settings
+from kernelgate.commands.right_place import refuse_wrong_store
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.changes import find_changes
 from kernelgate.gate.judgement import Status
@@ -19,6 +20,7 @@ from kernelgate.report.changes import changes_json, print_changes
 
 
 def changes(options: Namespace) -> Status:
+    refuse_wrong_store(options.store)
     store = store_for_reading(options.store)
     # This project's everyday runs do not belong in another project's history.
     history = read_history(store, *(() if options.store else local_stores()))

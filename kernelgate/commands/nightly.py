@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kernelgate.commands.context import choice_of, depth_of, project_settings
 from kernelgate.commands.reports import report, report_path
+from kernelgate.commands.right_place import refuse_enclosed_project
 from kernelgate.commands.work_tree import build_and_judge
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
@@ -44,6 +45,7 @@ def nightly(options: Namespace) -> Status:
     store = store_for_reading(options.store)  # before recording creates the project's
     try:
         with bench_in_progress():
+            refuse_enclosed_project(options)
             settings, device = project_settings(), _require_gpu(options)
             if options.build:
                 steps.append(_build(options, device))
@@ -84,7 +86,16 @@ def _build(options: Namespace, device: Device) -> Step:
 
 def _test(results: Path) -> Step:
     command = [sys.executable, "-m", "pytest", f"--junitxml={results.resolve()}"]
-    code = subprocess.run(command, cwd=project_root(), check=False).returncode
+    # Through this process, so that a closed pipe cannot fail the tests.
+    with subprocess.Popen(
+        command,
+        cwd=project_root(),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as pytest:
+        sys.stdout.writelines(pytest.stdout or ())
+    code = pytest.returncode
     if code == 0:
         return Step("tests", Status.PASSED)
     # pytest's own codes above 1 say that it could not run them.

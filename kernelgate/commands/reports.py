@@ -21,7 +21,10 @@ from kernelgate.report.terminal import print_report
 
 def report(judgement: Judgement, options: argparse.Namespace) -> None:
     print_report(judgement)
-    if Verdict.NEW in judgement.verdicts and not getattr(options, "baseline", None):
+    is_misplaced = any(step.name == "baseline" for step in judgement.steps)
+    if Verdict.NEW in judgement.verdicts and not (
+        is_misplaced or getattr(options, "baseline", None)
+    ):
         print_line(
             f"New cases are not gated on {judgement.run.device.label} until they have a baseline: "
             + _how_to_accept(getattr(options, "run", None), options.store)
@@ -51,7 +54,12 @@ def report_path(text: str) -> Path:
     # By name too, since a damaged or newer file cannot be recognised by its content.
     is_stored = any(
         path.resolve().match(pattern)
-        for pattern in ("baseline.json", "runs/????????T*Z-*.json", "builds/triton-*.json")
+        for pattern in (
+            "baseline.json",
+            "*.case.json",
+            "runs/????????T*Z-*.json",
+            "builds/triton-*.json",
+        )
     )
     with suppress(CannotJudge):
         is_stored = is_stored or (path.is_file() and not isinstance(read_given(path), Build))

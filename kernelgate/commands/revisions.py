@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernelgate.commands.context import cases_path, choice_of, depth_of, project_settings
 from kernelgate.commands.reports import write_reports
+from kernelgate.commands.right_place import refuse_wrong_store
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.accept import as_baseline
@@ -15,7 +16,7 @@ from kernelgate.gate.verdicts import judge
 from kernelgate.project import path_named
 from kernelgate.records.git import commit_of
 from kernelgate.records.history import read_history
-from kernelgate.records.schema import Commit, Run
+from kernelgate.records.schema import Commit, Device, Run
 from kernelgate.records.store import (
     Store,
     local_stores,
@@ -28,7 +29,8 @@ from kernelgate.report.wording import explain
 from kernelgate.runner import bisect as bisection
 from kernelgate.runner import compare as comparison
 from kernelgate.runner.backfill import measure_commit
-from kernelgate.runner.choice import NothingChosen
+from kernelgate.runner.choice import NothingChosen, require_gpu
+from kernelgate.runner.origin import commit_of_baseline
 from kernelgate.runner.revisions import commits_in, find_commit, require_repository
 from kernelgate.runner.worker import Worker, worker_at
 
@@ -60,11 +62,16 @@ def compare(options: Namespace) -> Status:
 
 
 def bisect(options: Namespace) -> Status:
-    settings, path, good_name = project_settings(), cases_path(options), options.good
-    if good_name is None:
-        good_name, path = _baseline_of(options, path)
+    refuse_wrong_store(options.store)
+    settings, path = project_settings(), cases_path(options)
+    if options.require_gpu:
+        _device_for(path, requires_gpu=True)
+    if options.good is None:
+        good, path = _baseline_of(options, path)
+    else:
+        good = find_commit(require_repository(path), options.good)
     repository = require_repository(path)
-    good, bad = (find_commit(repository, name) for name in (good_name, options.bad))
+    bad = find_commit(repository, options.bad)
     culprit = bisection.bisect(options.case, path, repository, good, bad, settings, _tell_verdict)
     if culprit is None:
         print_line(f"{options.case} is no worse at {bad.label} than at {good.label}.", "bold green")
@@ -131,17 +138,31 @@ def _caveats(before: Run, now: Run, path: Path) -> list[str]:
     return caveats
 
 
-def _baseline_of(options: Namespace, path: Path) -> tuple[str, Path]:
-    """The commit of the case's baseline on this card, and where to look for the case."""
+def _device_for(path: Path, *, requires_gpu: bool = False) -> Device:
     with Worker(project_settings().case_timeout_s) as worker:
-        device = worker.rig.device
+        with suppress(CannotJudge):  # cases may choose their card, and the work tree's be broken
+            worker.list_cases(path)
+        if requires_gpu:
+            require_gpu(worker)
+        return worker.rig.device
+
+
+def _baseline_of(options: Namespace, path: Path) -> tuple[Commit, Path]:
+    """The commit of the case's baseline on this card, and where to look for the case."""
+    device = _device_for(path)
     baseline = store_for_reading(options.store).read_baseline(device)
-    files = {case.id: case.file for case in baseline.cases} if baseline else {}
+    accepted = [case for case in baseline.cases if case.id == options.case] if baseline else []
     origin = baseline.acceptances_by_case().get(options.case) if baseline else None
-    if options.case not in files or origin is None or origin.commit is None:
+    if not accepted or origin is None or origin.commit is None:
         raise CannotJudge(
             f"no baseline for {device.label} names a commit for the case {options.case!r}. "
             "Give the case's whole id, and --good REV if it has no baseline."
         )
-    file = path_named(files[options.case])
-    return origin.commit.id, path if options.path or file.is_relative_to(path) else file
+    file = path_named(accepted[0].file)
+    path = path if options.path or file.is_relative_to(path) else file
+    repository, seconds = require_repository(path), project_settings().case_timeout_s
+    bad = find_commit(repository, options.bad)
+    try:
+        return commit_of_baseline(repository, origin, accepted, seconds, bad.id), path
+    except CannotJudge as error:
+        raise CannotJudge(f"{error}, or give --good REV.") from error

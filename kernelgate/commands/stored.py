@@ -5,15 +5,17 @@ from pathlib import Path
 
 from kernelgate.commands.context import project_settings
 from kernelgate.commands.reports import report, report_build
+from kernelgate.commands.right_place import refuse_wrong_store
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
 from kernelgate.gate import accept as accepting
 from kernelgate.gate.builds import accept_build, judge_build
-from kernelgate.gate.judgement import CaseVerdict, Status, Verdict
+from kernelgate.gate.judgement import Status
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.plain import read_given
 from kernelgate.records.schema import Baseline, Build, BuildBaseline, Run
 from kernelgate.records.store import Store, latest_local_run, store_for_reading, store_for_writing
+from kernelgate.report.accepted import print_moves
 
 _NOTHING_CHANGED = "Nothing changed, so the baseline stays."
 
@@ -22,6 +24,7 @@ def gate(options: Namespace) -> Status:
     for output in filter(None, (options.json, options.markdown, options.junit)):
         if output.resolve() in [path.resolve() for path in (options.run, options.baseline) if path]:
             raise CannotJudge(f"a report would overwrite {output}, which is being judged")
+    refuse_wrong_store(options.store)
     judged, store = _run_or_build(options.run), store_for_reading(options.store)
     given = read_given(options.baseline) if options.baseline else None
     if isinstance(given, Run):
@@ -33,6 +36,10 @@ def gate(options: Namespace) -> Status:
         report_build(built, options.run, options.store)
         return built.status
     if isinstance(judged, Run) and isinstance(given, Baseline | None):
+        if options.require_gpu and not judged.device.is_gpu:
+            raise CannotJudge(
+                f"--require-gpu: this run is from {judged.device.label}, which is no GPU"
+            )
         judgement = judge(judged, given or store.read_baseline(judged.device), project_settings())
         report(judgement, options)
         return judgement.status
@@ -76,35 +83,16 @@ def import_runs(options: Namespace) -> Status:
 
 def _accept_run(run: Run, store: Store, options: Namespace) -> list[Path]:
     previous = store.read_baseline(run.device)
-    accepted = accepting.accept(run, previous, options.reason, options.cases, project_settings())
+    settings = project_settings()
+    accepted = accepting.accept(run, previous, options.reason, options.cases, settings)
     # The run first, so that a baseline never names one that history lacks.
-    run_path = store.add_run(run)
-    if not accepted.moved:
+    written = [store.add_run(run)]
+    if accepted.baseline is not previous:
+        written = [store.write_baseline(accepted.baseline).parent]
+    print_moves(accepted.moves, run.device, settings)
+    if not accepted.moves:
         print_line(f"{_NOTHING_CHANGED} --case takes a case all the same.")
-        return [run_path]
-    baseline_path = store.write_baseline(accepted.baseline)
-    for case in accepted.moved:
-        what = "dropped" if case.verdict is Verdict.MISSING else f"accepted ({case.verdict})"
-        print_line(f"{case.id}: {what}")
-    _warn_of_doubtful_times(accepted.moved)
-    return [baseline_path, run_path]
-
-
-def _warn_of_doubtful_times(moved: list[CaseVerdict]) -> None:
-    """No refusal, since a slower card may be the one to gate on from now on."""
-    doubts = [
-        f"  {case.id}: {case.speed.reason}"
-        for case in moved
-        if case.speed and case.speed.verdict is Verdict.NOT_COMPARABLE
-    ]
-    if doubts:
-        print_line("Warning: the baseline now has times that the card may have slowed:")
-        for doubt in doubts:
-            print_line(doubt)
-        print_line(
-            "They would hide a slowdown as large. Unless the card will stay this slow, restore "
-            "the baseline and measure again."
-        )
+    return written
 
 
 def _accept_build(build: Build, store: Store, options: Namespace) -> list[Path]:
@@ -113,7 +101,7 @@ def _accept_build(build: Build, store: Store, options: Namespace) -> list[Path]:
     if baseline is previous:
         print_line(_NOTHING_CHANGED)
         return []
-    return [store.write_baseline(baseline)]
+    return [store.write_baseline(baseline).parent]
 
 
 def _run_or_build(path: Path | None) -> Run | Build:

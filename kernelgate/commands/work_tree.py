@@ -2,15 +2,22 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.commands.context import cases_path, choice_of, depth_of, project_settings
 from kernelgate.commands.reports import report, report_build
+from kernelgate.commands.right_place import (
+    refuse_enclosed_project,
+    refuse_overlooked_baseline,
+    refuse_wrong_store,
+)
 from kernelgate.console import print_line
+from kernelgate.errors import CannotJudge
 from kernelgate.gate.builds import BuildJudgement, judge_build
-from kernelgate.gate.judgement import Status
+from kernelgate.gate.judgement import Status, Step
 from kernelgate.gate.verdicts import judge
-from kernelgate.records.files import to_json, write_atomically, write_report
+from kernelgate.records.files import stored_form, write_atomically, write_report
 from kernelgate.records.store import (
     Store,
     bench_in_progress,
@@ -23,8 +30,19 @@ from kernelgate.runner.worker import Worker
 
 
 def build(options: Namespace) -> Status:
-    status = build_and_judge(options, options.arch, options.json, options.changed).status
-    return Status.PASSED if status is Status.UNJUDGED else status  # it lacks only a baseline
+    refuse_wrong_store(options.store)
+    refuse_enclosed_project(options)
+    judgement = build_and_judge(options, options.arch, options.json, options.changed)
+    if judgement.status is not Status.UNJUDGED:
+        return judgement.status
+
+    def accepted_in(store: Store) -> set[str]:
+        baseline = store.read_build_baseline(judgement.build.triton)
+        return {kernel.case for kernel in baseline.kernels} if baseline else set()
+
+    built = {kernel.case for kernel in judgement.build.kernels}
+    refuse_overlooked_baseline(options, built, accepted_in)
+    return Status.PASSED  # it lacks only a baseline
 
 
 def build_and_judge(
@@ -38,7 +56,7 @@ def build_and_judge(
     store = store_for_reading(options.store)
     known = store.read_built_kernels() if only_changed else []
     result = offline.build(cases_path(options), archs, known)
-    (write_report if path else write_atomically)(stored, to_json(result))
+    (write_report if path else write_atomically)(stored, stored_form(result, stored))
     print_line(f"Stored {stored}")
     judgement = judge_build(result, store.read_build_baseline(result.triton))
     report_build(judgement, stored, options.store)
@@ -48,6 +66,8 @@ def build_and_judge(
 def bench(options: Namespace) -> Status:
     with bench_in_progress():
         settings = project_settings()
+        refuse_wrong_store(options.store)
+        refuse_enclosed_project(options)
         with Worker(settings.case_timeout_s) as worker:
             run = run_benchmarks(worker, choice_of(options), depth_of(options))
         print_line(f"Stored {Store(prepare_local_folder()).add_run(run)}")
@@ -56,5 +76,17 @@ def bench(options: Namespace) -> Status:
     if options.record:
         print_line(f"Recorded {store_for_writing(options.store).add_run(run)}")
     judgement = judge(run, store.read_baseline(run.device), settings)
+
+    def accepted_in(store: Store) -> set[str]:
+        baseline = store.read_baseline(run.device)
+        return {case.id for case in baseline.cases} if baseline else set()
+
+    if judgement.lacks_only_a_baseline:
+        try:
+            refuse_overlooked_baseline(options, {case.id for case in run.cases}, accepted_in)
+        except CannotJudge as error:
+            judgement = replace(
+                judgement, steps=(Step("baseline", Status.UNJUDGED, (str(error),)),)
+            )
     report(judgement, options)
     return Status.PASSED if judgement.lacks_only_a_baseline else judgement.status

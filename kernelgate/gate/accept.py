@@ -2,23 +2,45 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+
+from msgspec.structs import replace
 
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.judgement import CaseVerdict, Verdict
+from kernelgate.gate.speed import is_noisy
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.patterns import named_by
-from kernelgate.records.schema import Acceptance, Baseline, Commit, Run
+from kernelgate.records.schema import Acceptance, Baseline, BuildAcceptance, CaseResult, Commit, Run
 from kernelgate.settings import DEFAULTS, Settings
 
 MAX_REASON_CHARACTERS = 2000
+_JUDGED = Verdict.PASS, Verdict.DRIFT
+
+
+@dataclass(frozen=True)
+class Move:
+    """What an acceptance does with one case."""
+
+    case: CaseVerdict
+    before: CaseResult | None
+    measured: CaseResult | None  # None if the run lacks it
+    after: CaseResult | None  # None if it is dropped
+
+    @property
+    def takes_time(self) -> bool:
+        return bool(self.after and self.measured and self.after.time is self.measured.time)
+
+    @property
+    def takes_errors(self) -> bool:
+        return bool(self.after and self.measured and self.after.outputs is self.measured.outputs)
 
 
 @dataclass(frozen=True)
 class Accepted:
     baseline: Baseline
-    moved: list[CaseVerdict]  # the cases that were written or dropped; maybe none
+    moves: list[Move]  # of the cases that were named or that changed, also those held back
 
 
 def accept(
@@ -30,8 +52,8 @@ def accept(
 ) -> Accepted:
     """Take the cases that the patterns name or, without any, those that changed.
 
-    The others keep their figures. That keeps the diff short, and keeps a slowdown within the
-    threshold from becoming the next one's starting point.
+    A figure that got worse and still passed moves only if its case is named. Otherwise each small
+    loss would be the next one's starting point, and they would never add up to a failure.
     """
     refuse_unfit(reason, run.commit)
     if not run.cases:
@@ -39,33 +61,104 @@ def accept(
     if previous and previous.device != run.device:
         raise CannotJudge(f"the baseline is for {previous.device.label}, not {run.device.label}")
     verdicts, pairs = judge(run, previous, settings).cases, pair_up(run, previous)
-    if patterns:
-        named = named_by(patterns, [case.id for case in verdicts], "of this run")
-        moved = [case for case in verdicts if case.id in named]
-    else:
-        moved = [case for case in verdicts if _has_changed(case, pairs.get(case.id))]
-    ids = {case.id for case in moved}
+    entries = {case.id: case for case in (previous.cases if previous else [])}
+    named = named_by(patterns, [case.id for case in verdicts], "of this run")
+    moves = [
+        _move(case, entries.get(case.id), pairs.get(case.id), settings, is_named=bool(patterns))
+        for case in verdicts
+        if case.id in named and (patterns or _has_changed(case, pairs.get(case.id)))
+    ]
+    ids = {move.case.id for move in moves}
     for case in judge(run, None).cases:
         if case.id in ids and case.verdict is not Verdict.NEW:
             raise CannotJudge(f"cannot accept {case.id}: {case.verdict}: {case.reason}")
-    if previous and not moved:
-        return Accepted(previous, [])
+    made = {move.case.id: move for move in moves if move.after is not move.before}
+    if previous and not made:
+        return Accepted(previous, moves)
 
-    kept = [case for case in (previous.cases if previous else []) if case.id not in ids]
-    if previous and kept and previous.method != run.method:
+    timed = sorted(case_id for case_id, move in made.items() if move.takes_time)
+    entries |= {case_id: move.after for case_id, move in made.items() if move.after}
+    cases = [one for case_id, one in entries.items() if case_id not in made or made[case_id].after]
+    if previous and previous.method != run.method and len(timed) < len(cases):
         raise CannotJudge(
             f"this run was timed by {run.method} and the baseline by {previous.method}. "
             "Accept a run of all the cases."
         )
-    taken = [case for case in run.cases if case.id in ids]
-    acceptance = _acceptance(run, [case.id for case in taken], reason.strip())
+    earlier = previous.acceptances if previous else []
+    acceptance = replace(
+        _acceptance(run, timed, reason.strip()),
+        accepted_at=moment_after(earlier),
+        untimed_cases=sorted(made.keys() - timed),
+    )
     baseline = Baseline(
         device=run.device,
         method=run.method,
-        acceptances=[*(previous.acceptances if previous else []), acceptance],
-        cases=sorted([*kept, *taken], key=lambda case: case.id),
+        acceptances=[*earlier, acceptance],
+        cases=sorted(cases, key=lambda case: case.id),
     )
-    return Accepted(baseline, moved)
+    return Accepted(baseline, moves)
+
+
+def _move(
+    case: CaseVerdict,
+    before: CaseResult | None,
+    pair: Pair | None,
+    settings: Settings,
+    is_named: bool,
+) -> Move:
+    measured = case.result
+    if measured and pair and (retrial := pair.retrial) and retrial.time:
+        measured = replace(
+            measured, time=retrial.time
+        )  # the middle of three, where the first is one
+    if is_named or not (measured and pair and before) or not _is_judged(case, pair):
+        return Move(case, before, measured, measured)
+    # Another bytes_moved is timed on another number of sets, against another copy.
+    holds_time = measured.bytes_moved == before.bytes_moved and _lost_time_unseen(
+        case, pair, measured, settings
+    )
+    holds_errors = case.verdict is not Verdict.DRIFT and _has_more_error(measured, before)
+    errors = before if holds_errors else measured
+    after = replace(
+        before if holds_time else measured,
+        file=measured.file,
+        outputs=errors.outputs,
+        quantisation_errors=errors.quantisation_errors,
+        reference_digest=errors.reference_digest,
+    )
+    # The interpreter's time is not gated, so it is nothing to accept on its own.
+    is_idle = holds_errors and pair.run.device.is_interpreter and after.file == before.file
+    return Move(case, before, measured, before if after == before or is_idle else after)
+
+
+def _is_judged(case: CaseVerdict, pair: Pair) -> bool:
+    """Whether both its time and its errors could be held against the baseline's."""
+    return case.verdict is not Verdict.NOT_COMPARABLE and bool(
+        case.speed or (pair.run.device.is_interpreter and case.verdict in _JUDGED)
+    )
+
+
+def _lost_time_unseen(
+    case: CaseVerdict, pair: Pair, measured: CaseResult, settings: Settings
+) -> bool:
+    if case.speed is None or case.speed.verdict is Verdict.SLOWER:
+        return False
+    assert measured.time
+    assert pair.before.time
+    retrial, device = pair.retrial, pair.run.device
+    # On a faster card, only the retrial shows that the code is slower.
+    yardsticks = [pair.before.time, retrial.baseline_time if retrial else None]
+    is_slower = any(one and measured.time.median_us > one.median_us for one in yardsticks)
+    widens = is_noisy(measured, device, settings) and not is_noisy(pair.before, device, settings)
+    return is_slower or (widens and case.speed.verdict is Verdict.PASS)
+
+
+def _has_more_error(now: CaseResult, before: CaseResult) -> bool:
+    return any(
+        output.digest != before.outputs[name].digest
+        and (output.rel_l2 or 0) > (before.outputs[name].rel_l2 or 0)
+        for name, output in now.outputs.items()
+    )
 
 
 def as_baseline(run: Run) -> Baseline:
@@ -80,19 +173,29 @@ def refuse_unfit(reason: str, commit: Commit | None) -> None:
             f"the reason must have 1 to {MAX_REASON_CHARACTERS} characters, "
             f"and has {len(reason.strip())}"
         )
+    if reason.encode(errors="replace").decode() != reason:
+        raise CannotJudge("the reason is not valid UTF-8. Check the terminal's encoding.")
     if commit and commit.dirty:
+        files = f" (in {', '.join(commit.dirty_files)})" if commit.dirty_files else ""
         raise CannotJudge(
-            "this was measured with uncommitted changes, which nobody could measure again. "
-            "Commit them and measure once more."
+            f"this was measured with uncommitted changes{files}, which nobody could measure "
+            "again. Commit them and measure once more."
         )
 
 
-def this_second() -> datetime:
-    return datetime.now(UTC).replace(microsecond=0)
+def moment_after(earlier: Sequence[Acceptance | BuildAcceptance]) -> datetime:
+    """Now, but after all of those even if a clock was wrong, since the time gives their order."""
+    return max([datetime.now(UTC), *(one.accepted_at + timedelta.resolution for one in earlier)])
 
 
 def _has_changed(case: CaseVerdict, pair: Pair | None) -> bool:
     if pair is None or case.verdict is not Verdict.PASS or pair.has_other_bits:
+        return True
+    lacks_figures = any(
+        output.lost is not None and pair.before.outputs[name].lost is None
+        for name, output in pair.now.outputs.items()
+    )
+    if lacks_figures or pair.now.file != pair.before.file or pair.declaration_changes():
         return True
     return pair.run.device.is_gpu and (pair.has_other_code or bool(pair.toolchain_changes()))
 
@@ -100,7 +203,7 @@ def _has_changed(case: CaseVerdict, pair: Pair | None) -> bool:
 def _acceptance(run: Run, case_ids: list[str], reason: str) -> Acceptance:
     return Acceptance(
         run_id=run.id,
-        accepted_at=this_second(),
+        accepted_at=run.measured_at,
         reason=reason,
         commit=run.commit,
         versions=run.versions,

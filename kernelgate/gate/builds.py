@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kernelgate.errors import CannotJudge
-from kernelgate.gate.accept import refuse_unfit, this_second
+from kernelgate.gate.accept import moment_after, refuse_unfit
 from kernelgate.gate.judgement import Status
 from kernelgate.patterns import named_by
 from kernelgate.project import covers
@@ -72,10 +72,12 @@ def accept_build(
     kernels = sorted([*kept, *taken], key=lambda kernel: (kernel.case, kernel.arch))
     if previous and kernels == previous.kernels:
         return previous
+    earlier = previous.acceptances if previous else []
+    changed = sorted({kernel.case for kernel in replaced ^ set(taken)})
     acceptance = BuildAcceptance(
-        accepted_at=this_second(), reason=reason.strip(), commit=build.commit
+        accepted_at=moment_after(earlier), reason=reason.strip(), commit=build.commit, cases=changed
     )
-    acceptances = [*(previous.acceptances if previous else []), acceptance]
+    acceptances = [*earlier, acceptance]
     return BuildBaseline(triton=build.triton, acceptances=acceptances, kernels=kernels)
 
 

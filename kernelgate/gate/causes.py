@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kernelgate.records.schema import Acceptance, CaseResult, Launch, Run
+from kernelgate.records.schema import Acceptance, CaseResult, Launch, Precision, Retrial, Run
 
 _TOOLS = {"torch": "torch", "triton": "Triton", "runtime": "runtime", "driver": "driver"}
 _HOST_TOOLS = {"python": "Python"}
@@ -35,6 +35,14 @@ class Pair:
     @property
     def origin_run_id(self) -> str:
         return self.origin.run_id if isinstance(self.origin, Acceptance) else self.origin.id
+
+    @property
+    def retrial(self) -> Retrial | None:
+        """The run's, if it was against this very baseline."""
+        retrial = self.run.retrials.get(self.now.id)
+        if retrial and retrial.baseline_run_id == self.origin_run_id:
+            return retrial if retrial.obstacle or (retrial.time and retrial.baseline_time) else None
+        return None
 
     @property
     def on_same_card(self) -> bool:
@@ -79,6 +87,16 @@ class Pair:
             if tool in now and tool in before and now[tool] != before[tool]
         ]
 
+    def declaration_changes(self) -> list[str]:
+        """These decide what passes, so they are reported even with a pass."""
+        now, before = self.now, self.before
+        found = ["reference"] * _differ(now.reference_digest, before.reference_digest)
+        if now.bytes_moved != before.bytes_moved:
+            found.append(f"bytes_moved {before.bytes_moved:,} → {now.bytes_moved:,}")
+        for name, output in now.outputs.items():
+            found += _tolerance_changes(name, output, before.outputs.get(name, output))
+        return found
+
     def changes(self) -> tuple[str, ...]:
         """Only what both records hold can be compared."""
         now, before = self.now, self.before
@@ -104,12 +122,24 @@ class Pair:
             found += [f"{name} clock {old} → {new} MHz" for name, old, new in clocks if old != new]
         found += [f"throttled by {reason}" for reason in self.new_throttling()]
         if self.on_another_card:
-            found.append(f"card {self.origin.card_id} → {self.run.card_id}")
+            kind = "machine" if self.run.device.is_host else "card"
+            found.append(f"{kind} {self.origin.card_id} → {self.run.card_id}")
         return tuple(found)
 
 
 def _differ(now: str, before: str) -> bool:
     return bool(now and before) and now != before
+
+
+def _tolerance_changes(name: str, now: Precision, before: Precision) -> list[str]:
+    new, old = ({"rtol": one.rtol, "atol": one.atol} for one in (now, before))
+    if now.other_limits is not None and before.other_limits is not None:
+        new, old = new | now.other_limits, old | before.other_limits
+    return [
+        f"{name}'s {limit} {old.get(limit, 'none')} → {new.get(limit, 'none')}"
+        for limit in old | new
+        if old.get(limit) != new.get(limit)
+    ]
 
 
 def _launch_changes(now: list[Launch], before: list[Launch]) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from kernelgate.gate.causes import Pair
-from kernelgate.gate.comparability import Conditions
+from kernelgate.gate.comparability import Conditions, comparable_series
 from kernelgate.gate.drift import describe_drift
 from kernelgate.gate.speed import time_flaw, time_threshold
 from kernelgate.gate.steps import find_steps
@@ -47,10 +47,14 @@ def error_changes(results: _Series, settings: Settings) -> list[Change]:
 def _comparable(
     results: _Series, conditions: Callable[[Run, CaseResult], Conditions]
 ) -> list[_Series]:
-    series: dict[object, _Series] = defaultdict(list)
+    by_case: dict[str, _Series] = defaultdict(list)
     for run, case in results:
         if case.outcome == "ok" and not (run.commit and run.commit.dirty):
-            series[case.id, conditions(run, case)].append((run, case))
+            by_case[case.id].append((run, case))
+    series: dict[tuple[str, int], _Series] = defaultdict(list)
+    for case_id, own in by_case.items():
+        for number, result in zip(comparable_series(own, conditions), own, strict=True):
+            series[case_id, number].append(result)
     return list(series.values())
 
 

@@ -3,11 +3,18 @@
 import math
 
 from kernelgate.gate.comparability import Conditions, why_incomparable
-from kernelgate.records.schema import CaseResult, Precision, Run
+from kernelgate.records.schema import LOST_ERROR, CaseResult, Precision, Run
 
-# Rounding n values in another order moves their mean error by about 1/√n. Allow four times that.
+# Rounding n values in another order moves the logarithm of their mean error by about 1/√n. Allow
+# four times that.
 _ERROR_SCATTER = 4.0
 _MAX_ERROR_FACTOR = 3.0
+# The gap between 1 and the next number.
+_STEPS = {"float64": 2**-52, "float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
+_STEPS |= {"complex128": _STEPS["float64"], "complex64": _STEPS["float32"]}
+# An output of few elements can be exact by luck, so errors of a few such steps are no evidence.
+_FEW_ELEMENTS = 32
+_IDLE_STEPS, _USUAL_STEPS = 4.0, 0.25
 
 
 def outputs_with_other_bits(where: Run, now: CaseResult, before: CaseResult) -> list[str]:
@@ -17,11 +24,16 @@ def outputs_with_other_bits(where: Run, now: CaseResult, before: CaseResult) -> 
     return [name for name, one in now.outputs.items() if one.digest != before.outputs[name].digest]
 
 
+def allowed_growth(output: Precision, threshold: float) -> float:
+    """Of its relative L2 error and mean error, as a share."""
+    return max(threshold, math.expm1(_ERROR_SCATTER / math.sqrt(max(output.elements, 1))))
+
+
 def describe_drift(now: Precision, before: Precision, threshold: float) -> str:
     """Empty if there is none."""
-    if now.digest == before.digest:
+    if now.digest == before.digest or _is_rounding(now, before, threshold):
         return ""
-    growth = 1 + max(threshold, _ERROR_SCATTER / math.sqrt(max(now.elements, 1)))
+    growth = 1 + allowed_growth(now, threshold)
     for label, error, accepted_error, factor in (
         ("relative L2 error", now.rel_l2, before.rel_l2, growth),
         ("mean error", now.mean_abs, before.mean_abs, growth),
@@ -33,4 +45,46 @@ def describe_drift(now: Precision, before: Precision, threshold: float) -> str:
             return f"{label} is no longer finite"
         if error > accepted_error * factor:
             return f"{label} grew from {accepted_error:.3g} to {error:.3g}"
-    return ""
+    return _describe_lost(now, before)
+
+
+def describe_other_bits(now: Precision, before: Precision, threshold: float) -> str:
+    """For an output that has not drifted."""
+    if now.rel_l2 is None or before.rel_l2 is None:
+        return "other bits"
+    step = f"other bits; relative L2 error {before.rel_l2:.3g} → {now.rel_l2:.3g}"
+    change = now.rel_l2 / before.rel_l2 - 1 if before.rel_l2 else math.inf if now.rel_l2 else 0
+    allowed = allowed_growth(now, threshold)
+    if change > allowed:
+        return f"{step}, which is within the rounding of so few elements"
+    return f"{step} ({change:+z.1%}, allowed {allowed:+.1%})"
+
+
+def has_other_footing(now: Precision, before: Precision) -> bool:
+    """Whether the earlier figures are from before masks were left out, and so are the masks'."""
+    return bool(now.masked) and before.masked is None and now.digest != before.digest
+
+
+def _is_rounding(now: Precision, before: Precision, threshold: float) -> bool:
+    if now.elements > _FEW_ELEMENTS or now.rel_l2 is None or before.rel_l2 is None or now.lost:
+        return False
+    one_step = _STEPS.get(now.dtype, 0) / math.sqrt(max(now.elements, 1))  # in one element
+    usual = max(_USUAL_STEPS * one_step, min(now.eager_rel_l2 or 0, 2 * one_step))
+    by_luck = before.rel_l2 < usual and now.rel_l2 <= usual * (1 + allowed_growth(now, threshold))
+    return by_luck or now.rel_l2 <= _IDLE_STEPS * one_step
+
+
+def _describe_lost(now: Precision, before: Precision) -> str:
+    """Small values weigh nothing in the other figures, even if they are flushed to zero."""
+    had_none = before.max_rel is not None and before.max_rel <= LOST_ERROR
+    lost, earlier = now.lost or 0, 0 if had_none else before.lost
+    if earlier is None:
+        return ""
+    # Where sums cancel, any kernel loses some by chance. Elsewhere, one is evidence.
+    was_far_from_it = before.max_rel is not None and before.max_rel <= LOST_ERROR / 16
+    chance = (
+        0 if was_far_from_it and now.elements >= 64 else 4 * math.sqrt(lost + earlier) + earlier / 2
+    )
+    if lost - earlier <= chance:
+        return ""
+    return f"elements that are off by more than {LOST_ERROR:.0%} grew from {earlier} to {lost}"

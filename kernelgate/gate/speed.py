@@ -1,7 +1,7 @@
 """Is a case slower, and is that the code's doing or the card's? See docs/gate.md."""
 
 from kernelgate.gate.causes import Pair
-from kernelgate.gate.judgement import Speed, Verdict
+from kernelgate.gate.judgement import Speed, Status, Verdict, status_of
 from kernelgate.records.schema import COPY, CaseResult, Device, Retrial, Timing
 from kernelgate.settings import Settings
 
@@ -12,15 +12,28 @@ _LEAST_SHARE_OF_COPY_TIME = 0.5
 def time_threshold(accepted: CaseResult, device: Device, settings: Settings) -> float:
     """From the baseline's noise alone. With tonight's, a noisy night could hide a fault."""
     assert accepted.time
+    least = set_threshold(accepted, device, settings)
+    if settings.override(accepted.id, "time_threshold") is not None:
+        return least
+    return max(least, settings.noise_factor * _noise(accepted.time))
+
+
+def set_threshold(accepted: CaseResult, device: Device, settings: Settings) -> float:
+    """As the settings have it, before noise widens it."""
+    assert accepted.time
     if (chosen := settings.override(accepted.id, "time_threshold")) is not None:
         return chosen
     if device.is_host:
-        least = settings.host_time_threshold
-    elif accepted.time.median_us < settings.short_case_us:
-        least = settings.short_time_threshold
-    else:
-        least = settings.time_threshold
-    return max(least, settings.noise_factor * _noise(accepted.time))
+        return settings.host_time_threshold
+    is_short = accepted.time.median_us < settings.short_case_us
+    return settings.short_time_threshold if is_short else settings.time_threshold
+
+
+def is_noisy(result: CaseResult, device: Device, settings: Settings) -> bool:
+    """Whether, as a baseline, its noise widens the threshold."""
+    if device.is_interpreter or time_flaw(result, device):
+        return False
+    return time_threshold(result, device, settings) > set_threshold(result, device, settings)
 
 
 def time_flaw(result: CaseResult, device: Device) -> str:
@@ -48,12 +61,18 @@ def judge_speed(pair: Pair, settings: Settings) -> Speed:
     threshold = time_threshold(pair.before, pair.run.device, settings)
     spread = settings.for_case(pair.now.id, "card_spread")
     verdict, why = _first_verdict(pair, change, threshold, spread)
-    if retrial := _retrial_of(pair):
-        if retrial.obstacle:
-            why += f"; not measured again, since {retrial.obstacle}, so the first verdict stands"
-        else:
-            verdict, why = _second_verdict(pair, retrial, before, threshold, spread)
-    shown = f"{_step(before, now)} ({change:+z.1%}, threshold {threshold * 100:.3g}%){why}"
+    if (retrial := pair.retrial) and not retrial.obstacle:
+        verdict, why = _second_verdict(pair, retrial, before, threshold, spread)
+    elif retrial and status_of(verdict) is Status.PASSED:
+        # It was a suspect, so this time alone does not clear it.
+        verdict = Verdict.NOT_COMPARABLE
+        why += f"; its code changed, and it could not be measured again, since {retrial.obstacle}"
+    elif retrial:
+        why += f"; not measured again, since {retrial.obstacle}, so the first verdict stands"
+    if is_noisy(pair.before, pair.run.device, settings):
+        usual = set_threshold(pair.before, pair.run.device, settings)
+        why += f"; noise in the baseline widened the threshold from {usual * 100:.3g}%"
+    shown = f"{describe_step(before, now)} ({change:+z.1%}, threshold {threshold * 100:.3g}%){why}"
     return Speed(verdict, "" if verdict is Verdict.PASS and not why else shown, change, threshold)
 
 
@@ -88,13 +107,6 @@ def _card_trouble(pair: Pair, change: float, threshold: float) -> str:
     return ""
 
 
-def _retrial_of(pair: Pair) -> Retrial | None:
-    retrial = pair.run.retrials.get(pair.now.id)
-    if retrial and retrial.baseline_run_id == pair.origin_run_id:
-        return retrial if retrial.obstacle or (retrial.time and retrial.baseline_time) else None
-    return None
-
-
 def _second_verdict(
     pair: Pair, retrial: Retrial, accepted_us: float, threshold: float, spread: float
 ) -> tuple[Verdict, str]:
@@ -104,13 +116,14 @@ def _second_verdict(
     if not (old > 0 and new > 0):
         return Verdict.NOT_COMPARABLE, "; measured again, a time was zero"
     change = new / old - 1
-    why = f"; in turn with the baseline's commit on this card, {_step(old, new)} ({change:+z.1%})"
+    why = "; in turn with the baseline's commit on this card, "
+    why += f"{describe_step(old, new)} ({change:+z.1%})"
     if change > threshold:
         return Verdict.SLOWER, why
     if new / accepted_us - 1 <= threshold:
         return Verdict.FASTER if change < -threshold else Verdict.PASS, why
     # The old code is slow too. It ran with today's toolchain, which therefore is not cleared.
-    like_another_card = old / accepted_us - 1 <= spread
+    like_another_card = max(old, new) / accepted_us - 1 <= spread
     if pair.new_throttling() and not like_another_card:
         return Verdict.NOT_COMPARABLE, f"{why}: the card is throttled"
     if not pair.toolchain_changes():
@@ -130,6 +143,6 @@ def _noise(timing: Timing) -> float:
     return timing.iqr_us / timing.median_us
 
 
-def _step(before_us: float, now_us: float) -> str:
+def describe_step(before_us: float, now_us: float) -> str:
     digits = 2 if min(before_us, now_us) >= 1 else 4
     return f"{before_us:.{digits}f} → {now_us:.{digits}f} µs"

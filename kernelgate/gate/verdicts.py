@@ -1,11 +1,17 @@
 """Judging a run against a baseline. docs/gate.md gives the rules and their reasons."""
 
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.comparability import Conditions, why_incomparable
-from kernelgate.gate.drift import describe_drift
-from kernelgate.gate.judgement import CaseVerdict, Judgement, Verdict
+from kernelgate.gate.drift import (
+    describe_drift,
+    describe_other_bits,
+    has_other_footing,
+    outputs_with_other_bits,
+)
+from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict, status_of
 from kernelgate.gate.speed import judge_speed, time_flaw
 from kernelgate.patterns import matches
 from kernelgate.project import covers
@@ -51,13 +57,16 @@ def _missing_cases(run: Run, baseline: Baseline, is_whole: bool) -> list[CaseRes
     if run.selection.is_filtered and not is_whole:
         return []
     measured = {case.id for case in run.cases}
-    # A file that was renamed is still recognised by the cases that it kept.
-    known_files = {case.file for case in baseline.cases if case.id in measured}
+    # Files and folders that were renamed are still recognised by the cases that they kept.
+    asked, is_folder = {run.selection.path}, not run.selection.path.endswith(".py")
+    for case in baseline.cases:
+        if case.id in measured:
+            has_moved = is_folder and not covers(run.selection.path, case.file)
+            asked.add(str(PurePosixPath(case.file).parent) if has_moved else case.file)
     return [
         case
         for case in baseline.cases
-        if case.id not in measured
-        and (case.file in known_files or covers(run.selection.path, case.file))
+        if case.id not in measured and any(covers(path, case.file) for path in asked)
     ]
 
 
@@ -87,16 +96,19 @@ def _judge_case(
     speed = None if untimed or run.device.is_interpreter else judge_speed(pair, settings)
     kind = speed.verdict if speed else Verdict.NOT_COMPARABLE if untimed else Verdict.PASS
     threshold = settings.for_case(result.id, "error_threshold")
-    drifts = {
-        name: describe_drift(output, pair.before.outputs[name], threshold)
-        for name, output in result.outputs.items()
-        if output.digest != pair.before.outputs[name].digest
-    }
-    reasons = [
-        speed.reason if speed else untimed,
-        *(f"{name}: {drift or 'other bits, no more error'}" for name, drift in drifts.items()),
-    ]
-    kind = Verdict.DRIFT if any(drifts.values()) else kind
+    reasons = [speed.reason if speed else untimed]
+    for name in outputs_with_other_bits(run, result, accepted):
+        now, before = result.outputs[name], accepted.outputs[name]
+        if has_other_footing(now, before):
+            kind = kind if status_of(kind) is Status.FAILED else Verdict.NOT_COMPARABLE
+            reasons.append(f"{name}: the baseline's errors count mask values, so accept a new run")
+        elif drift := describe_drift(now, before, threshold):
+            kind = Verdict.DRIFT
+            reasons.append(f"{name}: {drift}")
+        else:
+            reasons.append(f"{name}: {describe_other_bits(now, before, threshold)}")
+    if redeclared := pair.declaration_changes():
+        reasons.append(f"the case itself changed: {', '.join(redeclared)}")
     return CaseVerdict(result.id, kind, "; ".join(filter(None, reasons)), result, speed)
 
 

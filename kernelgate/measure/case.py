@@ -1,5 +1,6 @@
 """The one declaration that `build`, `test` and `bench` all read."""
 
+import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,10 @@ class Tolerance:
     error_ratio: float | None = None
 
     def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            if limit is not None and not hasattr(limit, "__float__"):
+                raise TypeError(f"expected a number for {name}, got {limit!r}")
+            vars(self)[name] = None if limit is None else float(limit)  # numpy's cannot be stored
         if not (0 <= self.rtol < float("inf") and 0 <= self.atol < float("inf")):
             raise ValueError(f"expected a finite rtol and atol of at least 0, got {self}")
         if self.p99 is not None and not 0 <= self.p99 < float("inf"):
@@ -79,8 +84,9 @@ class Case:
             )
         if not isinstance(self.outputs, Mapping) or not self.outputs:
             raise ValueError(f"{self.id}: outputs must map at least one name to a Tolerance")
-        if not isinstance(self.bytes_moved, int) or self.bytes_moved <= 0:
+        if not isinstance(self.bytes_moved, numbers.Integral) or self.bytes_moved <= 0:
             raise ValueError(f"{self.id}: expected a positive int for bytes_moved")
+        vars(self).update(id=str(self.id), bytes_moved=int(self.bytes_moved))  # from numpy's types
         if isinstance(self.groups, str):
             raise TypeError(f"{self.id}: expected a tuple of names for groups, got one string")
         if not isinstance(self.quantised_from, Mapping) or set(self.quantised_from) - set(

@@ -1,6 +1,7 @@
 """Is a case's result right? Tests and benchmarks ask in the same way."""
 
 import hashlib
+import numbers
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,8 +11,8 @@ import torch
 from torch import Tensor
 
 from kernelgate.measure.case import Case
+from kernelgate.measure.elements import bytes_of, numbers_of, unwritten
 from kernelgate.measure.precision import (
-    bytes_of,
     describe_error,
     describe_figure,
     digest_of,
@@ -21,6 +22,8 @@ from kernelgate.measure.precision import (
 )
 from kernelgate.measure.tensors import TensorFactory
 from kernelgate.records.schema import Precision, QuantisationError
+
+_LEAST_SHARE_OF_VALUES = 0.1  # among the elements that a reference writes
 
 
 @dataclass(frozen=True)
@@ -32,34 +35,30 @@ class Check:
 
 
 def check_case(case: Case, device: torch.device) -> Check:
+    """The first call. `later_calls.py` checks the others."""
     factory = TensorFactory(device)
     arguments = case.arguments(factory)
     inputs = _describe_inputs(arguments, factory)
-    unchanged = {
+    originals = {
         name: bytes_of(arguments[name]) for name in inputs if isinstance(arguments[name], Tensor)
     }
     # The references get copies made beforehand, so all three see the same values in any case.
-    rounding = _copy(arguments, widen=False)
-    exact = _copy(arguments, widen=True)
+    rounding = copy_arguments(arguments)
+    exact = copy_arguments(arguments, widen=True)
     unquantised = _unquantised(case, arguments)
 
     actual = name_outputs(case, case.kernel(**arguments), arguments)
     reference = name_outputs(case, case.reference(**rounding), rounding)
     truth = name_outputs(case, case.reference(**exact), exact)
 
+    given_outputs = [rounding[name] for name in arguments.keys() - inputs.keys()]
     problems, outputs, quantisation_errors = [], {}, {}
     for name, tolerance in case.outputs.items():
         ours, theirs = actual[name], reference[name]
-        if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-            problems.append(
-                f"{name}: expected {theirs.dtype} {tuple(theirs.shape)}, "
-                f"got {ours.dtype} {tuple(ours.shape)}"
-            )
+        if mismatch := describe_mismatch(name, ours, theirs):
+            problems.append(mismatch)
             continue
-        if truth[name].is_floating_point() and truth[name].dtype != torch.float64:
-            raise TypeError(f"{name}: given float64, the reference gave {truth[name].dtype}")
-        if theirs.numel() and theirs.isnan().all():
-            raise ValueError(f"{name}: the reference left it all NaN, so nothing would be checked")
+        _refuse_empty_check(name, theirs, truth[name], given_outputs)
         outputs[name] = measure_precision(ours, theirs, truth[name], tolerance)
         if name in unquantised:
             if unquantised[name].shape != ours.shape:
@@ -77,14 +76,69 @@ def check_case(case: Case, device: torch.device) -> Check:
         elif tolerance.error_ratio is not None:
             problems += _error_ratio_problems(name, outputs[name], tolerance.error_ratio)
 
-    for name, content in unchanged.items():
+    for name, original in originals.items():
         is_output = any(arguments[name] is output for output in actual.values())
-        if not is_output and not bytes_of(arguments[name]).equal(content):
+        may_change = is_output and (
+            name in case.outputs or not bytes_of(rounding[name]).equal(original)
+        )
+        if not may_change and not bytes_of(arguments[name]).equal(original):
             problems.append(f"{name}: this input was changed")
+    for name, output in reference.items():
+        problems += [
+            f"{given}: the reference writes {name} here, and the kernel does not"
+            for given in arguments.keys() - inputs.keys()
+            if rounding[given] is output
+            and not bytes_of(arguments[given]).equal(bytes_of(actual[name]))
+        ]
     if not factory._guards_intact():
         problems.append("memory beside a tensor was overwritten")
     input_digest = hashlib.sha256(repr(sorted(inputs.items())).encode()).hexdigest()[:16]
     return Check(input_digest, outputs, quantisation_errors, problems)
+
+
+def describe_mismatch(name: str, ours: Tensor, theirs: Tensor) -> str:
+    if (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype):
+        return ""
+    return (
+        f"{name}: expected {theirs.dtype} {tuple(theirs.shape)}, "
+        f"got {ours.dtype} {tuple(ours.shape)}"
+    )
+
+
+def _refuse_empty_check(
+    name: str, reference: Tensor, truth: Tensor, given_outputs: list[Tensor]
+) -> None:
+    """A mistake in the case, which would let any kernel pass."""
+    if truth.dtype != _widest(truth.dtype):
+        raise TypeError(f"{name}: given float64, the reference gave {truth.dtype}")
+    theirs, exact = numbers_of(reference), numbers_of(truth)
+    if not (theirs.numel() and (reference.is_floating_point() or reference.is_complex())):
+        return
+    # A computed NaN can have the same bits, so only what began as a given output can be unwritten.
+    began_empty = any(
+        given.shape == reference.shape
+        or given.untyped_storage().data_ptr() == reference.untyped_storage().data_ptr()
+        for given in given_outputs
+    )
+    is_written = ~(unwritten(reference) & began_empty)
+    # Infinity in both is a value, such as a mask. In one alone it is an overflow.
+    is_value = (theirs.isfinite() & exact.isfinite()) | (theirs == exact)
+    values, written = int((is_value & is_written).sum()), int(is_written.sum())
+    if values <= _LEAST_SHARE_OF_VALUES * written:
+        raise ValueError(
+            f"{name}: the reference gave NaN or overflowed in all but {values} of "
+            f"{written or theirs.numel()} elements, so next to nothing would be checked"
+        )
+
+
+def _widest(dtype: torch.dtype) -> torch.dtype:
+    return (
+        torch.complex128
+        if dtype.is_complex
+        else torch.float64
+        if dtype.is_floating_point
+        else dtype
+    )
 
 
 def _error_ratio_problems(name: str, precision: Precision, ratio: float) -> list[str]:
@@ -112,7 +166,7 @@ def _describe_inputs(arguments: Mapping[str, Any], factory: TensorFactory) -> di
         if isinstance(value, Tensor):
             if factory._is_input(value):
                 tensors[name] = value
-        elif isinstance(value, bool | int | float | str | torch.dtype | None):
+        elif isinstance(value, numbers.Real | str | torch.dtype | None):
             described[name] = repr(value)
         else:
             raise TypeError(
@@ -127,9 +181,9 @@ def _describe_inputs(arguments: Mapping[str, Any], factory: TensorFactory) -> di
     }
 
 
-def _copy(arguments: Mapping[str, Any], *, widen: bool) -> dict[str, Any]:
+def copy_arguments(arguments: Mapping[str, Any], *, widen: bool = False) -> dict[str, Any]:
     def copy(tensor: Tensor) -> Tensor:
-        dtype = torch.float64 if widen and tensor.is_floating_point() else tensor.dtype
+        dtype = _widest(tensor.dtype) if widen else tensor.dtype
         return tensor.detach().to(dtype, copy=True).requires_grad_(tensor.requires_grad)
 
     # By identity, so that an argument which is another argument stays so.

@@ -23,6 +23,7 @@ from rich.progress import track
 from kernelgate.errors import CannotJudge
 from kernelgate.measure.discovery import USER_CODE_FAILURES, load_suite
 from kernelgate.measure.resources import read_resources
+from kernelgate.measure.shadowing import refuse_stale_copies
 from kernelgate.measure.tensors import TensorFactory
 from kernelgate.project import BUILT_IN_SUITE, stable_name
 from kernelgate.records.git import commit_of
@@ -135,6 +136,7 @@ def _build_for(path: Path, arch: str, known: Sequence[CompiledKernel]) -> Build:
             kernels += [
                 replace(getattr(one, "figures", one), case=case.id, file=file) for one in launched
             ]
+    refuse_stale_copies(path)
     for kernel in kernels:
         if kernel.shared_bytes > CARDS[arch].shared_bytes:
             message = (

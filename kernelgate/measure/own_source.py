@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from kernelgate.measure.sources import is_source
@@ -32,13 +32,16 @@ def own_source_digest(function: Callable[..., Any]) -> str:
     """Empty if its source cannot be read, or is PyTorch's."""
     walk = _Walk()
     walk.reach(function)
-    outlines = "".join(sorted({_outline(node) for node in walk.nodes}))
-    return outlines and hashlib.sha256(outlines.encode()).hexdigest()[:16]
+    outlines = "".join(sorted({_outline(node) for node in walk.nodes})) + "".join(
+        sorted(walk.bound)
+    )
+    return hashlib.sha256(outlines.encode()).hexdigest()[:16] if walk.nodes else ""
 
 
 class _Walk:
     def __init__(self) -> None:
         self.nodes: set[ast.AST] = set()
+        self.bound: set[str] = set()  # the numbers and texts in closures and partial calls
         self._values: dict[int, object] = {}
         self._names: set[tuple[ModuleType, str]] = set()
         self._package = ""  # the kernel's, which counts even if it is installed
@@ -52,6 +55,8 @@ class _Walk:
         elif isinstance(value, FunctionType) and not hasattr(value, "__wrapped__"):
             self._visit_function(value)
         for part in _parts_of(value):
+            if isinstance(part, int | float | str):
+                self.bound.add(repr(part))
             self.reach(part)
 
     def _visit_function(self, function: FunctionType) -> None:
@@ -62,7 +67,9 @@ class _Walk:
             self._package = module.__name__.partition(".")[0]
             for statement in _loose_statements(_tree_of(module)):
                 self._visit(module, statement)
-        for node in _functions_by_line(module).get(function.__code__.co_firstlineno, []):
+        code = function.__code__
+        on_its_line = _functions_by_line(module).get(code.co_firstlineno, [])
+        for node in [node for node in on_its_line if _holds(node, code)][-1:] or on_its_line:
             self._visit(module, node)
 
     def _visit(self, module: ModuleType, node: ast.AST) -> None:
@@ -142,6 +149,16 @@ def _functions_by_line(module: ModuleType) -> dict[int, list[ast.AST]]:
             first = [*getattr(node, "decorator_list", []), node][0]
             found.setdefault(first.lineno, []).append(node)
     return found
+
+
+def _holds(node: Any, code: CodeType) -> bool:
+    """Tells apart lambdas on one line, such as a case's kernel and its reference."""
+    start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+    return all(
+        start <= (line, column) <= end
+        for line, _, column, end_column in code.co_positions()
+        if line and column and end_column
+    )
 
 
 def _loose_statements(tree: ast.Module) -> Iterator[ast.stmt]:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from kernelgate.measure.case import Tolerance
-from kernelgate.records.schema import Precision, QuantisationError
+from kernelgate.measure.elements import bytes_of, count_outside, difference, masks_in, numbers_of
+from kernelgate.records.schema import LOST_ERROR, Precision, QuantisationError
 
 _DIGEST_PIECE_BYTES = 4 * 2**20  # small enough for the host to reuse one buffer
 
@@ -17,22 +18,28 @@ def measure_precision(
 ) -> Precision:
     """Hold `actual` against the rounding reference for tolerance, and against float64 for error.
 
-    Where the reference is NaN or infinite, which includes what it leaves unwritten, `actual` must
-    be the same. Those elements take no part in the figures.
+    The figures leave out elements where either reference is NaN or infinite, which includes what
+    is left unwritten, and masks that the kernel has right.
     """
-    ours, theirs, exact = (
-        tensor.detach().double().flatten() for tensor in (actual, reference, truth)
-    )
-    inside = torch.isclose(ours, theirs, tolerance.rtol, tolerance.atol, equal_nan=True)
-    counted = theirs.isfinite()
+    ours, theirs, exact = map(numbers_of, (actual, reference, truth))
+    counted = theirs.isfinite() & exact.isfinite()
+    error = _size_of(difference(actual, truth))[counted]
     ours, theirs, exact = ours[counted], theirs[counted], exact[counted]
+    masked = 0
+    if ours.numel() and (found := masks_in(theirs))[0].any():
+        # At its own size a mask would outweigh all else, so a differing one counts at the others'.
+        is_mask, scale = found[0], torch.where(found[0], found[1] / theirs.abs(), 1)
+        masked, counted = int(is_mask.sum()), ~is_mask | (ours != theirs)
+        exact = torch.where(is_mask, theirs, exact)
+        ours, theirs, exact = ((one * scale)[counted] for one in (ours, theirs, exact))
+        error = _size_of(ours - exact)
     elements = ours.numel()
     if elements == 0:
-        ours = theirs = exact = torch.zeros(1, dtype=torch.float64)
+        ours = theirs = exact = error = torch.zeros(1, dtype=torch.float64)
 
-    error = _absolute_error(ours, exact)
     # Relative to an exact zero, an error has no size; the absolute figures still hold it.
     relative = (error / exact.abs())[exact != 0] if exact.any() else torch.zeros(1)
+    is_known = (theirs - exact).abs() < exact.abs() * (LOST_ERROR / 4)
     return Precision(
         dtype=str(actual.dtype).removeprefix("torch."),
         elements=elements,
@@ -42,23 +49,31 @@ def measure_precision(
         p99_abs=_figure(_p99(error)),
         max_rel=_figure(relative.max()),
         mean_rel=_figure(relative.mean()),
-        rel_l2=_relative_l2(ours, exact),
+        rel_l2=_figure(error.norm() / exact.norm()) if error.any() else 0.0,
         cosine=_cosine(ours, exact),
         eager_rel_l2=_relative_l2(theirs, exact),
         rtol=tolerance.rtol,
         atol=tolerance.atol,
-        outside_tolerance=int((~inside).sum()),
+        outside_tolerance=count_outside(actual, reference, tolerance.rtol, tolerance.atol),
+        other_limits={
+            name: limit
+            for name in ("p99", "error_ratio")
+            if (limit := getattr(tolerance, name)) is not None
+        },
+        lost=int((is_known & (error > exact.abs() * LOST_ERROR)).sum()),
+        masked=masked,
         digest=digest_of(actual),
     )
 
 
 def measure_quantisation(actual: Tensor, reference: Tensor, source: Tensor) -> QuantisationError:
     """Hold `actual` against the input that it quantises, where input and reference are finite."""
-    counted = reference.isfinite() & source.isfinite()
-    ours, original = (tensor.detach().double()[counted] for tensor in (actual, source))
+    ours, theirs, original = map(numbers_of, (actual, reference, source))
+    counted = theirs.isfinite() & original.isfinite()
+    ours, original = ours[counted], original[counted]
     if ours.numel() == 0:
         ours = original = torch.zeros(1, dtype=torch.float64)
-    error = _absolute_error(ours, original)
+    error = _size_of(ours - original)
     return QuantisationError(
         max_abs=_figure(error.max()),
         mean_abs=_figure(error.mean()),
@@ -69,8 +84,8 @@ def measure_quantisation(actual: Tensor, reference: Tensor, source: Tensor) -> Q
 
 def p99_difference(actual: Tensor, reference: Tensor) -> float:
     """Over the elements where the reference is finite, like every other figure."""
-    difference = (actual.detach().double() - reference.detach().double())[reference.isfinite()]
-    return _p99(difference.abs()).item() if difference.numel() else 0.0
+    differences = difference(actual, reference)[numbers_of(reference).isfinite()]
+    return _p99(differences.abs()).item() if differences.numel() else 0.0
 
 
 def describe_figure(value: float | None) -> str:
@@ -95,15 +110,8 @@ def digest_of(tensor: Tensor) -> str:
     return digest.hexdigest()[:16]
 
 
-def bytes_of(tensor: Tensor) -> Tensor:
-    """A copy, on the tensor's device."""
-    dense = torch.empty(tensor.numel(), dtype=tensor.dtype, device=tensor.device)
-    dense.view(tensor.shape).copy_(tensor.detach())
-    return dense.view(torch.uint8)
-
-
-def _absolute_error(values: Tensor, exact: Tensor) -> Tensor:
-    return (values - exact).abs().nan_to_num(nan=math.inf, posinf=math.inf)
+def _size_of(differences: Tensor) -> Tensor:
+    return differences.abs().nan_to_num(nan=math.inf, posinf=math.inf)
 
 
 def _cosine(values: Tensor, exact: Tensor) -> float | None:

@@ -6,6 +6,8 @@ from pathlib import Path
 from kernelgate.measure import environment
 from kernelgate.measure.case import Case
 from kernelgate.measure.discovery import load_suite
+from kernelgate.measure.shadowing import refuse_stale_copies
+from kernelgate.measure.sources import source_digest
 from kernelgate.measure.timing import DEVICE_METHOD, INTERPRETER_METHOD
 from kernelgate.records.messages import Depth, Entry, Measurement, Rig
 
@@ -33,11 +35,17 @@ class Service:
         if path not in self._suites:  # once, since importing again would compile again
             self._suites[path] = load_suite(path).files
             self._files |= self._suites[path]
+        refuse_stale_copies(path)
         return [
             Entry(case.id, source, "", case.bytes_moved, tuple(case.groups), case.interpretable)
             for source, cases in self._suites[path].items()
             for case in cases
         ]
+
+    def source_digests(self) -> dict[str, str]:
+        """By id, of the cases that have been listed."""
+        cases = [case for cases in self._files.values() for case in cases]
+        return {case.id: source_digest(case.kernel) for case in cases}
 
     def measure(self, entry: Entry, depth: Depth) -> Measurement:
         # Only now, since it defines a Triton kernel and the interpreter must be chosen before that.
@@ -45,5 +53,7 @@ class Service:
 
         for case in self._files[entry.source]:
             if case.id == entry.id:
-                return measure(case, entry, self._device, depth)
+                measurement = measure(case, entry, self._device, depth)
+                refuse_stale_copies(entry.source)  # a kernel may import more when it is called
+                return measurement
         return Measurement(entry.failed("crashed", "its file no longer declares it"))

@@ -13,6 +13,7 @@ _GUARD_BYTES = 1024  # keeps the allocator's alignment
 _INPUT_GUARD = 0xFF
 _OUTPUT_GUARD = 0x5A
 _GRID = 2**20
+_OTHER_DRAWS = 2**20  # more than any case makes
 
 
 class TensorFactory:
@@ -74,6 +75,13 @@ def repeating_factories(device: torch.device) -> Iterator[TensorFactory]:
         factory = TensorFactory(device, guarded=False)
         factory._drawn = drawn
         yield factory
+
+
+def other_factory(device: torch.device, *, guarded: bool) -> TensorFactory:
+    """It draws other values than a plain factory, and as repeatably."""
+    factory = TensorFactory(device, guarded=guarded)
+    factory._draws = _OTHER_DRAWS
+    return factory
 
 
 def _unit_normal(count: int, draw: int, device: torch.device) -> Tensor:

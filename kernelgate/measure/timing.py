@@ -30,6 +30,8 @@ _HOST_CALLS_IN_TURN = 41  # few enough that the launch queue never fills
 
 Arguments = Mapping[str, Any]
 Placements = Sequence[Sequence[Arguments]]
+# Once the last graph is timed, gets a function that replays it, its sets, and its calls' results.
+Inspect = Callable[[Callable[[], object], Sequence[Arguments], Sequence[Any]], None]
 
 
 def plan_rotation(bytes_moved: int, l2_bytes: int) -> Rotation:
@@ -44,14 +46,26 @@ def allocate(make_set: Callable[[], Arguments], rotation: Rotation) -> Placement
     return [[make_set() for _ in range(rotation.sets)] for _ in range(rotation.placements)]
 
 
-def device_times(function: Callable[..., Any], placements: Placements, calls: int) -> list[float]:
+def device_times(
+    function: Callable[..., Any], placements: Placements, calls: int, inspect: Inspect | None = None
+) -> list[float]:
     """Seconds per call in each replay of CUDA graphs that cycle through a placement's sets."""
     share = 1 / len(placements)
-    return [sample for sets in placements for sample in _replays(function, sets, calls, share)]
+    return [
+        sample
+        for sets in placements
+        for sample in _replays(
+            function, sets, calls, share, inspect if sets is placements[-1] else None
+        )
+    ]
 
 
 def _replays(
-    function: Callable[..., Any], sets: Sequence[Arguments], calls: int, share: float
+    function: Callable[..., Any],
+    sets: Sequence[Arguments],
+    calls: int,
+    share: float,
+    inspect: Inspect | None,
 ) -> list[float]:
     # The events are nodes of the graph, so nothing that the host does can fall between them.
     start, end = (torch.cuda.Event(enable_timing=True, external=True) for _ in range(2))
@@ -72,7 +86,8 @@ def _replays(
         replay()
     _settle_driver()
     samples = [replay() for _ in range(math.ceil(_LEAST_ROUNDS * share))]
-    del results
+    if inspect:
+        inspect(replay, sets, results)
     return samples
 
 

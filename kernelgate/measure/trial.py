@@ -11,6 +11,7 @@ from kernelgate.measure.case import Case
 from kernelgate.measure.check import check_case
 from kernelgate.measure.discovery import USER_CODE_FAILURES
 from kernelgate.measure.environment import read_clocks
+from kernelgate.measure.later_calls import check_later_calls, check_timed_calls
 from kernelgate.measure.launches import trace_launches
 from kernelgate.measure.own_source import own_source_digest
 from kernelgate.measure.peers import compile_reference, copy_floor, fastest_back_end
@@ -31,14 +32,20 @@ from kernelgate.records.schema import COPY, CaseResult
 _INTERPRETER_ROUNDS = 3
 
 
+class _Wrong(Exception):
+    """With the problems that a check found."""
+
+
 def measure(case: Case, entry: Entry, device: torch.device, depth: Depth) -> Measurement:
     fields: dict[str, Any] = {}  # what is known so far, which a crash keeps
     try:
         fields["source_digest"] = source_digest(case.kernel)
-        if depth is not Depth.TIME_ALONE and (problems := _check(case, device, fields)):
-            wrong = msgspec.structs.replace(entry.failed("wrong", "; ".join(problems)), **fields)
-            return Measurement(wrong)
+        if depth is not Depth.TIME_ALONE:
+            _check(case, device, fields)
         samples = [] if depth is Depth.CHECK_ALONE else _time(case, device, depth, fields)
+    except _Wrong as wrong:
+        message = "; ".join(wrong.args)
+        return Measurement(msgspec.structs.replace(entry.failed("wrong", message), **fields))
     except USER_CODE_FAILURES as error:
         traceback.print_exc()
         message = "".join(traceback.format_exception_only(error)).strip()
@@ -49,12 +56,17 @@ def measure(case: Case, entry: Entry, device: torch.device, depth: Depth) -> Mea
     return Measurement(result, samples)
 
 
-def _check(case: Case, device: torch.device, fields: dict[str, Any]) -> list[str]:
+def _check(case: Case, device: torch.device, fields: dict[str, Any]) -> None:
     check = check_case(case, device)
     fields["input_digest"], fields["outputs"] = check.input_digest, check.outputs
-    fields["own_source_digest"] = own_source_digest(case.kernel)  # after its lazy imports
     fields["quantisation_errors"] = check.quantisation_errors
-    return check.problems
+    # After the calls, which may import more.
+    fields["own_source_digest"] = own_source_digest(case.kernel)
+    fields["reference_digest"] = own_source_digest(case.reference) or getattr(
+        case.reference, "__name__", ""
+    )
+    if problems := check.problems or check_later_calls(case, device, check.outputs):
+        raise _Wrong(*problems)
 
 
 def _time(case: Case, device: torch.device, depth: Depth, fields: dict[str, Any]) -> list[float]:
@@ -77,10 +89,15 @@ def _time_on_device(
     torch.cuda.empty_cache()  # what checking and earlier cases left
     factories = repeating_factories(device)
     placements = allocate(lambda: case.arguments(next(factories)), rotation)
-    samples = device_times(case.kernel, placements, rotation.calls)
-    fields["clocks"] = read_clocks(device)
     if depth is Depth.TIME_ALONE:
-        return samples
+        return device_times(case.kernel, placements, rotation.calls)
+
+    def inspect(*graph: Any) -> None:
+        fields["clocks"] = read_clocks(device)
+        if problems := check_timed_calls(case, device, fields["outputs"], *graph):
+            raise _Wrong(*problems)
+
+    samples = device_times(case.kernel, placements, rotation.calls, inspect)
     fields["peers"] = {COPY: copy_floor(case.bytes_moved, rotation, device)}
     traced = trace_launches(case.kernel, placements[0], rotation.calls)
     fields["launches"], fields["work_digest"] = traced

@@ -5,13 +5,20 @@ import os
 import secrets
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
-from kernelgate.errors import CannotJudge
-from kernelgate.records.schema import FORMAT_VERSION, Baseline, Build, BuildBaseline, Run
+from kernelgate.errors import CannotJudge, refuse_conflict_markers
+from kernelgate.records.schema import (
+    FORMAT_VERSION,
+    SPLIT_FORMAT_VERSION,
+    Baseline,
+    Build,
+    BuildBaseline,
+    Run,
+)
 
 MAX_FILE_BYTES = 64 * 2**20  # some 20,000 cases
 
@@ -43,24 +50,40 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 
 def parse_document(text: str, path: Path) -> AnyDocument:
-    with naming_damage(path):
-        version = msgspec.json.decode(text, type=_Header).format
-        if version != FORMAT_VERSION:
+    with naming_damage(path, text):
+        header = msgspec.json.decode(text, type=_Header)
+        newest = SPLIT_FORMAT_VERSION if header.kind.endswith("baseline") else FORMAT_VERSION
+        if not FORMAT_VERSION <= header.format <= newest:
             raise CannotJudge(
-                f"{path} has format {version}, and this release reads format {FORMAT_VERSION}. "
+                f"{path} has format {header.format}, and this release reads up to format {newest}. "
                 "Upgrade kernelgate."
             )
         document: AnyDocument = msgspec.json.decode(text, type=AnyDocument)
         return document
 
 
+def stored_form(document: AnyDocument, path: Path) -> str:
+    """Its text, which is known to read back."""
+    try:
+        text = to_json(document)
+        if len(text.encode()) > MAX_FILE_BYTES:
+            raise CannotJudge(f"it would be larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        msgspec.json.decode(text, type=AnyDocument)
+    except (CannotJudge, msgspec.MsgspecError, TypeError, ValueError) as error:
+        raise CannotJudge(
+            f"{path} was not written, as it could not be read back: {error}"
+        ) from error
+    return text
+
+
 @contextmanager
-def naming_damage(path: Path) -> Iterator[None]:
+def naming_damage(path: Path, text: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise CannotJudge(f"cannot read {path}: {error.strerror or error}") from error
     except (msgspec.DecodeError, ValueError, EOFError, RecursionError, zlib.error) as error:
+        refuse_conflict_markers(path, text)
         raise CannotJudge(f"{path} is damaged, or is no run or baseline: {error}") from error
 
 
@@ -73,7 +96,8 @@ def write_report(path: Path, text: str) -> None:
     """In place, so that it may be a pipe or `/dev/stdout`."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+        with suppress(BrokenPipeError):  # its reader has seen enough
+            path.write_text(text, encoding="utf-8", errors="replace")
     except OSError as error:
         raise CannotJudge(f"cannot write {path}: {error.strerror}") from error
 

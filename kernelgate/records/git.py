@@ -3,12 +3,15 @@
 import os
 import shutil
 import subprocess
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
 from kernelgate.errors import CannotJudge
 from kernelgate.project import BUILT_IN_SUITE, IS_INSTALLED
 from kernelgate.records.schema import Commit
+
+_MOST_NAMED_FILES = 10
 
 
 def repository_of(path: Path) -> Path | None:
@@ -24,10 +27,10 @@ def commit_of(path: Path) -> Commit | None:
     repository = repository_of(path)
     if not repository or not git(repository, "rev-list", "-1", "--ignore-missing", "HEAD"):
         return None
-    return describe_commit(repository, "HEAD", dirty=_is_dirty(repository))
+    return describe_commit(repository, "HEAD", dirty_files=_dirty_files(repository))
 
 
-def describe_commit(repository: Path, name: str, *, dirty: bool = False) -> Commit:
+def describe_commit(repository: Path, name: str, *, dirty_files: Sequence[str] = ()) -> Commit:
     summary = git(
         repository, "log", "-1", "--no-show-signature", "--format=%H%n%cI%n%s", name, "--"
     )
@@ -37,19 +40,21 @@ def describe_commit(repository: Path, name: str, *, dirty: bool = False) -> Comm
         subject=subject,
         date=datetime.fromisoformat(date),
         depth=int(git(repository, "rev-list", "--count", commit_id, "--")),
-        dirty=dirty,
+        dirty=bool(dirty_files),
+        dirty_files=tuple(dirty_files[:_MOST_NAMED_FILES]),
     )
 
 
-def _is_dirty(repository: Path) -> bool:
+def _dirty_files(repository: Path) -> list[str]:
     """Changed tracked files and new Python files count. Results and reports do not."""
     results = [
         f":(top,exclude,glob)**/{pattern}"
-        for pattern in ("baseline.json", "runs/*.json", "builds/triton-*.json")
+        for pattern in ("baseline.json", "*.case.json", "runs/*.json", "builds/triton-*.json")
     ]
-    changed = git(repository, "status", "--porcelain", "--untracked-files=no", "--", ":/", *results)
-    new_code = git(repository, "ls-files", "--others", "--exclude-standard", "--", ":/*.py")
-    return bool(changed or new_code)
+    status = "status", "--porcelain", "-z", "--no-renames", "--untracked-files=no"
+    changed = [line[3:] for line in git(repository, *status, "--", ":/", *results).split("\0")]
+    new_code = git(repository, "ls-files", "-z", "--others", "--exclude-standard", "--", ":/*.py")
+    return sorted(filter(None, [*changed, *new_code.split("\0")]))
 
 
 def git(repository: Path, *arguments: str, **variables: str) -> str:

@@ -10,8 +10,19 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, field
 
+from kernelgate.records.baseline_files import with_case_files
 from kernelgate.records.files import AnyDocument, naming_damage, parse_document, read_text
-from kernelgate.records.schema import HOST_ARCH, CaseResult, Commit, Device, Run, Selection, Timing
+from kernelgate.records.schema import (
+    HOST_ARCH,
+    Baseline,
+    BuildBaseline,
+    CaseResult,
+    Commit,
+    Device,
+    Run,
+    Selection,
+    Timing,
+)
 from kernelgate.records.store import new_run_id
 
 MAX_GIVEN_BYTES = 256 * 2**20  # --benchmark-json keeps every round: some 5 million of them
@@ -53,6 +64,19 @@ class _Commit(Struct):
     dirty: bool = False
 
 
+class _Count(Struct):
+    count: int | None = None
+
+
+class _Host(Struct):
+    """Apart from `_Machine`, whose fields a run's id is made of."""
+
+    node: str = ""
+    system: str = ""
+    python_implementation: str = ""
+    cpu: _Count = field(default_factory=_Count)
+
+
 class _File(Struct):
     benchmarks: list[_Benchmark]
     measured_at: datetime = field(name="datetime")
@@ -64,17 +88,23 @@ class _File(Struct):
 def read_given(path: Path) -> AnyDocument:
     """A file that a user names: one of ours, or one of pytest-benchmark's."""
     text = read_text(path, MAX_GIVEN_BYTES)
-    with naming_damage(path):
+    with naming_damage(path, text):
         # Not msgspec, which refuses the NaN and Infinity that a test's parameters can be.
         content = json.loads(text)
         if isinstance(content, dict) and "benchmarks" in content and "kind" not in content:
             return _as_run(content)
-    return parse_document(text, path)
+    document = parse_document(text, path)
+    return (
+        with_case_files(document, path)
+        if isinstance(document, Baseline | BuildBaseline)
+        else document
+    )
 
 
 def _as_run(content: dict[str, Any]) -> Run:
     file = msgspec.convert(content, _File)
     machine, measured_at = file.machine_info, _in_utc(file.measured_at)
+    host = msgspec.convert(content.get("machine_info", {}), _Host)
     commit = None
     if re.fullmatch("[0-9a-f]{40,64}", file.commit_info.id):  # it can be "unversioned"
         date = _in_utc(file.commit_info.time or measured_at)
@@ -91,7 +121,15 @@ def _as_run(content: dict[str, Any]) -> Run:
         device=Device(
             arch=HOST_ARCH, name=machine.cpu.brand_raw or machine.cpu.brand or machine.machine
         ),
-        versions={"python": machine.python_version, "pytest-benchmark": file.version},
+        card_id=host.node and hashlib.sha256(host.node.encode()).hexdigest()[:8],
+        versions={
+            "python": machine.python_version,
+            "implementation": host.python_implementation,
+            "system": host.system,
+            "architecture": machine.machine,
+            "cpus": f"{host.cpu.count} CPUs" if host.cpu.count else "",
+            "pytest-benchmark": file.version,
+        },
         method=f"pytest-benchmark-{'cpu-time' if is_cpu_time else 'wall-clock'}/1",
         selection=Selection(path="."),
         cases=[_as_result(entry) for entry in file.benchmarks],

@@ -11,9 +11,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 FORMAT_VERSION = 1
+SPLIT_FORMAT_VERSION = 2  # of a baseline that has a folder of case files; see `baseline_files.py`
 CPU_ARCH = "cpu"  # Triton's interpreter
 HOST_ARCH = "host"  # times imported from plain pytest-benchmark files
 COPY = "copy"  # the peer that is the floor
+LOST_ERROR = 0.25  # relative; a value that is further off has no right digit
 
 Moment = Annotated[datetime, Meta(tz=True)]
 FileName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][\w.-]*\Z", max_length=100)]
@@ -28,6 +30,7 @@ class Commit(Struct, frozen=True, kw_only=True):
     date: Moment  # the committer's
     depth: int  # the number of ancestors; orders commits made in the same second
     dirty: bool
+    dirty_files: tuple[str, ...] = ()  # the first few
 
     @property
     def label(self) -> str:
@@ -101,6 +104,10 @@ class Precision(Struct, frozen=True, kw_only=True):
     atol: NonNegative
     outside_tolerance: int
     digest: str
+    # Each is None in a record from before it was kept.
+    other_limits: dict[str, float] | None = None  # the tolerance's p99 and error_ratio
+    lost: int | None = None  # elements off by more than LOST_ERROR, which the reference has right
+    masked: int | None = None  # elements that hold a mask value, such as −1e9
 
 
 class QuantisationError(Struct, frozen=True, kw_only=True):
@@ -128,6 +135,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     outcome: Literal["ok", "wrong", "crashed"]
     message: str = ""
     bytes_moved: int
+    method: str = ""  # how it was timed, if not as its run or baseline says
     input_digest: str = ""
     outputs: dict[str, Precision] = {}
     quantisation_errors: dict[str, QuantisationError] = {}
@@ -140,6 +148,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     add_host_us: NonNegative | None = None  # of `torch.add(out=)`, measured in turn with it
     source_digest: str = ""  # of the files that define the kernel, and of all that they import
     own_source_digest: str = ""  # of only the definitions that the kernel reaches
+    reference_digest: str = ""  # the same for the reference
     launches: list[Launch] = []
     work_digest: str = ""  # of all that the device was given to do; empty if some is unknown
 
@@ -196,7 +205,8 @@ class Acceptance(Struct, frozen=True, kw_only=True):
     commit: Commit | None
     versions: dict[str, str]
     card_id: str = ""
-    cases: list[str]
+    cases: list[str]  # whose time it gave
+    untimed_cases: list[str] = []  # that it changed otherwise, or dropped
 
 
 class Baseline(Document, frozen=True, kw_only=True, tag="baseline"):
@@ -204,6 +214,7 @@ class Baseline(Document, frozen=True, kw_only=True, tag="baseline"):
     method: str
     acceptances: list[Acceptance]  # oldest first; a case comes from the last that names it
     cases: list[CaseResult]
+    only_case: str | None = None  # in a case file
 
     def __post_init__(self) -> None:
         _require_unique_ids(self.cases)
@@ -245,12 +256,14 @@ class BuildAcceptance(Struct, frozen=True, kw_only=True):
     accepted_at: Moment
     reason: str
     commit: Commit | None
+    cases: list[str] = []  # that it changed; empty in a record from before these were kept
 
 
 class BuildBaseline(Document, frozen=True, kw_only=True, tag="build baseline"):
     triton: TritonVersion
     acceptances: list[BuildAcceptance]  # oldest first
     kernels: list[CompiledKernel]
+    only_case: str | None = None  # in a case file
 
 
 def _require_unique_ids(cases: list[CaseResult]) -> None:

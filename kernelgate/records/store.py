@@ -8,26 +8,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TypeVar
-
-import msgspec
 
 import kernelgate
 from kernelgate.errors import CannotJudge
 from kernelgate.project import project_root
+from kernelgate.records.baseline_files import read_baseline_at, write_baseline_at
 from kernelgate.records.files import (
-    MAX_FILE_BYTES,
-    parse_document,
-    read_document,
     read_run,
-    read_text,
-    to_json,
+    stored_form,
     write_atomically,
 )
 from kernelgate.records.schema import Baseline, BuildBaseline, Commit, CompiledKernel, Device, Run
 
 _UNFINISHED_MARK = "bench-unfinished"
-_Kind = TypeVar("_Kind", Baseline, BuildBaseline)
 
 
 @dataclass(frozen=True)
@@ -56,10 +49,10 @@ class Store:
         )
 
     def read_baseline(self, device: Device) -> Baseline | None:
-        return _read_if_present(self.baseline_path(device), Baseline)
+        return read_baseline_at(self.baseline_path(device), Baseline)
 
     def read_build_baseline(self, triton: str) -> BuildBaseline | None:
-        return _read_if_present(self.build_baseline_path(triton), BuildBaseline)
+        return read_baseline_at(self.build_baseline_path(triton), BuildBaseline)
 
     def read_built_kernels(self) -> list[CompiledKernel]:
         """Of every build baseline."""
@@ -71,15 +64,16 @@ class Store:
             path = self.baseline_path(baseline.device)
         else:
             path = self.build_baseline_path(baseline.triton)
-        write_atomically(path, to_json(_as_already_spelt(baseline, path)))
+        write_baseline_at(path, baseline)  # type: ignore[type-var]
         return path
 
     def add_run(self, run: Run) -> Path:
         """Runs are immutable: one that is already here stays as it is."""
         path = self.run_path(run)
         if not path.exists():
-            write_atomically(path, to_json(run))
-        elif read_run(path) != run:
+            write_atomically(path, stored_form(run, path))
+        # An imported file's id comes from its figures, and releases read more or less beside them.
+        elif not run.device.is_host and read_run(path) != run:
             raise CannotJudge(f"{path} holds another run with the same id")
         return path
 
@@ -96,29 +90,6 @@ class Store:
             yield
         finally:
             os.close(folder)
-
-
-def _read_if_present(path: Path, kind: type[_Kind]) -> _Kind | None:
-    if not path.exists():
-        return None
-    document = read_document(path)
-    if not isinstance(document, kind):
-        raise CannotJudge(
-            f"{path} is a {document.kind_name}. Only `kernelgate accept` should write that file."
-        )
-    return document
-
-
-def _as_already_spelt(baseline: Baseline | BuildBaseline, path: Path) -> object:
-    """Unchanged entries keep their stored form, or each new field would show in all their lines."""
-    content = msgspec.to_builtins(baseline)
-    if path.exists():
-        text = read_text(path, MAX_FILE_BYTES)
-        stored, read = msgspec.json.decode(text), parse_document(text, path)
-        for name in [name for name, value in content.items() if isinstance(value, list)]:
-            spellings = dict(zip(map(to_json, getattr(read, name)), stored[name], strict=True))
-            content[name] = [spellings.get(to_json(entry), entry) for entry in content[name]]
-    return content
 
 
 def new_run_id(measured_at: datetime, commit: Commit | None, suffix: str = "") -> str:

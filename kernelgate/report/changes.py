@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kernelgate.console import print_line, print_table
 from kernelgate.gate.changes import Change
 from kernelgate.records.files import to_json
-from kernelgate.records.schema import FORMAT_VERSION, Commit
+from kernelgate.records.schema import FORMAT_VERSION, Commit, Run
 
 _SUBJECT_CHARACTERS = 50
 
@@ -42,7 +42,7 @@ def _row(change: Change) -> list[str]:
     return [
         f"{_label(pair.origin.commit)}..{_label(pair.run.commit)}",
         pair.run.commit.subject[:_SUBJECT_CHARACTERS] if pair.run.commit else "",
-        pair.now.id,
+        pair.now.id + _host_label(pair.run),
         change.figure,
         ", ".join(pair.changes()),
         *("not finite" if value is None else f"{value:.4g}" for value in (before, after)),
@@ -52,3 +52,9 @@ def _row(change: Change) -> list[str]:
 
 def _label(commit: Commit | None) -> str:
     return commit.label if commit else "none"
+
+
+def _host_label(run: Run) -> str:
+    """Tells apart the histories that one benchmark has under several Pythons or machines."""
+    parts = run.versions.get("implementation"), run.versions.get("python"), run.card_id
+    return f" ({' '.join(filter(None, parts))})" if run.device.is_host and any(parts) else ""

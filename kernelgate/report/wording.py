@@ -26,6 +26,8 @@ def explain(case: CaseVerdict) -> str:
 
 def describe_run(run: Run) -> str:
     source = f"{run.commit.label} {run.commit.subject}".strip() if run.commit else "no commit"
+    if run.commit and run.commit.dirty_files:
+        source += f" · uncommitted: {', '.join(run.commit.dirty_files)}"
     moment = run.measured_at.astimezone(UTC)
     return f"{run.device.label} · {source} · measured {moment:%Y-%m-%d %H:%M} UTC"
 

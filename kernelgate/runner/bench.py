@@ -27,7 +27,13 @@ def run_benchmarks(worker: Worker, choice: Choice, depth: Depth) -> Run:
         *("-p", "pytest_benchmark.plugin", f"--benchmark-storage={local}"),
         f"--benchmark-json={local / BENCHMARK_JSON}",
         *("--benchmark-columns=median,iqr,min,rounds", "--benchmark-sort=name"),
-        *("--verbose", "--no-header", "--tb=short", "-Wignore::DeprecationWarning"),
+        *(
+            "--verbose",
+            "--capture=sys",
+            "--no-header",
+            "--tb=short",
+            "-Wignore::DeprecationWarning",
+        ),
     )
     finished = code in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
     if not finished or len(plugin.results) != len(entries):

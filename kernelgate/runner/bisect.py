@@ -12,6 +12,7 @@ from kernelgate.records.git import describe_commit, git
 from kernelgate.records.messages import Entry
 from kernelgate.records.schema import Commit, Selection
 from kernelgate.runner.compare import compare
+from kernelgate.runner.revisions import is_ancestor
 from kernelgate.runner.worker import Worker, worker_at
 from kernelgate.settings import Settings
 
@@ -33,7 +34,7 @@ def bisect(
     tell: Callable[[Commit, CaseVerdict], None],
 ) -> Culprit | None:
     """Every commit is measured in turn with `good`. `None` if `bad` is no worse than that."""
-    if git(repository, "rev-list", "-1", good.id, f"^{bad.id}", "--"):
+    if not is_ancestor(repository, good.id, bad.id):
         raise CannotJudge(f"{good.label} is not an ancestor of {bad.label}")
     with worker_at(repository, good, settings.case_timeout_s) as good_worker:
         good_side = good_worker, [_find_case(good_worker, path, case_id)]

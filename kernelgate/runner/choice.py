@@ -18,11 +18,18 @@ class NothingChosen(CannotJudge):
     """Which is no fault at a commit from before the chosen cases were written."""
 
 
+def require_gpu(worker: Worker) -> None:
+    """Without one, the interpreter's cases would run, and pass against their own baseline."""
+    if not worker.rig.device.is_gpu:
+        raise CannotJudge("--require-gpu was given, and no GPU is in use")
+
+
 @dataclass(frozen=True)
 class Choice:
     path: Path  # absolute, and the work tree's
     keyword: str = ""
     group: str = "all"
+    requires_gpu: bool = False
 
     @property
     def selection(self) -> Selection:
@@ -30,6 +37,8 @@ class Choice:
 
     def entries(self, worker: Worker) -> list[Entry]:
         entries = worker.list_cases(self.path)
+        if self.requires_gpu:
+            require_gpu(worker)
         groups = {"all"}.union(*(entry.groups for entry in entries))
         if self.group not in groups:
             raise NothingChosen(

@@ -12,10 +12,11 @@ from kernelgate.gate.judgement import CaseVerdict, Verdict
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.project import path_named
 from kernelgate.records.messages import Depth, Entry
-from kernelgate.records.schema import Baseline, CaseResult, Retrial, Run
+from kernelgate.records.schema import Acceptance, Baseline, CaseResult, Retrial, Run
 from kernelgate.records.store import new_run_id
 from kernelgate.runner.measuring import measure_cases
-from kernelgate.runner.revisions import find_commit, require_repository
+from kernelgate.runner.origin import commit_of_baseline
+from kernelgate.runner.revisions import require_repository
 from kernelgate.runner.worker import Worker, worker_at
 from kernelgate.settings import Settings
 
@@ -36,10 +37,10 @@ def confirm(
     if not suspects:
         return run
     found: dict[str, Retrial | CaseResult] = {}
-    for commit_id, group in suspects.items():
+    for group in suspects.values():
         try:
             entries = {entry.id: entry for entry in worker.list_cases(path)}
-            for pair, outcome in _retry_all(group, commit_id, worker, entries, settings):
+            for pair, outcome in _retry_all(group, worker, entries, settings):
                 found[pair.now.id] = outcome
         except CannotJudge as error:
             found = {pair.now.id: _thwarted(pair, str(error)) for pair in group} | found
@@ -64,16 +65,15 @@ def _is_suspect(case: CaseVerdict, pair: Pair) -> bool:
 
 def _retry_all(
     pairs: list[Pair],
-    commit_id: str,
     worker: Worker,
     entries: Mapping[str, Entry],
     settings: Settings,
 ) -> Iterator[tuple[Pair, Retrial | CaseResult]]:
-    if not commit_id:
-        raise CannotJudge("its baseline names no commit")
     files = list(dict.fromkeys(path_named(pair.before.file) for pair in pairs))
-    repository = require_repository(files[0])
-    commit = find_commit(repository, commit_id)
+    repository, origin = require_repository(files[0]), pairs[0].origin
+    assert isinstance(origin, Acceptance)
+    accepted = [pair.before for pair in pairs]
+    commit = commit_of_baseline(repository, origin, accepted, settings.case_timeout_s)
     with worker_at(repository, commit, settings.case_timeout_s) as old_worker:
         old_entries = {entry.id: entry for file in files for entry in old_worker.list_cases(file)}
         if old_worker.rig != worker.rig:

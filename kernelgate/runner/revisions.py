@@ -49,6 +49,10 @@ def find_commit(repository: Path, revision: str) -> Commit:
     return describe_commit(repository, found.strip())
 
 
+def is_ancestor(repository: Path, commit_id: str, tip: str) -> bool:
+    return not git(repository, "rev-list", "-1", commit_id, f"^{tip}", "--")
+
+
 def commits_in(repository: Path, revisions: str) -> list[Commit]:
     """Of a range such as `A..B`, oldest first. A lone revision is that commit alone."""
     ids = git(

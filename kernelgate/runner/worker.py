@@ -126,6 +126,10 @@ class Worker:
         in_work_tree = checkout.outside if checkout else Path
         return [replace(entry, file=stable_name(in_work_tree(entry.source))) for entry in entries]
 
+    def source_digests(self) -> dict[str, str]:
+        """By id, of the cases that have been listed."""
+        return dict(self._ask_or_refuse("source_digests"))
+
     def measure(self, entry: Entry, depth: Depth) -> Measurement:
         on_gpu, self.output = self.rig.device.is_gpu, ""
         if self._process is None and (obstacle := self._restart()):

@@ -89,7 +89,7 @@ def test_two_cards_are_compared_at_one_commit_and_get_no_verdict(store):
     ("case", "changes", "note"),
     [
         (result(us=30.0), {"method": "graph/0"}, "graph/0"),
-        (result(us=30.0, input_digest="other"), {}, "the inputs differ"),
+        (result(us=30.0, input_digest="other"), {}, "its inputs differ from A's"),
         (result(us=1.0), {}, "far below the copy floor"),
         (result(us=30.0), {"device": INTERPRETER}, "interpreter"),
     ],

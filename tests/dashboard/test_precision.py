@@ -37,8 +37,17 @@ def test_each_output_is_beside_its_tolerance_and_eagers_error(store):
 
 def test_every_recorded_figure_can_be_charted(store):
     values = {"max_abs": 1.0, "mean_abs": 2.0, "std_abs": 3.0, "p99_abs": 4.0, "max_rel": 5.0}
-    values |= {"mean_rel": 6.0, "rel_l2": 7.0, "cosine": 0.5, "outside_tolerance": 9}
-    others = {"dtype", "elements", "eager_rel_l2", "rtol", "atol", "digest"}
+    values |= {"mean_rel": 6.0, "rel_l2": 7.0, "cosine": 0.5, "outside_tolerance": 9, "lost": 11}
+    others = {
+        "dtype",
+        "elements",
+        "eager_rel_l2",
+        "rtol",
+        "atol",
+        "other_limits",
+        "masked",
+        "digest",
+    }
     assert values.keys() == set(Precision.__struct_fields__) - others
     night(store, 1, with_outputs(out=precision(**values)))
     for figure, value in values.items():
@@ -105,7 +114,7 @@ def test_the_heat_map_shades_by_the_gates_rule_with_the_worst_first(store, local
         ("doubled", 0.5, 2.5, "twice the error or more"),
         ("more", 0.5, 2.5, "more error"),
         ("less", 0.5, 2.5, "less error"),
-        ("other", 0.5, 2.5, "other bits, no more error"),
+        ("other", 0.5, 2.5, "other bits, no drift"),
         ("same", -0.5, 2.5, "same bits"),
     ]
     assert marks(chart, "bits", "middle") == [1] * 5

@@ -92,7 +92,7 @@ def test_no_line_joins_other_methods_or_other_inputs(store):
     night(store, 3, result())
     night(store, 4, result(input_digest="other"))
     for chart in charts(show("speed")):
-        assert marks(chart, "line", "stretch") == [1, 2, 2, 3]
+        assert marks(chart, "line", "stretch") == [0, 1, 1, 2]
         assert marks(chart, "events", "place") == [1, 3]
 
 

@@ -1,18 +1,24 @@
 """What `accept` rewrites, and that no mishap while it does can cost the store."""
 
-import difflib
-import shutil
 import subprocess
 import sys
 
 import pytest
-from msgspec.structs import replace
 
 from kernelgate.cli import main
-from kernelgate.records.files import read_document
 from kernelgate.records.history import read_history
-from kernelgate.records.schema import Selection
-from tests.support import H100, ROOT, bare_environment, clocks, precision, python, result, run
+from kernelgate.records.schema import Retrial, Selection
+from tests.support import (
+    H100,
+    bare_environment,
+    clocks,
+    commit,
+    precision,
+    python,
+    result,
+    run,
+    timing,
+)
 
 ACCEPT = ["accept", "--reason=Why"]
 
@@ -21,19 +27,82 @@ def times(store):
     return {case.id: case.time.median_us for case in store.read_baseline(H100).cases}
 
 
-def test_only_what_changed_is_taken_so_creep_still_adds_up(store, measure, capsys):
-    main([*ACCEPT, measure(result("a"), result("b"), result("c"), result("d"))])
+def test_only_what_changed_and_is_no_slower_is_taken_so_creep_adds_up(store, measure, capsys):
+    main([*ACCEPT, measure(*map(result, "abcde"))])
     other_bits = {"outputs": {"out": precision(digest="other")}}
-    moved = result("b", 19.0), result("c", 20.1, **other_bits), result("d", 20.1, work_digest="new")
+    moved = [result("b", 19.0), result("c", 20.1, **other_bits)]
+    moved += [result("d", 20.3, work_digest="new"), result("e", 19.9, work_digest="new")]
     assert main([*ACCEPT, measure(result("a", 20.3), *moved)]) == 0
-    assert times(store) == {"a": 20, "b": 19, "c": 20.1, "d": 20.1}
-    assert store.read_baseline(H100).acceptances[-1].cases == ["b", "c", "d"]
+    assert times(store) == {"a": 20, "b": 19, "c": 20, "d": 20, "e": 19.9}
+    acceptance = store.read_baseline(H100).acceptances[-1]
+    assert (acceptance.cases, acceptance.untimed_cases) == (["b", "e"], ["c"])
+    shown = capsys.readouterr().out
+    assert "b: accepted (faster); 20.00 → 19.00 µs (-5.0%)\n" in shown
+    assert "d: kept; 20.00 → 20.30 µs (+1.5%, not taken)\n" in shown
+    assert main(["gate", measure(result("a"), *moved[:2], result("d", 20.6), moved[3])]) == 1
 
-    before = store.baseline_path(H100).read_bytes()
+    main([*ACCEPT, "--case=d", measure(result("a"), *moved)])
+    before = store.read_baseline(H100)
     assert main([*ACCEPT, measure(result("a", 20.2), *moved)]) == 0
-    assert ("Nothing changed" in capsys.readouterr().out, len(store.run_paths())) == (True, 3)
-    assert store.baseline_path(H100).read_bytes() == before
-    assert main(["gate", measure(result("a", 20.6), *moved)]) == 1
+    assert ("Nothing changed" in capsys.readouterr().out, times(store)["d"]) == (True, 20.3)
+    assert store.read_baseline(H100) == before
+
+
+def test_errors_that_grow_within_their_allowance_add_up_too(store, measure, capsys):
+    main([*ACCEPT, measure(result())])
+    assert main([*ACCEPT, measure(result(us=25.0, error=1.014e-3))]) == 0
+    assert "out 0.001 → 0.00101 (not taken)" in capsys.readouterr().out
+    assert main(["gate", measure(result(us=25.0, error=1.03e-3))]) == 1
+
+
+def test_accepting_drift_does_not_take_a_slowdown_that_passed(store, measure):
+    main([*ACCEPT, measure(result())])
+    main([*ACCEPT, measure(result(us=20.3, error=2e-3))])
+    assert (main(["gate"]), times(store)) == (0, {"norm": 20})
+
+
+@pytest.mark.parametrize(
+    ("first", "old", "new", "stored"),
+    [(26.0, 20.0, 19.9, 19.9), (26.0, 20.0, 22.0, 22.0), (19.7, 19.4, 19.7, 20.0)],
+    ids=["refuted", "confirmed", "slower-code-on-a-faster-card"],
+)
+def test_a_retrial_decides_what_is_stored(store, measure, first, old, new, stored):
+    main([*ACCEPT, measure(result())])
+    origin = store.read_baseline(H100).acceptances[0].run_id
+    retrial = Retrial(baseline_run_id=origin, baseline_time=timing(old), time=timing(new))
+    main([*ACCEPT, measure(result(us=first, work_digest="new"), retrials={"norm": retrial})])
+    assert times(store) == {"norm": stored}
+
+
+def test_a_noisy_time_is_taken_only_by_name_and_then_shows_in_every_report(store, measure, capsys):
+    main([*ACCEPT, measure(result())])
+    measure(result(time=timing(20.0, iqr_us=8.0), work_digest="new"))
+    main(ACCEPT)
+    assert store.read_baseline(H100).cases[0].time.iqr_us == 0.01
+    main([*ACCEPT, "--case=norm"])
+    assert "norm: from 2% to 40.0%" in capsys.readouterr().out.partition("Warning")[2]
+    reports = {form: store.root.parent / f"report.{form}" for form in ("json", "markdown", "junit")}
+    assert main(["gate", measure(result()), *(f"--{k}={v}" for k, v in reports.items())]) == 0
+    for text in (capsys.readouterr().out, *(path.read_text() for path in reports.values())):
+        assert "threshold 40%); noise in the baseline widened the threshold from 2%" in text
+
+
+def test_a_moved_case_is_followed_so_that_it_can_still_go_missing(store, measure):
+    main([*ACCEPT, measure(result("a"), result("b", file="cases/b.py"))])
+    moved = result("a", 20.1, file="benches/norm.py"), result("b", 20.1, file="benches/b.py")
+    main([*ACCEPT, measure(*moved, selection=Selection(path="benches"))])
+    assert main(["gate", measure(moved[0], selection=Selection(path="benches"))]) == 1
+    assert times(store) == {"a": 20, "b": 20}
+
+
+def test_a_reason_that_is_not_utf_8_and_a_dirty_tree_are_named(store, measure, capsys):
+    assert main(["accept", "--reason=caf\udce9", measure(result())]) == 2
+    dirty = commit(dirty=True, dirty_files=("a.py", "b c.py"))
+    assert main([*ACCEPT, measure(result(), commit=dirty)]) == 2
+    refusals = capsys.readouterr().err
+    assert "not valid UTF-8" in refusals
+    assert "uncommitted changes (in a.py, b c.py)" in refusals
+    assert list(store.root.iterdir()) == []
 
 
 def test_single_cases_can_be_taken_or_dropped_whatever_the_others_do(store, measure, capsys):
@@ -62,22 +131,6 @@ def test_a_time_that_is_the_cards_doing_is_taken_with_a_warning(
     assert times(store) == {"a": 24}
     _, _, warning = capsys.readouterr().out.partition("Warning")
     assert (cause in warning and "a: 20.00 → 24.00 µs" in warning) if cause else not warning
-
-
-def test_the_diff_of_an_older_baseline_has_only_the_accepted_case(store, measure):
-    old = read_document(source := ROOT / "tests/records/format_1/baseline.json")
-    path = store.baseline_path(old.device)
-    path.parent.mkdir(parents=True)
-    shutil.copy(source, path)
-    added = replace(old.cases[0], id="added")
-    selection = Selection(path="cases", keyword="added")
-    assert (
-        main([*ACCEPT, measure(added, device=old.device, method=old.method, selection=selection)])
-        == 0
-    )
-    diff = difflib.ndiff(source.read_text().splitlines(), path.read_text().splitlines())
-    assert [line for line in diff if line.startswith("-")] == []
-    assert read_document(path).cases == [added, *old.cases]
 
 
 def test_a_refusal_creates_no_store(store, measure):

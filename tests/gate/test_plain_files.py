@@ -61,6 +61,55 @@ def test_versions_can_be_mixed_and_a_noisy_benchmark_gets_more_room(store):
     ]
 
 
+HOST = {"python_implementation": "CPython", "python_version": "3.12.1", "system": "Linux"}
+
+
+def on(name, seconds=1e-3, day=1, cpus=8, **machine):
+    return write(
+        name,
+        seconds,
+        machine_info=HOST | {"cpu": {"brand_raw": "A CPU", "count": cpus}} | machine,
+        commit_info={"id": f"{day:02x}" * 20, "time": f"2026-01-{day:02}T00:00:00+00:00"},
+    )
+
+
+@pytest.mark.parametrize(
+    ("other", "code", "shown"),
+    [
+        ({"python_implementation": "PyPy"}, 2, "with CPython, but the baseline with PyPy"),
+        ({"python_version": "3.9.1"}, 2, "with Python 3.12, but the baseline with Python 3.9"),
+        ({"system": "Darwin"}, 2, "with Darwin"),
+        ({"cpus": 2}, 2, "with 2 CPUs"),
+        ({"python_version": "3.12.7"}, 0, "1 pass"),
+        (
+            {"python_implementation": "", "system": "", "cpus": None},
+            0,
+            "1 pass",
+        ),  # as stored before
+    ],
+)
+def test_another_python_or_kind_of_machine_is_not_comparable(other, code, shown, store, capsys):
+    assert main(["gate", on("new.json"), "--baseline", on("old.json", **other)]) == code
+    assert shown in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("stepping", "steady"),
+    [
+        (lambda day: {"node": f"runner {day}"}, lambda day: {"python_version": "3.9.1"}),
+        (lambda day: {"node": "first"}, lambda day: {"node": "second"}),
+    ],
+    ids=["pythons-on-hosted-runners", "machines"],
+)
+def test_each_python_and_machine_has_a_history_of_its_own(stepping, steady, store):
+    days = range(1, 13)
+    files = [on(f"a{day}.json", 1e-3 if day < 7 else 1.5e-3, day, **stepping(day)) for day in days]
+    files += [on(f"b{day}.json", 2e-3, day, **steady(day)) for day in days]
+    assert (main(["import", *files]), main(["changes", "--json=steps.json"])) == (0, 0)
+    steps = json.loads(Path("steps.json").read_text())["changes"]
+    assert [(step["before"], step["after"]) for step in steps] == [(1000, 1500)]
+
+
 def test_import_stores_each_once_or_none_at_all(store, capsys):
     files = [write(f"{version}.json", version=version) for version in HEADS]
     Path("cut.json").write_text(Path(files[0]).read_text()[:-9])

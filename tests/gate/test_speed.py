@@ -1,10 +1,14 @@
 """Is it the code or the card? The baseline is 20 µs, on the card `first`."""
 
+import json
+
 import pytest
 
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.schema import Retrial, Rotation
+from kernelgate.report.data import json_report
+from kernelgate.report.markdown import markdown_report
 from kernelgate.report.wording import explain
 from tests.support import clocks, launch, result, run, timing
 
@@ -150,3 +154,20 @@ def test_another_number_of_timed_calls_is_not_taken_for_other_launches():
 def test_what_an_older_record_does_not_hold_is_not_said_to_have_changed(cases):
     (case,) = judged(*cases).cases
     assert explain(case).endswith("Nothing else that both records hold has changed")
+
+
+def test_a_retrial_passes_no_gap_beyond_the_spread_of_cards():
+    def verdict(old, new):
+        retrial = Retrial(baseline_run_id="accepted", baseline_time=timing(old), time=timing(new))
+        baseline = as_baseline(run(traced(), id="accepted"))
+        now = run(traced(new, work_digest="edited"), retrials={"norm": retrial})
+        return judge(now, baseline).cases[0].verdict
+
+    assert (verdict(20.8, 20.9), verdict(20.98, 21.38)) == ("pass", "not comparable")
+
+
+def test_an_impossible_time_earns_no_speedup_or_bandwidth_in_any_report():
+    judgement = judge(run(result(us=1.0)), None)
+    (case,) = json.loads(json_report(judgement))["cases"]
+    assert (case["speedups"], case["gb_per_s"], case["share_of_copy_speed"]) == ({}, None, None)
+    assert "×" not in markdown_report(judgement)

@@ -29,7 +29,7 @@ def test_a_run_comes_back_as_it_was_stored(text, us, tmp_path_factory):
         (GOOD[:-40], "truncated"),
         ("[]", "Expected `object`"),
         ('{"benchmarks": []}', "missing required field `kind`"),
-        ("<<<<<<< HEAD\n" + GOOD, "malformed"),
+        ("<<<<<<< HEAD\n" + GOOD, "conflict markers, from line 1"),
         (GOOD.replace('"format": 1', '"format": 2'), "format 2.*Upgrade"),
         (GOOD.replace('"median_us": 20.0', '"median_us": NaN'), "malformed"),
         (GOOD.replace('"median_us": 20.0', '"median_us": -1'), r"cases\[0\].time.median_us"),

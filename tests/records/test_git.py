@@ -31,7 +31,8 @@ def test_the_commit_is_read(repository):
 )
 def test_code_makes_a_tree_dirty_and_results_do_not(written, dirty, repository):
     (repository / written).write_text("second")
-    assert commit_of(repository / "cases").dirty is dirty
+    found = commit_of(repository / "cases")
+    assert (found.dirty, found.dirty_files) == (dirty, (written,) * dirty)
 
 
 def test_there_is_no_commit_outside_a_repository_or_before_the_first(tmp_path):

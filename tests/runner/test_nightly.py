@@ -57,11 +57,38 @@ def test_a_case_that_fails_the_second_time_fails(project):
 
 
 def test_in_a_shallow_clone_the_first_verdict_stands(project, tmp_path):
+    project.change("Slower", us=20.6)
     git(tmp_path, "clone", "--quiet", "--depth=1", project.root.as_uri(), "shallow")
-    code, case = night(Project(tmp_path / "shallow"), FIRST_TIME_FACTOR="1.1")
+    code, case = night(Project(tmp_path / "shallow"))
     assert (code, case["verdict"]) == (1, "slower")
     assert "this clone is shallow" in case["reason"]
     assert "the first verdict stands" in case["reason"]
+
+
+def squashed(project, tmp_path):
+    """A clone in which all commits so far are one."""
+    git(project.root, "checkout", "--quiet", "--orphan", "squashed")
+    project.commit("Squashed")
+    git(tmp_path, "clone", "--quiet", "--single-branch", project.root.as_uri(), "clone")
+    return Project(tmp_path / "clone")
+
+
+def test_after_a_squash_the_commit_with_the_same_code_stands_in(project, tmp_path):
+    clone = squashed(project, tmp_path)
+    culprit = clone.change("Slower", us=20.6)
+    code, case = night(clone, CARD="second", CARD_FACTOR="0.97")
+    assert (code, case["verdict"]) == (1, "slower")
+    code, output = clone.kernelgate("bisect", CASE)
+    assert (code, output.endswith(f"{culprit} Slower\n")) == (1, True), output
+
+
+def test_a_suspect_that_cannot_be_measured_again_is_no_pass(project, tmp_path):
+    project.change("Slower, before the squash", us=20.6)
+    clone = squashed(project, tmp_path)
+    code, case = night(clone, CARD="second", CARD_FACTOR="0.97")
+    assert (code, "no commit with the same code was found" in case["reason"]) == (2, True)
+    code, output = clone.kernelgate("bisect", CASE)
+    assert (code, "or give --good REV" in output) == (2, True), output
 
 
 def test_an_installed_kernel_that_both_sides_share_clears_nothing(project, tmp_path):
@@ -69,7 +96,7 @@ def test_an_installed_kernel_that_both_sides_share_clears_nothing(project, tmp_p
     shutil.copytree(project.root / "src", tmp_path / "installed")
     path = f"{tmp_path / 'installed'}:{bare_environment()['PYTHONPATH']}"
     code, case = night(project, PYTHONPATH=path)
-    assert (code, "does not give the baseline's code" in case["reason"]) == (1, True)
+    assert (code, "differs from the project's src/mine.py" in case["reason"]) == (1, True)
 
 
 def test_failing_tests_and_a_build_that_cannot_be_judged_do_not_cost_the_run(project):
@@ -87,6 +114,7 @@ def test_a_night_without_a_baseline_or_with_a_damaged_one_is_recorded_and_is_no_
     code, output = night(project)
     assert (code, "baseline.json is damaged" in output, baseline.read_text()) == (2, True, "")
     baseline.unlink()
+    shutil.rmtree(baseline.with_suffix(""))
     assert (night(project)[0], len(project.runs())) == (2, 3)
 
 

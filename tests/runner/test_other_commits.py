@@ -94,6 +94,13 @@ def test_bisect_finds_lost_precision_and_names_what_it_could_not_judge(project):
     assert output.endswith(f"among:\n{culprit} Mended, less precisely\n{broken} Broken\n")
 
 
+def test_a_crash_at_another_commit_shows_its_traceback(project):
+    project.change("Broken", body="1 / 0")
+    for arguments in (["compare", "HEAD~1", "HEAD"], ["backfill", "HEAD"]):
+        code, output = project.kernelgate(*arguments)
+        assert (code, "in scale\n    return 1 / 0" in output) == (1, True), output
+
+
 def test_bisect_with_nothing_to_find_passes(accepted):
     code, output = accepted.kernelgate("bisect", CASE, "--good=HEAD~1")
     assert (code, "is no worse" in output) == (0, True), output

@@ -6,6 +6,7 @@ import torch
 from kernelgate.measure import TensorFactory
 from kernelgate.measure.check import check_case, name_outputs
 from kernelgate.measure.discovery import load_suite
+from kernelgate.measure.later_calls import check_later_calls
 from kernelgate.measure.peers import compile_reference
 
 CASES = {case.id: case for case in load_suite().cases}
@@ -19,7 +20,10 @@ CASES = {case.id: case for case in load_suite().cases}
     ],
 )
 def test_the_kernel_matches_its_reference(case, device):
-    problems = check_case(case, device).problems
+    check = check_case(case, device)
+    # Without a GPU, `bench` checks the later calls of these same cases.
+    later = check_later_calls(case, device, check.outputs) if device.type == "cuda" else []
+    problems = check.problems or later
     assert not problems, "\n".join(problems)
 
 

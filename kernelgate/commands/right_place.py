@@ -1,0 +1,69 @@
+"""Refusing "no baseline yet" where there is one, and the command only looked in the wrong place."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from kernelgate.commands.context import cases_path, project_settings
+from kernelgate.errors import CannotJudge
+from kernelgate.project import BUILT_IN_SUITE, project_root
+from kernelgate.records.git import repository_of
+from kernelgate.records.store import Store, store_for_writing
+from kernelgate.settings import read_settings
+
+
+def refuse_wrong_store(chosen: Path | None) -> None:
+    if chosen is None:
+        return
+    if not chosen.is_dir():
+        raise CannotJudge(
+            f"--store {chosen} is not a folder. Create it, if it is to be a new store."
+        )
+    if not any(chosen.glob("*/*/baseline.json")):
+        for depth in ("", "*/", "*/*/*/"):
+            if found := next(chosen.glob(f"{depth}baseline.json"), None):
+                raise CannotJudge(
+                    f"--store {chosen} is no store. Give {found.resolve().parents[2]}"
+                )
+
+
+def refuse_enclosed_project(options: Namespace) -> None:
+    """A folder with a `pyproject.toml` is a project, even inside the one that was meant."""
+    if options.path or project_settings().cases:
+        return
+    for outer in _outer_projects(project_root()):
+        if read_settings(outer).cases:
+            raise CannotJudge(
+                f"{project_root()} names no cases, but the project around it does. Run from "
+                f"{outer}, or give PATH. The built-in suite is {BUILT_IN_SUITE}."
+            )
+
+
+def refuse_overlooked_baseline(
+    options: Namespace, case_ids: set[str], accepted_in: Callable[[Store], set[str]]
+) -> None:
+    """For a run or build that has new cases. `accepted_in` gives the ids of a store's baseline."""
+    own = store_for_writing(options.store)
+    accepted = accepted_in(own)
+    is_chosen = (
+        options.path or getattr(options, "keyword", "") or getattr(options, "group", "all") != "all"
+    )
+    if accepted and accepted.isdisjoint(case_ids) and not is_chosen:
+        raise CannotJudge(
+            f"none of the {len(accepted)} cases of the baseline in {own.root} was measured. Name "
+            "them with `cases` under [tool.kernelgate] or with PATH, or accept the new ones."
+        )
+    if options.store:
+        return
+    theirs = project_root(cases_path(options))
+    is_built_in = cases_path(options).is_relative_to(BUILT_IN_SUITE)
+    for root in [*_outer_projects(project_root()), *([] if is_built_in else [theirs])]:
+        other = Store(root / "baselines")
+        if other != own and not accepted_in(other).isdisjoint(case_ids - accepted):
+            raise CannotJudge(f"these cases have a baseline in {other.root}. Run from {root}.")
+
+
+def _outer_projects(root: Path) -> list[Path]:
+    """Up to the top of the repository."""
+    top = repository_of(root) or root
+    return [folder for folder in root.parents if folder.is_relative_to(top)]

@@ -1,0 +1,43 @@
+"""Refusing to measure an installed copy of the project's code under the project's commit."""
+
+import filecmp
+import sys
+from pathlib import Path
+
+from kernelgate.errors import CannotJudge
+from kernelgate.project import BUILT_IN_SUITE, project_root
+
+_SOURCE_FOLDERS = ("", "src", "python", "lib")
+_UNDER_TEST = ("kernelgate.kernels.", "kernelgate.refs.", "kernelgate.suite.")
+
+
+def refuse_stale_copies(cases: Path) -> None:
+    """A copy with the same contents is the same code, and so is allowed."""
+    if cases.is_relative_to(BUILT_IN_SUITE):
+        return
+    top = project_root(cases)
+    folders = [folder for folder in (cases, *cases.parents) if folder.is_relative_to(top)]
+    roots = [
+        root
+        for folder in dict.fromkeys([*folders, project_root()])
+        for name in _SOURCE_FOLDERS
+        if (root := folder / name).is_dir() and not (root / "__init__.py").exists()
+    ]
+    in_project = {
+        entry.stem for root in roots for entry in root.iterdir()
+    } - sys.stdlib_module_names
+    for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
+        is_harness = package == "kernelgate" and not name.startswith(_UNDER_TEST)
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if package not in in_project or is_harness or not isinstance(file, str):
+            continue
+        loaded = Path(file).resolve()
+        place = Path(*loaded.parts[-(name.count(".") + 1 + (loaded.stem == "__init__")) :])
+        ours = [root / place for root in roots if (root / place).is_file()]
+        if ours and not any(filecmp.cmp(one, loaded, shallow=False) for one in ours):
+            raise CannotJudge(
+                f"{name} was imported from {loaded}, which differs from the project's "
+                f"{ours[0].relative_to(top) if ours[0].is_relative_to(top) else ours[0]}. Install "
+                "the project with `pip install -e`, or uninstall that copy."
+            )

@@ -1,0 +1,64 @@
+"""Finding the commit that a baseline was measured at, even after a squash merge or a rebase."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+from kernelgate.errors import CannotJudge
+from kernelgate.project import path_named
+from kernelgate.records.git import describe_commit, git
+from kernelgate.records.schema import Acceptance, CaseResult, Commit
+from kernelgate.runner.revisions import find_commit, is_ancestor
+from kernelgate.runner.worker import worker_at
+
+_MOST_CANDIDATES = 6
+
+
+def commit_of_baseline(
+    repository: Path,
+    origin: Acceptance,
+    accepted: Sequence[CaseResult],
+    case_seconds: float,
+    ancestor_of: str = "",
+) -> Commit:
+    """The one that it names if that will do, or else an ancestor with the cases' code."""
+    if origin.commit is None:
+        raise CannotJudge("its baseline names no commit")
+    try:
+        named = find_commit(repository, origin.commit.id)
+        if not ancestor_of or is_ancestor(repository, named.id, ancestor_of):
+            return named
+        absence = f"the baseline's commit, {named.label}, is not an ancestor of {ancestor_of}"
+    except CannotJudge as error:
+        absence = str(error)
+    for commit in _candidates(repository, origin, ancestor_of or "HEAD"):
+        if _has_code_of(accepted, repository, commit, case_seconds):
+            return commit
+    raise CannotJudge(
+        f"{absence}, and no commit with the same code was found. Measure and accept these cases "
+        "again, with --case"
+    )
+
+
+def _candidates(repository: Path, origin: Acceptance, tip: str) -> list[Commit]:
+    """Commits with its subject, which a rebase keeps, and those that brought its run in."""
+    assert origin.commit
+    log = "log", "--no-show-signature", "--format=%H"
+    alike = "--fixed-strings", f"--grep={origin.commit.subject}", f"-{_MOST_CANDIDATES // 2}"
+    run_file = f":(top,glob)**/runs/{origin.run_id}.json"
+    bringing = git(repository, *log, "--diff-filter=A", tip, "--", run_file).split()
+    parents = [git(repository, "log", "-1", "--format=%P", one, "--").split() for one in bringing]
+    ids = [*bringing, *git(repository, *log, *alike, tip, "--").split(), *chain(*parents)]
+    return [describe_commit(repository, one) for one in list(dict.fromkeys(ids))[:_MOST_CANDIDATES]]
+
+
+def _has_code_of(
+    accepted: Sequence[CaseResult], repository: Path, commit: Commit, case_seconds: float
+) -> bool:
+    with suppress(CannotJudge), worker_at(repository, commit, case_seconds) as worker:
+        for file in dict.fromkeys(case.file for case in accepted):
+            worker.list_cases(path_named(file))
+        digests = worker.source_digests()
+        return all(case.source_digest == digests.get(case.id) != "" for case in accepted)
+    return False

@@ -1,0 +1,256 @@
+"""Faults that a check of the first call's real numbers alone would pass, and their false alarms."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+import torch
+from msgspec.structs import replace
+
+from kernelgate.gate.accept import as_baseline
+from kernelgate.gate.drift import describe_drift
+from kernelgate.gate.verdicts import judge
+from kernelgate.measure import Case, TensorFactory, Tolerance
+from kernelgate.measure.own_source import own_source_digest
+from kernelgate.measure.precision import measure_precision
+from kernelgate.measure.trial import measure
+from kernelgate.records.files import to_json
+from kernelgate.records.messages import Depth, Entry
+from tests.support import INTERPRETER, ROOT, precision, result, run
+
+BF16 = Tolerance(rtol=1e-2, atol=5e-3)
+EXACT = Tolerance(rtol=0, atol=0)
+
+
+def scaled(x):
+    return (x.float() * 1.1).to(x.dtype)
+
+
+def less_precise(x):
+    return x * x.new_tensor([1.1])  # rounds the factor too
+
+
+CASE = Case(
+    id="case",
+    arguments=lambda make: {"x": make.normal((8192,), torch.bfloat16)},
+    kernel=scaled,
+    reference=lambda x: x * 1.1,
+    outputs={"y": BF16},
+    bytes_moved=4 * 8192,
+)
+
+
+def measured(device, depth=Depth.CHECK_ALONE, **changes):
+    case = dataclasses.replace(CASE, **changes)
+    return measure(case, Entry(case.id, ROOT, "", case.bytes_moved, (), True), device, depth).result
+
+
+def verdict(before, now):
+    baseline = as_baseline(run(before, device=INTERPRETER))
+    (case,) = judge(run(now, device=INTERPRETER), baseline).cases
+    return case.verdict, case.reason
+
+
+def with_a_stale_workspace():
+    kept = {}
+    return lambda x: kept.setdefault(0, torch.zeros_like(x)).add_(scaled(x)).clone()
+
+
+def remembering(key):
+    kept = {}
+    return lambda x: kept.setdefault(key(x), scaled(x)).clone()
+
+
+@pytest.mark.parametrize(
+    ("make_kernel", "when"),
+    [
+        (with_a_stale_workspace, "in its second call"),
+        (lambda: remembering(lambda x: x.shape), "with other values"),
+        (lambda: remembering(lambda x: x.data_ptr()), "with other values"),
+    ],
+)
+def test_a_kernel_that_is_right_only_at_first_is_wrong(make_kernel, when, device):
+    result = measured(device, kernel=make_kernel())
+    assert (result.outcome, when in result.message) == ("wrong", True), result.message
+
+
+def test_a_kernel_may_add_to_an_argument_or_take_an_expanded_one(device):
+    def arguments(make):
+        return {
+            "total": make.normal((4, 64), torch.float32),
+            "x": make.normal((64,), torch.float32).expand(4, 64),
+        }
+
+    def add(total, x):
+        total += x
+
+    depth = Depth.WITHOUT_PEERS
+    fields = {"kernel": add, "reference": add, "outputs": {"total": EXACT}, "bytes_moved": 2**26}
+    result = measured(device, depth, arguments=arguments, **fields)
+    assert (result.outcome, result.message) == ("ok", "")
+
+
+@pytest.mark.gpu
+@pytest.mark.caching_allocator
+@pytest.mark.parametrize("captured", [torch.empty_like, lambda x: x * 1.5])
+def test_a_kernel_that_does_something_else_when_timed_is_wrong(captured, device):
+    def kernel(x):
+        return captured(x) if torch.cuda.is_current_stream_capturing() else scaled(x)
+
+    result = measured(device, Depth.WITHOUT_PEERS, kernel=kernel)
+    assert (result.outcome, result.time) == ("wrong", None)
+    assert result.message.startswith("in the calls that were timed, y: ")
+
+
+def test_an_input_may_be_overwritten_only_as_the_reference_or_the_outputs_say(device):
+    in_place = {"kernel": lambda x: x.mul_(1.1)}
+    assert measured(device, **in_place).message == "x: this input was changed"
+    assert measured(device, **in_place, reference=in_place["kernel"]).outcome == "ok"
+    assert measured(device, **in_place, outputs={"x": BF16}).outcome == "ok"
+
+
+def test_a_given_output_must_be_written_even_if_the_result_is_returned(device):
+    result = measured(
+        device,
+        arguments=lambda make: CASE.arguments(make) | {"out": make.output((8192,), torch.bfloat16)},
+        kernel=lambda x, out: scaled(x),
+        reference=lambda x, out: out.copy_(x * 1.1),
+    )
+    assert result.message == "out: the reference writes y here, and the kernel does not"
+
+
+def large_integers(x):
+    return (x * 4).round().long() + 2**60
+
+
+def signs(x):
+    return x > 0
+
+
+def fp8(x):
+    return x if x.dtype == torch.float64 else x.to(torch.float8_e4m3fn)
+
+
+@pytest.mark.parametrize(
+    ("right", "spoil"),
+    [
+        (lambda x: torch.complex(x, -x), torch.conj),
+        (large_integers, lambda y: y + 1),
+        (lambda x: large_integers(x).to(torch.uint64), lambda y: (y.long() ^ 1).to(torch.uint64)),
+        (signs, lambda y: y.view(torch.uint8).mul(255).view(torch.bool)),  # as if never written
+        (fp8, lambda y: (y.view(torch.uint8) ^ 1).view(y.dtype)),
+    ],
+    ids=["complex", "int64", "uint64", "bool", "fp8"],
+)
+def test_every_bit_of_any_dtype_is_compared(right, spoil, device):
+    fields = {"arguments": lambda make: {"x": make.normal((64,), torch.float32)}}
+    fields |= {"reference": right, "outputs": {"y": EXACT}}
+    kernels = right, lambda x: spoil(right(x))
+    assert [measured(device, kernel=one, **fields).outcome for one in kernels] == ["ok", "wrong"]
+
+
+@pytest.mark.parametrize(
+    ("function", "outcome"),
+    [
+        (lambda x: (x - 3).sqrt(), "crashed"),
+        (lambda x: (x.abs() * 100 + 89).exp(), "crashed"),  # overflows, except in float64
+        (torch.sqrt, "ok"),
+        (lambda x: x.masked_fill(x < 3, -math.inf), "ok"),
+    ],
+)
+def test_an_output_that_is_nearly_all_nan_checks_nothing(function, outcome, device):
+    def call(x):
+        return function(x)
+
+    result = measured(device, kernel=call, reference=call)
+    assert (result.outcome, "nothing would be" in result.message) == (outcome, outcome != "ok")
+
+
+def masking(function, value, every):
+    def masked(x):
+        y = function(x)
+        mask = torch.finfo(y.dtype).min if value is None else value
+        return y.masked_fill(torch.arange(len(y), device=y.device) % every == 0, mask)
+
+    return masked
+
+
+@pytest.mark.parametrize("every", [2, 1000])
+@pytest.mark.parametrize("value", [None, -1e9, -1e4, 1e30])
+def test_a_mask_value_does_not_hide_drift(value, every, device):
+    reference = masking(CASE.reference, value, every)
+    before, now = (
+        measured(device, kernel=masking(kernel, value, every), reference=reference)
+        for kernel in (scaled, less_precise)
+    )
+    assert before.outputs["y"].rel_l2 == pytest.approx(1.6e-3, rel=0.05)
+    assert verdict(before, now)[0] == "precision drift"
+    older = replace(before, outputs={"y": replace(before.outputs["y"], masked=None)})
+    assert [verdict(older, one)[0] for one in (before, now)] == ["pass", "not comparable"]
+
+
+@pytest.mark.parametrize("kept", [{}, {"lost": None}], ids=["today's", "an older baseline"])
+def test_small_values_that_are_flushed_to_zero_are_drift(kept, device):
+    before = measured(device)
+    before = replace(before, outputs={"y": replace(before.outputs["y"], **kept)})
+    now = measured(device, kernel=lambda x: scaled(x).masked_fill(scaled(x).abs() < 1e-3, 0))
+    found, reason = verdict(before, now)
+    assert (found, "off by more than 25% grew from 0 to " in reason) == ("precision drift", True)
+
+
+def orders_of_summing(make, sums, dtype):
+    x = make.normal((sums, 4096), dtype)
+    truth = x.double().sum(1)
+    results = [y.float().view(sums, 64, 64).sum(2).sum(1).to(dtype) for y in (x, x.flip(1))]
+    return [measure_precision(one, x.sum(1), truth, BF16) for one in results]
+
+
+def test_equally_accurate_sums_are_hardly_ever_drift():
+    make, counts = TensorFactory("cpu"), [1] * 300 + [2, 4, 16] * 60 + [128] * 20
+    pairs = [orders_of_summing(make, sums, torch.float32) for sums in counts]
+    assert sum(a.digest != b.digest for a, b in pairs) > len(pairs) / 2
+    alarms = [describe_drift(*order, 0.02) for a, b in pairs for order in ((a, b), (b, a))]
+    assert sum(map(bool, alarms)) <= 2
+
+
+def test_a_scalar_that_loses_digits_is_drift():
+    x = TensorFactory("cpu").normal((4096,), torch.float32).abs()
+    sums = x.sum(), x.half().sum().float()
+    before, now = (measure_precision(one, x.sum(), x.double().sum(), BF16) for one in sums)
+    assert describe_drift(now, before, 0.02).startswith("relative L2 error grew")
+
+
+def test_growth_that_passes_is_given_with_its_allowance():
+    before, now = (result(outputs={"y": precision(e, elements=100)}) for e in (2e-3, 2.6e-3))
+    assert verdict(before, now) == (
+        "pass",
+        "y: other bits; relative L2 error 0.002 → 0.0026 (+30.0%, allowed +49.2%)",
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"outputs": {"y": Tolerance(rtol=0.5, atol=5e-3)}}, "y's rtol 0.01 → 0.5"),
+        ({"outputs": {"y": dataclasses.replace(BF16, p99=1)}}, "y's p99 none → 1.0"),
+        ({"reference": lambda x: 1.1 * x}, "reference"),
+        ({"bytes_moved": 100}, "bytes_moved 32,768 → 100"),
+    ],
+)
+def test_a_changed_declaration_is_named_even_in_a_pass(changes, named, device):
+    found = verdict(measured(device), measured(device, **changes))
+    assert found == ("pass", f"the case itself changed: {named}")
+
+
+def test_lambdas_on_one_line_have_a_source_each():
+    first, second, again = lambda x: x + 1, lambda x: x + 2, lambda x: x + 1
+    assert own_source_digest(first) == own_source_digest(again) != own_source_digest(second)
+
+
+def test_numpys_numbers_can_be_stored(device):
+    tolerance = Tolerance(rtol=np.finfo(np.float16).eps * 16, atol=np.sqrt(1e-4), p99=np.int64(1))
+    stored = to_json(measured(device, outputs={"y": tolerance}, bytes_moved=np.prod([4, 8192])))
+    assert '"atol": 0.01,' in stored
+    with pytest.raises(TypeError, match="expected a number for rtol, got '1e-3'"):
+        Tolerance(rtol="1e-3", atol=0)
