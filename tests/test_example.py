@@ -79,11 +79,15 @@ def test_the_dashboard_shows_it(project, monkeypatch):
     assert (list(app.exception), app.dataframe[0].value["Case"][0]) == ([], "swiglu-8192-fp16")
 
 
-def test_the_proof_plants_precision_faults_in_it_and_they_are_caught(project):
-    done = run("--parts=precision", cwd=project, module="kernelgate.proof")
+def test_the_proof_plants_faults_in_it_and_they_are_caught(project):
+    done = run("--parts", "precision", "check", cwd=project, module="kernelgate.proof")
     assert done.returncode == 0, done.stdout + done.stderr
     findings = json.loads((project / ".kernelgate/proof.json").read_text())["findings"]
-    assert ["error grew" in finding["details"]["caught"][0] for finding in findings] == [True] * 3
+    assert ["grew" in finding["details"]["caught"][0] for finding in findings[:5]] == [True] * 5
+    assert [finding["claim"] for finding in findings[5:7]] == [
+        "Always called wrong: stale workspace",
+        "Always called wrong: remembered result",
+    ]
 
 
 def test_the_guide_shows_the_example_as_it_is():

@@ -15,8 +15,9 @@ class ErrorFigure:
     is_quantisation: bool = False
 
     def outputs(self, result: CaseResult) -> list[str]:
-        if self.field == "lost":  # older records lack it, and `None` would read as not finite
-            return [name for name, output in result.outputs.items() if output.lost is not None]
+        if self.unit == "elements":  # a count that is `None` was not kept, and is not infinite
+            counts = {name: getattr(one, self.field) for name, one in result.outputs.items()}
+            return [name for name, count in counts.items() if count is not None]
         return list(result.quantisation_errors if self.is_quantisation else result.outputs)
 
     def value(self, result: CaseResult, output: str) -> float | None:
@@ -47,6 +48,7 @@ ERROR_FIGURES = {
     "cosine": ErrorFigure("1 − cosine similarity", _RATIO, "cosine"),
     "outside_tolerance": ErrorFigure("Outside tolerance", "elements", "outside_tolerance"),
     "lost": ErrorFigure("Off by more than 25%", "elements", "lost"),
+    "flushed": ErrorFigure("Wrongly zero", "elements", "flushed"),
 } | {
     f"quantisation_{field}": ErrorFigure(f"Quantisation: {label}", unit, field, None, True)
     for field, label, unit in (

@@ -66,7 +66,7 @@ def has_other_footing(now: Precision, before: Precision) -> bool:
 
 
 def _is_rounding(now: Precision, before: Precision, threshold: float) -> bool:
-    if now.elements > _FEW_ELEMENTS or now.rel_l2 is None or before.rel_l2 is None or now.lost:
+    if now.elements > _FEW_ELEMENTS or now.rel_l2 is None or before.rel_l2 is None or now.flushed:
         return False
     one_step = _STEPS.get(now.dtype, 0) / math.sqrt(max(now.elements, 1))  # in one element
     usual = max(_USUAL_STEPS * one_step, min(now.eager_rel_l2 or 0, 2 * one_step))
@@ -76,15 +76,19 @@ def _is_rounding(now: Precision, before: Precision, threshold: float) -> bool:
 
 def _describe_lost(now: Precision, before: Precision) -> str:
     """Small values weigh nothing in the other figures, even if they are flushed to zero."""
-    had_none = before.max_rel is not None and before.max_rel <= LOST_ERROR
-    lost, earlier = now.lost or 0, 0 if had_none else before.lost
-    if earlier is None:
-        return ""
+    largest = math.inf if before.max_rel is None else before.max_rel
     # Where sums cancel, any kernel loses some by chance. Elsewhere, one is evidence.
-    was_far_from_it = before.max_rel is not None and before.max_rel <= LOST_ERROR / 16
-    chance = (
-        0 if was_far_from_it and now.elements >= 64 else 4 * math.sqrt(lost + earlier) + earlier / 2
-    )
-    if lost - earlier <= chance:
-        return ""
-    return f"elements that are off by more than {LOST_ERROR:.0%} grew from {earlier} to {lost}"
+    may_cancel = largest > LOST_ERROR / 16 or now.elements < 2 * _FEW_ELEMENTS
+    lost, earlier = now.lost or 0, 0 if largest <= LOST_ERROR else before.lost
+    if earlier is not None and lost > earlier + may_cancel * _chance(lost, earlier):
+        return f"elements that are off by more than {LOST_ERROR:.0%} grew from {earlier} to {lost}"
+    # Only sums in 16 bits give an exact zero by chance, and then the baseline has some too.
+    flushed, earlier = now.flushed or 0, 0 if largest < 1 else before.flushed
+    if earlier is not None and flushed > earlier + (_chance(flushed, earlier) if earlier else 2):
+        return f"elements that are wrongly zero grew from {earlier} to {flushed}"
+    return ""
+
+
+def _chance(count: int, earlier: int) -> float:
+    """How far a count of rare events can grow for no reason."""
+    return _ERROR_SCATTER * math.sqrt(count + earlier) + earlier / 2

@@ -78,11 +78,15 @@ def check_case(case: Case, device: torch.device) -> Check:
 
     for name, original in originals.items():
         is_output = any(arguments[name] is output for output in actual.values())
-        may_change = is_output and (
-            name in case.outputs or not bytes_of(rounding[name]).equal(original)
-        )
-        if not may_change and not bytes_of(arguments[name]).equal(original):
+        if bytes_of(arguments[name]).equal(original):
+            continue
+        if not is_output:
             problems.append(f"{name}: this input was changed")
+        elif bytes_of(rounding[name]).equal(original):
+            problems.append(
+                f"{name}: this input was changed, and the reference leaves it alone. If that is "
+                "meant, make the reference write to it too"
+            )
     for name, output in reference.items():
         problems += [
             f"{given}: the reference writes {name} here, and the kernel does not"

@@ -39,7 +39,6 @@ def measure_precision(
 
     # Relative to an exact zero, an error has no size; the absolute figures still hold it.
     relative = (error / exact.abs())[exact != 0] if exact.any() else torch.zeros(1)
-    is_known = (theirs - exact).abs() < exact.abs() * (LOST_ERROR / 4)
     return Precision(
         dtype=str(actual.dtype).removeprefix("torch."),
         elements=elements,
@@ -60,7 +59,8 @@ def measure_precision(
             for name in ("p99", "error_ratio")
             if (limit := getattr(tolerance, name)) is not None
         },
-        lost=int((is_known & (error > exact.abs() * LOST_ERROR)).sum()),
+        lost=int(((exact != 0) & (error > exact.abs() * LOST_ERROR)).sum()),
+        flushed=int(((ours == 0) & (theirs != 0) & (exact != 0)).sum()),
         masked=masked,
         digest=digest_of(actual),
     )

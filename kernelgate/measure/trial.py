@@ -29,7 +29,7 @@ from kernelgate.measure.timing import (
 from kernelgate.records.messages import Depth, Entry, Measurement
 from kernelgate.records.schema import COPY, CaseResult
 
-_INTERPRETER_ROUNDS = 3
+_INTERPRETER_ROUNDS = 2  # the fewest that have quartiles; these times are never gated
 
 
 class _Wrong(Exception):

@@ -9,12 +9,13 @@ from kernelgate.commands.context import cases_path, project_settings
 from kernelgate.console import print_line, print_table
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status
-from kernelgate.proof.trials import PRECISION_FAULTS, Finding, Trials
+from kernelgate.proof.trials import PRECISION_FAULTS, WRONG_RESULTS, Finding, Trials
 from kernelgate.records.files import to_json, write_atomically
+from kernelgate.records.messages import Depth
 from kernelgate.records.store import prepare_local_folder, store_for_reading
 from kernelgate.runner.worker import Worker
 
-_PARTS = ("time", "precision", "peers")
+_PARTS = ("time", "precision", "check", "set-up", "peers")
 
 
 def prove(options: argparse.Namespace) -> Status:
@@ -23,8 +24,8 @@ def prove(options: argparse.Namespace) -> Status:
         raise CannotJudge(f"--runs must be at least 1, and is {options.runs}")
     with Worker(settings.case_timeout_s) as worker:
         rig = worker.rig
-    if not rig.device.is_gpu and set(options.parts) != {"precision"}:
-        raise CannotJudge("times need a GPU, and none is in use. `--parts precision` needs none.")
+    if not rig.device.is_gpu and {"time", "peers"} & set(options.parts):
+        raise CannotJudge("the parts `time` and `peers` need a GPU, and none is in use")
     baseline = store_for_reading(None).read_baseline(rig.device)
     if baseline is None:
         raise CannotJudge(f"{rig.device.label} has no baseline. Run `bench` and `accept` first.")
@@ -42,6 +43,12 @@ def prove(options: argparse.Namespace) -> Status:
         keep(*trials.slowdowns(unchanged))
     if "precision" in options.parts:
         keep(*map(trials.precision_fault, PRECISION_FAULTS))
+    if "check" in options.parts:
+        keep(*map(trials.wrong_result, WRONG_RESULTS))
+        if rig.device.is_gpu:
+            keep(trials.wrong_result("idle when timed", Depth.WITHOUT_PEERS))
+    if "set-up" in options.parts:
+        keep(trials.wrong_set_ups())
     if "peers" in options.parts:
         keep(trials.with_peers())
     print_line(f"{rig.device.label} {rig.card_id}", "bold")

@@ -72,15 +72,87 @@ def miss_the_scale(output: Tensor) -> None:
     output.mul_(1 + torch.finfo(output.dtype).eps * (0.5 if output.itemsize == 2 else 8))
 
 
+def flush_small_values(output: Tensor) -> None:
+    """About one in 300 of normal values."""
+    output.masked_fill_(output.abs() < output.double().square().nanmean().sqrt() / 256, 0)
+
+
+def mask_every_other_value(output: Tensor) -> None:
+    """As a causal mask would, with a value that every dtype holds. What is unwritten stays so."""
+    is_odd = torch.arange(output.numel(), device=output.device).view(output.shape) % 2 == 1
+    output.masked_fill_(is_odd & ~output.isnan(), -32768)
+
+
 def spoilt(case: Case, spoil: Callable[[Tensor], None]) -> Case:
+    return replace(case, kernel=_spoiling(case, case.kernel, spoil))
+
+
+def masked(case: Case) -> Case:
+    """No fault: the reference masks its outputs too."""
+    reference = _spoiling(case, case.reference, mask_every_other_value)
+    return replace(spoilt(case, mask_every_other_value), reference=reference)
+
+
+def _spoiling(
+    case: Case, function: Callable[..., Any], spoil: Callable[[Tensor], None]
+) -> Callable[..., Any]:
     """In the outputs that have a tolerance. In an exact one, any fault is simply wrong."""
+
+    def spoiling(**arguments: Any) -> Any:
+        result = function(**arguments)
+        for name, output in name_outputs(case, result, arguments).items():
+            is_exact = not (case.outputs[name].rtol or case.outputs[name].atol)
+            if output.is_floating_point() and output.itemsize > 1 and not is_exact:
+                spoil(output.detach())
+        return result
+
+    return spoiling
+
+
+def with_memory(case: Case, recall: Callable[[Tensor, Tensor], object]) -> Case:
+    """From the second call on, `recall(output, first)` brings back something of the first's."""
+    firsts: dict[str, Tensor] = {}
 
     def kernel(**arguments: Any) -> Any:
         result = case.kernel(**arguments)
         for name, output in name_outputs(case, result, arguments).items():
-            is_exact = not (case.outputs[name].rtol or case.outputs[name].atol)
-            if output.is_floating_point() and output.itemsize in (2, 4) and not is_exact:
-                spoil(output.detach())
+            if name in firsts:
+                recall(output.detach(), firsts[name])
+            else:
+                firsts[name] = output.detach().clone()
+        return result
+
+    return replace(case, kernel=kernel)
+
+
+def idle_when_timed(case: Case) -> Case:
+    """In a graph, it launches nothing and returns what it returned last."""
+    last: list[Any] = []
+
+    def kernel(**arguments: Any) -> Any:
+        if not torch.cuda.is_current_stream_capturing():
+            last[:] = [case.kernel(**arguments)]
+        return last[0]
+
+    return replace(case, kernel=kernel)
+
+
+def overwriting_an_input(case: Case) -> Case:
+    """It puts a result in an input, and returns that input if it has the result's shape."""
+
+    def kernel(**arguments: Any) -> Any:
+        result = case.kernel(**arguments)
+        outputs = list(name_outputs(case, result, arguments).values())
+        first, *rest = result if isinstance(result, tuple) else (result,)
+        tensors = [one for one in arguments.values() if isinstance(one, Tensor)]
+        victim = next(
+            one
+            for one in tensors
+            if one.is_floating_point() and not any(one is output for output in outputs)
+        )
+        if isinstance(first, Tensor) and (first.shape, first.dtype) == (victim.shape, victim.dtype):
+            return victim.copy_(first), *rest
+        victim.neg_()
         return result
 
     return replace(case, kernel=kernel)

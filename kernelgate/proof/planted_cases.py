@@ -4,6 +4,8 @@ import json
 import os
 from pathlib import Path
 
+from torch import Tensor
+
 from kernelgate.measure.discovery import load_suite
 from kernelgate.proof import faults
 
@@ -20,3 +22,17 @@ match _order["fault"]:
         CASES = [faults.spoilt(case, faults.drop_low_bits) for case in CASES]
     case "scale a little off":
         CASES = [faults.spoilt(case, faults.miss_the_scale) for case in CASES]
+    case "small values flushed":
+        CASES = [faults.spoilt(case, faults.flush_small_values) for case in CASES]
+    case "mask":
+        CASES = [faults.masked(case) for case in CASES]
+    case "dropped low bits beside a mask":
+        CASES = [faults.masked(faults.spoilt(case, faults.drop_low_bits)) for case in CASES]
+    case "stale workspace":
+        CASES = [faults.with_memory(case, Tensor.add_) for case in CASES]
+    case "remembered result":
+        CASES = [faults.with_memory(case, Tensor.copy_) for case in CASES]
+    case "overwritten input":
+        CASES = [faults.overwriting_an_input(case) for case in CASES]
+    case "idle when timed":
+        CASES = [faults.idle_when_timed(case) for case in CASES]

@@ -1,6 +1,7 @@
 """The experiments. Each goes through the code that judges a real night."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from typing import Any
 from msgspec import Struct
 
 from kernelgate.console import print_line
+from kernelgate.gate.accept import accept, as_baseline
 from kernelgate.gate.judgement import Status, Verdict
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.records.files import read_run
@@ -27,7 +29,11 @@ from kernelgate.runner.measuring import measure_alone
 from kernelgate.runner.worker import Worker
 from kernelgate.settings import Settings
 
-PRECISION_FAULTS = ("truncating store", "dropped low bits", "scale a little off")
+PRECISION_FAULTS = (
+    *("truncating store", "dropped low bits", "scale a little off"),
+    *("small values flushed", "dropped low bits beside a mask"),
+)
+WRONG_RESULTS = ("stale workspace", "remembered result", "overwritten input")
 # What the gate promises, whatever its settings are.
 _SHORT_CASE_US = 8.0
 _SLOWDOWN, _SHORT_SLOWDOWN = 0.03, 0.10
@@ -85,12 +91,7 @@ class Trials:
 
     def slowdowns(self, unchanged: Run) -> list[Finding]:
         """Each case is made slower than it just was on this card."""
-        times, shares = {}, {}
-        for case_id, pair in pair_up(unchanged, self.baseline).items():
-            if pair.now.time and pair.before.time:
-                is_short = pair.before.time.median_us < _SHORT_CASE_US
-                times[case_id] = pair.now.time.median_us
-                shares[case_id] = _SHORT_SLOWDOWN if is_short else _SLOWDOWN
+        times, shares = self._planned_slowdowns(unchanged)
         extra_us = {case_id: shares[case_id] * times[case_id] for case_id in times}
         with self._planting("slowdown", extra_us=extra_us) as worker:
             first = _measure_all(worker, Depth.WITHOUT_PEERS, "slowdown")
@@ -99,7 +100,7 @@ class Trials:
             case.id: case.time.median_us / times[case.id] - 1 for case in first.cases if case.time
         }
         by_bench, by_nightly = (self._not_called_slower(run) for run in (first, second))
-        findings = []
+        findings = [self._creep(unchanged, first)]
         for share in sorted(set(shares.values())):
             ids = [case_id for case_id in shares if shares[case_id] == share]
             missed = [
@@ -120,12 +121,74 @@ class Trials:
             )
         return findings
 
+    def _planned_slowdowns(self, unchanged: Run) -> tuple[dict[str, float], dict[str, float]]:
+        """By case, its time and the share to add to it."""
+        times, shares = {}, {}
+        for case_id, pair in pair_up(unchanged, self.baseline).items():
+            if pair.now.time and pair.before.time:
+                is_short = pair.before.time.median_us < _SHORT_CASE_US
+                times[case_id] = pair.now.time.median_us
+                shares[case_id] = _SHORT_SLOWDOWN if is_short else _SLOWDOWN
+        return times, shares
+
+    def _creep(self, unchanged: Run, slowed: Run) -> Finding:
+        """The same slowdown in two halves, with a routine `accept` between them."""
+        times, shares = self._planned_slowdowns(unchanged)
+        halves = {case_id: shares[case_id] * times[case_id] / 2 for case_id in times}
+        with self._planting("slowdown", extra_us=halves) as worker:
+            half = _measure_all(worker, Depth.WITHOUT_PEERS, "half the slowdown")
+        start = as_baseline(unchanged)
+        passed = {
+            case.id
+            for case in judge(half, start, self.settings).cases
+            if case.verdict is Verdict.PASS
+        }
+        moved = accept(half, start, "Routine", settings=self.settings).baseline
+        verdicts = [case for case in judge(slowed, moved, self.settings).cases if case.id in passed]
+        missed = [
+            f"{one.id}: {one.reason}" for one in verdicts if one.verdict is not Verdict.SLOWER
+        ]
+        return Finding(
+            f"{_LEAST_CAUGHT_SHARE:.0%} are still caught if half was accepted first",
+            f"{len(passed) - len(missed)} of the {len(passed)} whose first half passed",
+            bool(passed) and len(missed) <= (1 - _LEAST_CAUGHT_SHARE) * len(passed),
+            {"missed": missed},
+        )
+
+    def wrong_result(self, fault: str, depth: Depth = Depth.CHECK_ALONE) -> Finding:
+        with self._planting(fault) as worker:
+            cases = _measure_all(worker, depth, fault).cases
+        missed = [
+            f"{one.id}: {one.outcome} {one.message}" for one in cases if one.outcome != "wrong"
+        ]
+        measured = f"{len(cases) - len(missed)} of {len(cases)}"
+        return Finding(f"Always called wrong: {fault}", measured, not missed, {"missed": missed})
+
+    def wrong_set_ups(self) -> Finding:
+        bench = [sys.executable, "-m", "kernelgate", "bench", str(self.path), "--no-peers"]
+        set_ups = {
+            "a lost GPU": (["--require-gpu"], {"CUDA_VISIBLE_DEVICES": ""}),
+            "a store that is not there": ([f"--store={prepare_local_folder() / 'absent'}"], {}),
+        }
+        codes = {
+            name: subprocess.run(
+                [*bench, *flags], env=os.environ | variables, capture_output=True
+            ).returncode
+            for name, (flags, variables) in set_ups.items()
+        }
+        measured = ", ".join(f"{code} for {name}" for name, code in codes.items())
+        return Finding("A wrong set-up exits with 2", measured, set(codes.values()) == {2})
+
     def precision_fault(self, fault: str) -> Finding:
         with self._planting(fault) as worker:
             run = _measure_all(worker, Depth.CHECK_ALONE, fault)
-        pairs = pair_up(run, self.baseline)
+        baseline = self.baseline
+        if "mask" in fault:  # the masked cases have no baseline of their own
+            with self._planting("mask") as worker:
+                baseline = as_baseline(_measure_all(worker, Depth.CHECK_ALONE, "mask"))
+        pairs = pair_up(run, baseline)
         outcomes: dict[str, list[str]] = {"caught": [], "missed": [], "wrong": [], "same bits": []}
-        for case in judge(run, self.baseline, self.settings).cases:
+        for case in judge(run, baseline, self.settings).cases:
             pair = pairs.get(case.id)
             if case.verdict in (Verdict.DRIFT, Verdict.WRONG):
                 outcome = "caught" if case.verdict is Verdict.DRIFT else "wrong"

@@ -106,7 +106,8 @@ class Precision(Struct, frozen=True, kw_only=True):
     digest: str
     # Each is None in a record from before it was kept.
     other_limits: dict[str, float] | None = None  # the tolerance's p99 and error_ratio
-    lost: int | None = None  # elements off by more than LOST_ERROR, which the reference has right
+    lost: int | None = None  # elements off by more than LOST_ERROR
+    flushed: int | None = None  # elements that are zero, where neither reference is
     masked: int | None = None  # elements that hold a mask value, such as −1e9
 
 

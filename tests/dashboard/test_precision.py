@@ -38,6 +38,7 @@ def test_each_output_is_beside_its_tolerance_and_eagers_error(store):
 def test_every_recorded_figure_can_be_charted(store):
     values = {"max_abs": 1.0, "mean_abs": 2.0, "std_abs": 3.0, "p99_abs": 4.0, "max_rel": 5.0}
     values |= {"mean_rel": 6.0, "rel_l2": 7.0, "cosine": 0.5, "outside_tolerance": 9, "lost": 11}
+    values |= {"flushed": 12}
     others = {
         "dtype",
         "elements",

@@ -103,11 +103,11 @@ def test_a_kernel_that_does_something_else_when_timed_is_wrong(captured, device)
     assert result.message.startswith("in the calls that were timed, y: ")
 
 
-def test_an_input_may_be_overwritten_only_as_the_reference_or_the_outputs_say(device):
-    in_place = {"kernel": lambda x: x.mul_(1.1)}
-    assert measured(device, **in_place).message == "x: this input was changed"
+@pytest.mark.parametrize("name", ["x", "y"])
+def test_an_input_may_be_overwritten_only_if_the_reference_does_so(name, device):
+    in_place = {"kernel": lambda x: x.mul_(1.1), "outputs": {name: BF16}}
+    assert measured(device, **in_place).message.startswith("x: this input was changed, and the")
     assert measured(device, **in_place, reference=in_place["kernel"]).outcome == "ok"
-    assert measured(device, **in_place, outputs={"x": BF16}).outcome == "ok"
 
 
 def test_a_given_output_must_be_written_even_if_the_result_is_returned(device):
@@ -197,6 +197,21 @@ def test_small_values_that_are_flushed_to_zero_are_drift(kept, device):
     now = measured(device, kernel=lambda x: scaled(x).masked_fill(scaled(x).abs() < 1e-3, 0))
     found, reason = verdict(before, now)
     assert (found, "off by more than 25% grew from 0 to " in reason) == ("precision drift", True)
+
+
+def test_a_few_flushed_values_are_drift_even_where_sums_cancel(device):
+    def product(x):
+        return x.view(64, 128) @ x.view(128, 64)
+
+    def flushing(x):
+        y = product(x).flatten()
+        return y.index_fill(0, y.abs().topk(6, largest=False).indices, 0).view(64, 64)
+
+    fields = {"reference": lambda x: product(x.double()).to(x.dtype)}
+    fields["outputs"] = {"y": Tolerance(rtol=1e-2, atol=0.1)}
+    before, now = (measured(device, kernel=one, **fields) for one in (product, flushing))
+    before = replace(before, outputs={"y": replace(before.outputs["y"], max_rel=0.2)})
+    assert "wrongly zero grew from 0 to 6" in verdict(before, now)[1]
 
 
 def orders_of_summing(make, sums, dtype):
