@@ -54,8 +54,18 @@ def trace_launches(
     launches = {key: _as_launch(compiled) for key, compiled in distinct.items()}
     work = [(launches[id(compiled)], described) for compiled, described in launched]
     is_whole = not torch.version.hip and 0 < len(work) == _count_nodes(graph)
-    digest = hashlib.sha256(repr(work).encode()).hexdigest()[:16] if is_whole else ""
-    return list(launches.values())[:_MOST_LAUNCHES], digest
+    return list(launches.values())[:_MOST_LAUNCHES], work_digest(work) if is_whole else ""
+
+
+def work_digest(work: Sequence[tuple[Launch, str]]) -> str:
+    """Baselines hold these, so the text that is hashed must never change."""
+    entries = [
+        f"(Launch(kernel={one.kernel!r}, code_hash={one.assembly_hash!r}, "
+        f"registers={one.registers}, spill_bytes={one.spill_bytes}, "
+        f"shared_bytes={one.shared_bytes}), {described!r})"
+        for one, described in work
+    ]
+    return hashlib.sha256(f"[{', '.join(entries)}]".encode()).hexdigest()[:16]
 
 
 def assembly_hash(compiled: Any) -> str:

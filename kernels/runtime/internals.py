@@ -6,6 +6,7 @@ has gone raises when it is called, and its caller does without it.
 
 import contextlib
 import copy
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -40,21 +41,6 @@ def takes_history(tensor: Tensor) -> bool:
 def version_raiser() -> Callable[[Sequence[Tensor]], None]:
     """`torch.autograd.graph.increment_version` without its Python wrapper."""
     return torch._C._increment_version
-
-
-def teach_inductor_view_offsets() -> None:
-    """Inductor takes the offset of a view that an operator writes as 0, if it is dynamic.
-
-    It lacks a rule for `sym_storage_offset` (pytorch#192226), and asks a tensor that has none.
-    """
-    from torch._inductor import lowering
-    from torch._inductor.virtualized import V
-
-    def traced_offset(view: object) -> Any:
-        offset = V.graph.current_node.meta["val"]
-        return offset if isinstance(offset, int) else offset.node.expr
-
-    lowering.lowerings.setdefault(torch.ops.aten.sym_storage_offset.default, traced_offset)
 
 
 def untested_releases() -> list[str]:
@@ -153,3 +139,41 @@ def patch_language_once_per_launch(interpreter: Any) -> None:
         return launch(*arguments, **named)
 
     interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_if_new, launch_afresh
+
+
+@functools.cache
+def mend_inductors_view_offsets() -> None:
+    """Inductor rebuilds each view that an operator writes to, and can get its offset wrong."""
+    from torch._inductor import ir, lowering
+    from torch._inductor.virtualized import V
+
+    aten, rules = torch.ops.aten, lowering.lowerings
+    as_strided = rules[aten.as_strided.default]
+
+    def expression(number: Any) -> Any:
+        return number if isinstance(number, int) else number.node.expr
+
+    def from_the_inputs_start(x: Any, size: Any, stride: Any, storage_offset: Any = None) -> Any:
+        """In torch 2.11, an input that is itself a view has its own offset counted twice."""
+        nodes = V.graph.current_node.graph.nodes
+        buffer = x.data.unwrap_view() if isinstance(x.data, ir.BaseView) else x.data
+        buffer = getattr(buffer, "data", buffer)
+        if (
+            storage_offset is None
+            or hasattr(V.graph, "graph_input_storage_offsets")  # this release has it right
+            or not isinstance(buffer, ir.InputBuffer)
+            or not any(getattr(node.target, "namespace", "") == "kernelgate" for node in nodes)
+        ):
+            return as_strided(x, size, stride, storage_offset)
+        given = [node for node in nodes if node.op == "placeholder" and node.name == buffer.name]
+        start = expression(given[0].meta["val"].storage_offset()) if given else 0
+        if start != 0 and storage_offset == 0 and list(stride) == [1]:
+            # A copy of the storage up to the view's end. What lies before it may not be there.
+            return lowering.constant_pad_nd(as_strided(x, [size[0] - start], [1], 0), [start, 0])
+        return as_strided(x, size, stride, storage_offset - start)
+
+    rules[aten.as_strided.default] = from_the_inputs_start
+    # Without this rule, a dynamic offset is 0 (pytorch#192226).
+    rules.setdefault(
+        aten.sym_storage_offset.default, lambda view: expression(V.graph.current_node.meta["val"])
+    )

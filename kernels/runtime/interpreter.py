@@ -25,6 +25,7 @@ def repair() -> None:
     for mend in (
         _round_bfloat16_to_nearest_even,
         _compute_with_bfloat16_values,
+        _give_comparisons_a_boolean_type,
         _multiply_matrices_in_float64,
         _round_exp2_and_log_from_float64,
         _round_fused_multiply_add_once,
@@ -75,6 +76,18 @@ def _compute_with_bfloat16_values() -> None:
         wide = [builder.cast_impl(operand, tl.float32) for operand in (left, right)]
         result = original(builder, *wide, operation)
         return result if result.data.dtype == bool else builder.cast_impl(result, tl.bfloat16)
+
+    interpreter.InterpreterBuilder.binary_op = binary_op
+
+
+def _give_comparisons_a_boolean_type() -> None:
+    # They keep their operands' type, so one that is broadcast is no mask that Triton 3.9 takes.
+    original = interpreter.InterpreterBuilder.binary_op
+
+    def binary_op(builder: Any, left: Any, right: Any, operation: Any) -> Any:
+        result = original(builder, left, right, operation)
+        is_boolean = result.data.dtype == bool
+        return interpreter.TensorHandle(result.data, tl.int1) if is_boolean else result
 
     interpreter.InterpreterBuilder.binary_op = binary_op
 

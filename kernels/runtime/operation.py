@@ -76,8 +76,8 @@ def operation(
             offsets = [
                 arguments[one].storage_offset() for one in writes if arguments[one] is not None
             ]
-            if any(isinstance(offset, torch.SymInt) for offset in offsets):
-                internals.teach_inductor_view_offsets()
+            if any(isinstance(offset, torch.SymInt) or offset for offset in offsets):
+                internals.mend_inductors_view_offsets()
             return only_new(like(**arguments) if like else [], values)
 
         def traced(*values: Any) -> Any:

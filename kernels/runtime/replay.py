@@ -17,7 +17,7 @@ part of the few microseconds that there are. For `f(x, out)` they are about:
 import functools
 import numbers
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any, NamedTuple
 
 import triton.language as tl
@@ -118,13 +118,21 @@ class _Writer:
         for extent in given:
             if remainder := extent.start & _ALIGNMENT_BITS:
                 yield f"{extent.variable} & {_ALIGNMENT_BITS} != {self.constant(remainder)}"
+        clashes, are_apart = [], True
         for first, second in combinations(given, 2):
             if -first.size < first.start - second.start < second.size:
                 # In place, or woven together. The checks' answer holds at this distance alone.
-                distance = self.constant(first.start - second.start)
+                distance, are_apart = self.constant(first.start - second.start), False
                 yield f"{first.variable} - {second.variable} != {distance}"
             elif first.name in self.writes or second.name in self.writes:
-                yield f"{first.variable} < {second.end} and {second.variable} < {first.end}"
+                clash = f"{first.variable} < {second.end} and {second.variable} < {first.end}"
+                clashes.append(clash)
+        if are_apart and len(clashes) > len(given):
+            # Tensors mostly come in the same order as before, which is quicker to test than pairs.
+            ordered = pairwise(sorted(given, key=lambda extent: extent.start))
+            in_order = " and ".join(f"{low.end} <= {high.variable}" for low, high in ordered)
+            clashes = [f"not ({in_order}) and ({' or '.join(clashes)})"]
+        yield from clashes
 
     def allocations(self, returned: str) -> Iterator[str]:
         for name, (tensor, zeroed) in zip(self.new, self.plan.allocations, strict=True):

@@ -7,6 +7,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from kernelgate import kernels
 from kernelgate.measure.check import name_outputs
+from kernelgate.measure.tensors import TensorFactory
 from kernelgate.suite import norm_rope, paged_append, qk_norm
 from tests.kernels.every_function import (
     FUNCTIONS,
@@ -188,24 +189,6 @@ def test_opcheck_on_a_slice_of_a_pool(name, device):
     assert_passes_opcheck(lambda: FUNCTIONS[name].kernel(**arguments))
 
 
-@pytest.mark.parametrize("sliced", ["inside", "outside"])
-def test_one_compiled_layer_serves_every_slice_of_a_pool(sliced, device):
-    case = FUNCTIONS["qkv_norm_rope_append"]
-    arguments = finite(arguments_of(case, device))
-
-    def append(k_cache, v_cache):
-        return case.kernel(**arguments | {"k_cache": k_cache, "v_cache": v_cache})
-
-    def run(wrap):
-        pool = pool_of(arguments)
-        by_number, by_slices = wrap(lambda layer: append(*pool[layer])), wrap(append)
-        for layer in (2, 0):
-            by_number(layer) if sliced == "inside" else by_slices(*pool[layer])
-        return {"pool": pool}
-
-    assert_same(run(compiled), run(lambda function: function))
-
-
 @pytest.mark.parametrize("name", WITH_CACHES[:3])
 def test_with_dynamic_shapes_a_write_reaches_its_own_layer(name, device):
     case = FUNCTIONS[name]
@@ -221,6 +204,26 @@ def test_with_dynamic_shapes_a_write_reaches_its_own_layer(name, device):
         return {"pool": pool}
 
     assert_same(run(compiled(write, dynamic=True)), run(write))
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize("passed", ["layer", "caches"])
+def test_a_part_of_a_pool_can_be_passed_in_wherever_it_starts(passed, dynamic, device):
+    case = FUNCTIONS["qkv_norm_rope_append"]
+    arguments = finite(arguments_of(case, device))
+
+    def append(*parts):
+        caches = (parts[0][0], parts[0][1]) if passed == "layer" else parts
+        case.kernel(**arguments | dict(zip(("k_cache", "v_cache"), caches, strict=True)))
+
+    def run(function):
+        # Distinct values, so that a copy from the wrong place shows.
+        pool = TensorFactory(device).normal(pool_of(arguments).shape, arguments["k_cache"].dtype)
+        for layer in (2, 0, 1):
+            function(*[pool[layer]] if passed == "layer" else pool[layer])
+        return {"pool": pool}
+
+    assert_same(run(compiled(append, dynamic=dynamic)), run(append))
 
 
 @pytest.mark.gpu

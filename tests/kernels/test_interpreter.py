@@ -151,3 +151,15 @@ def test_products_exponentials_and_logarithms_do_not_depend_on_the_host():
     exp2_and_log[(1,)](target[1:], first)
     x = first.double()
     assert target.equal(torch.stack([x @ second.double(), x.exp2(), x.abs().log()]).float())
+
+
+@triton.jit
+def store_in_the_first_program(target):
+    index = tl.arange(0, 4)
+    tl.store(target + 4 * tl.program_id(0) + index, 1, (index < 3) & (tl.program_id(0) == 0))
+
+
+def test_a_comparison_of_scalars_can_be_part_of_a_mask(device):
+    target = torch.zeros(8, dtype=torch.int32, device=device)
+    store_in_the_first_program[(2,)](target)
+    assert target.tolist() == [1, 1, 1, 0, 0, 0, 0, 0]

@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 
 from kernelgate import kernels
-from kernelgate.measure.launches import trace_launches
+from kernelgate.measure.launches import trace_launches, work_digest
 from kernelgate.measure.sources import source_digest
-from tests.support import python
+from tests.support import launch, python
 
 KERNEL = """
 import triton, triton.language as tl
@@ -57,6 +57,10 @@ def test_built_in_kernels_have_a_source_each_and_pytorch_has_none():
     assert source_digest(torch.neg) == source_digest(torch.nn.functional.silu) == ""
 
 
+def test_the_digest_of_given_work_is_the_one_that_stored_baselines_have():
+    assert work_digest([(launch(), "(8,)"), (launch(), "'x'")]) == "8a412e4c89969142"
+
+
 @triton.jit
 def fill(x, value):
     tl.store(x + tl.program_id(0), value)
@@ -67,10 +71,10 @@ def test_work_is_known_only_if_it_is_all_triton_and_follows_grids_and_arguments(
     def trace(function):
         return trace_launches(function, [{"x": torch.zeros(64, device=device)}], 4)
 
-    (launch,), digest = trace(lambda x: fill[(8,)](x, 2.0))
-    assert (launch.kernel, launch.registers > 0, launch.spill_bytes) == ("fill", True, 0)
+    (traced,), digest = trace(lambda x: fill[(8,)](x, 2.0))
+    assert (traced.kernel, traced.registers > 0, traced.spill_bytes) == ("fill", True, 0)
     assert trace(lambda x: fill[lambda options: (8,)](x, 2.0))[1] == digest != ""
     assert trace(lambda x: fill[(9,)](x, 2.0))[1] not in (digest, "")
     assert trace(lambda x: fill[(8,)](x, 3.0))[1] not in (digest, "")
-    assert trace(lambda x: fill[(8,)](x.clone(), 2.0)) == ([launch], "")
-    assert trace(lambda x: (fill[(8,)](x, 2.0), torch.cuda._sleep(10))) == ([launch], "")
+    assert trace(lambda x: fill[(8,)](x.clone(), 2.0)) == ([traced], "")
+    assert trace(lambda x: (fill[(8,)](x, 2.0), torch.cuda._sleep(10))) == ([traced], "")

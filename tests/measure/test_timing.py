@@ -1,3 +1,4 @@
+import statistics
 import time
 
 import pytest
@@ -78,9 +79,14 @@ def test_a_sleep_on_the_host_does_not_move_a_device_time(device, monkeypatch):
         replay(graph)
         time.sleep(200e-6)
 
-    awake = median_us(scale, sets)
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", sleepy_replay)
-    assert median_us(sleepy_scale, sets) == pytest.approx(awake, rel=0.02)
+    def ratio():
+        awake = median_us(scale, sets)
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.cuda.CUDAGraph, "replay", sleepy_replay)
+            return median_us(sleepy_scale, sets) / awake
+
+    # About one pair in ten has the driver in two states, which is 0.2 µs and so 2% here (H200).
+    assert statistics.median(ratio() for _ in range(9)) == pytest.approx(1, rel=0.02)
 
 
 FIRST_AND_LAST_OF_MANY_TIMINGS = """
