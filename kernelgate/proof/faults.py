@@ -72,9 +72,15 @@ def miss_the_scale(output: Tensor) -> None:
     output.mul_(1 + torch.finfo(output.dtype).eps * (0.5 if output.itemsize == 2 else 8))
 
 
-def flush_small_values(output: Tensor) -> None:
-    """About one in 300 of normal values."""
-    output.masked_fill_(output.abs() < output.double().square().nanmean().sqrt() / 256, 0)
+def flushing(case: Case) -> Case:
+    """Values near zero become zero: about one normal value in 300, as far as `atol` allows."""
+    most = min((one.atol for one in case.outputs.values() if one.atol), default=0.0)
+
+    def flush(output: Tensor) -> None:
+        small = (output.double().square().nanmean().sqrt() / 256).clamp(max=most / 2)
+        output.masked_fill_(output.abs() < small, 0)
+
+    return spoilt(case, flush)
 
 
 def mask_every_other_value(output: Tensor) -> None:

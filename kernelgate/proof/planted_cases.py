@@ -23,7 +23,7 @@ match _order["fault"]:
     case "scale a little off":
         CASES = [faults.spoilt(case, faults.miss_the_scale) for case in CASES]
     case "small values flushed":
-        CASES = [faults.spoilt(case, faults.flush_small_values) for case in CASES]
+        CASES = [faults.flushing(case) for case in CASES]
     case "mask":
         CASES = [faults.masked(case) for case in CASES]
     case "dropped low bits beside a mask":

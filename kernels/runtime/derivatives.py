@@ -141,8 +141,9 @@ def _refuse_unless_zero(gradient: Tensor, name: str) -> Tensor:
     """An output that the loss does not use gets a gradient of zero, and zero is then right."""
     if gradient.any():
         raise NotImplementedError(
-            f"{name} has no derivative, and a backward pass needs one. Use qk_norm_rope, which has "
-            "a first derivative, or the same operation from kernelgate.refs, or detach the result."
+            f"{name} has no derivative, and a backward pass needs one. Detach its result, or use "
+            "the same operation from kernelgate.refs. qk_norm_rope has a gradient, but you cannot "
+            "differentiate twice through it."
         )
     return gradient.new_zeros(())
 
