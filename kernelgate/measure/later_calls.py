@@ -36,6 +36,7 @@ def check_later_calls(
     ):
         if values:
             arguments = _refilled(arguments, case.arguments(values))
+        _clear_gradients(arguments)
         expected = _expected(case, arguments, calls=1)
         actual = name_outputs(case, case.kernel(**arguments), arguments)
         problems = _problems(case, actual, expected, first, calls=1)
@@ -62,6 +63,8 @@ def check_timed_calls(
     expected = _expected(case, values, calls)
     if not all(_refilled(arguments, values) is arguments for arguments in sets):
         raise ValueError("`arguments` gave other shapes or scalars from one call to the next")
+    for arguments in sets:
+        _clear_gradients(arguments)
     replay()
     passed: _Outputs = {}
     for arguments, result in zip(sets, results[-len(sets) :], strict=True):
@@ -112,6 +115,13 @@ def _refilled(arguments: Arguments, values: Arguments) -> Arguments:
                 ours.copy_(theirs)
                 torch.autograd.graph.increment_version(tensor)
     return arguments
+
+
+def _clear_gradients(arguments: Arguments) -> None:
+    """`backward()` adds to them, and the reference's copies have none. In place, for a graph."""
+    for tensor in arguments.values():
+        if isinstance(tensor, Tensor) and tensor.is_leaf and tensor.grad is not None:
+            tensor.grad.zero_()
 
 
 def _fits(arguments: Arguments, values: Arguments) -> bool:

@@ -52,7 +52,7 @@ def _describe(move: Move, device: Device) -> str:
     figures = [_time(move, device), *_errors(move)]
     if move.before and move.before.file != move.measured.file:
         figures.append(f"now in {move.measured.file}")
-    return "; ".join([lead, *filter(None, figures)])
+    return "; ".join([lead, *(list(filter(None, figures)) or ["its figures are the same"])])
 
 
 def _time(move: Move, device: Device) -> str:

@@ -91,6 +91,19 @@ def test_a_kernel_may_add_to_an_argument_or_take_an_expanded_one(device):
     assert (result.outcome, result.message) == ("ok", "")
 
 
+def test_a_kernel_may_leave_a_gradient_in_its_argument(device):
+    def gradient(x):
+        x.square().sum().backward()
+        return x.grad
+
+    def arguments(make):
+        return {"x": make.normal((64,), torch.float32).requires_grad_()}
+
+    fields = {"kernel": gradient, "reference": gradient, "bytes_moved": 2**26}
+    result = measured(device, Depth.WITHOUT_PEERS, arguments=arguments, **fields)
+    assert (result.outcome, result.message) == ("ok", "")
+
+
 @pytest.mark.gpu
 @pytest.mark.caching_allocator
 @pytest.mark.parametrize("captured", [torch.empty_like, lambda x: x * 1.5])
