@@ -114,7 +114,7 @@ def _move(
     if is_named or not (measured and pair and before) or not _is_judged(case, pair):
         return Move(case, before, measured, measured)
     # Another bytes_moved is timed on another number of sets, against another copy.
-    holds_time = measured.bytes_moved == before.bytes_moved and _lost_time_unseen(
+    holds_time = measured.bytes_moved == before.bytes_moved and _keeps_its_time(
         case, pair, measured, settings
     )
     holds_errors = case.verdict is not Verdict.DRIFT and _has_more_error(measured, before)
@@ -138,11 +138,13 @@ def _is_judged(case: CaseVerdict, pair: Pair) -> bool:
     )
 
 
-def _lost_time_unseen(
+def _keeps_its_time(
     case: CaseVerdict, pair: Pair, measured: CaseResult, settings: Settings
 ) -> bool:
     if case.speed is None or case.speed.verdict is Verdict.SLOWER:
         return False
+    if case.speed.verdict is Verdict.PASS and not (pair.has_other_code or pair.toolchain_changes()):
+        return True  # the difference is noise
     assert measured.time
     assert pair.before.time
     retrial, device = pair.retrial, pair.run.device

@@ -8,7 +8,9 @@ from kernelgate.records.schema import LOST_ERROR, CaseResult, Precision, Run
 # Rounding n values in another order moves the logarithm of their mean error by about 1/√n. Allow
 # four times that.
 _ERROR_SCATTER = 4.0
+_MOST_GROWTH = 19.0  # which bounds that for one or two elements
 _MAX_ERROR_FACTOR = 3.0
+_STRAY_ZEROS = 2
 # The gap between 1 and the next number.
 _STEPS = {"float64": 2**-52, "float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
 _STEPS |= {"complex128": _STEPS["float64"], "complex64": _STEPS["float32"]}
@@ -26,7 +28,8 @@ def outputs_with_other_bits(where: Run, now: CaseResult, before: CaseResult) -> 
 
 def allowed_growth(output: Precision, threshold: float) -> float:
     """Of its relative L2 error and mean error, as a share."""
-    return max(threshold, math.expm1(_ERROR_SCATTER / math.sqrt(max(output.elements, 1))))
+    scatter = math.expm1(_ERROR_SCATTER / math.sqrt(max(output.elements, 1)))
+    return max(threshold, min(scatter, _MOST_GROWTH))
 
 
 def describe_drift(now: Precision, before: Precision, threshold: float) -> str:
@@ -60,9 +63,14 @@ def describe_other_bits(now: Precision, before: Precision, threshold: float) -> 
     return f"{step} ({change:+z.1%}, allowed {allowed:+.1%})"
 
 
-def has_other_footing(now: Precision, before: Precision) -> bool:
-    """Whether the earlier figures are from before masks were left out, and so are the masks'."""
-    return bool(now.masked) and before.masked is None and now.digest != before.digest
+def describe_lacking_figure(now: Precision, before: Precision, threshold: float) -> str:
+    """For other bits: why a baseline from an earlier release cannot judge them, if so."""
+    if now.masked and before.masked is None:
+        return "the baseline's errors count its mask values"
+    is_unknown = before.flushed is None and not describe_drift(now, before, threshold)
+    if is_unknown and (now.flushed or 0) > _STRAY_ZEROS:
+        return f"{now.flushed} elements are wrongly zero, and the baseline has no such count"
+    return ""
 
 
 def _is_rounding(now: Precision, before: Precision, threshold: float) -> bool:
@@ -84,7 +92,9 @@ def _describe_lost(now: Precision, before: Precision) -> str:
         return f"elements that are off by more than {LOST_ERROR:.0%} grew from {earlier} to {lost}"
     # Only sums in 16 bits give an exact zero by chance, and then the baseline has some too.
     flushed, earlier = now.flushed or 0, 0 if largest < 1 else before.flushed
-    if earlier is not None and flushed > earlier + (_chance(flushed, earlier) if earlier else 2):
+    if earlier is not None and flushed > earlier + (
+        _chance(flushed, earlier) if earlier else _STRAY_ZEROS
+    ):
         return f"elements that are wrongly zero grew from {earlier} to {flushed}"
     return ""
 

@@ -7,8 +7,8 @@ from kernelgate.gate.causes import Pair
 from kernelgate.gate.comparability import Conditions, why_incomparable
 from kernelgate.gate.drift import (
     describe_drift,
+    describe_lacking_figure,
     describe_other_bits,
-    has_other_footing,
     outputs_with_other_bits,
 )
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict, status_of
@@ -84,7 +84,7 @@ def _judge_case(
         untimed = time_flaw(result, run.device)
         return verdict(Verdict.NOT_COMPARABLE if untimed else Verdict.NEW, untimed)
     accepted = pair.before if pair else result
-    if pair and (flaw := _check_flaw(accepted, run.device) or time_flaw(accepted, run.device)):
+    if pair and (flaw := _check_flaw(accepted, run.device)):
         return verdict(Verdict.NOT_COMPARABLE, f"in the baseline, {flaw}")
     sides = (run, result), (baseline, accepted)
     if obstacle := why_incomparable(*(Conditions.of_error(*side) for side in sides)):
@@ -92,6 +92,8 @@ def _judge_case(
     assert pair
 
     untimed = why_incomparable(*(Conditions.of_time(*side) for side in sides))
+    if flaw := time_flaw(accepted, run.device):
+        untimed = f"in the baseline, {flaw}"
     untimed = untimed or time_flaw(result, run.device)
     speed = None if untimed or run.device.is_interpreter else judge_speed(pair, settings)
     kind = speed.verdict if speed else Verdict.NOT_COMPARABLE if untimed else Verdict.PASS
@@ -99,9 +101,9 @@ def _judge_case(
     reasons = [speed.reason if speed else untimed]
     for name in outputs_with_other_bits(run, result, accepted):
         now, before = result.outputs[name], accepted.outputs[name]
-        if has_other_footing(now, before):
+        if lack := describe_lacking_figure(now, before, threshold):
             kind = kind if status_of(kind) is Status.FAILED else Verdict.NOT_COMPARABLE
-            reasons.append(f"{name}: the baseline's errors count mask values, so accept a new run")
+            reasons.append(f"{name}: {lack}. Accept a run of the baseline's code, or this one")
         elif drift := describe_drift(now, before, threshold):
             kind = Verdict.DRIFT
             reasons.append(f"{name}: {drift}")

@@ -51,14 +51,13 @@ def check_case(case: Case, device: torch.device) -> Check:
     reference = name_outputs(case, case.reference(**rounding), rounding)
     truth = name_outputs(case, case.reference(**exact), exact)
 
-    given_outputs = [rounding[name] for name in arguments.keys() - inputs.keys()]
     problems, outputs, quantisation_errors = [], {}, {}
     for name, tolerance in case.outputs.items():
         ours, theirs = actual[name], reference[name]
         if mismatch := describe_mismatch(name, ours, theirs):
             problems.append(mismatch)
             continue
-        _refuse_empty_check(name, theirs, truth[name], given_outputs)
+        _refuse_empty_check(name, theirs, truth[name], _left_blank(theirs, rounding, originals))
         outputs[name] = measure_precision(ours, theirs, truth[name], tolerance)
         if name in unquantised:
             if unquantised[name].shape != ours.shape:
@@ -109,22 +108,17 @@ def describe_mismatch(name: str, ours: Tensor, theirs: Tensor) -> str:
     )
 
 
-def _refuse_empty_check(
-    name: str, reference: Tensor, truth: Tensor, given_outputs: list[Tensor]
-) -> None:
+def _refuse_empty_check(name: str, reference: Tensor, truth: Tensor, is_blank: Tensor) -> None:
     """A mistake in the case, which would let any kernel pass."""
     if truth.dtype != _widest(truth.dtype):
         raise TypeError(f"{name}: given float64, the reference gave {truth.dtype}")
     theirs, exact = numbers_of(reference), numbers_of(truth)
     if not (theirs.numel() and (reference.is_floating_point() or reference.is_complex())):
         return
-    # A computed NaN can have the same bits, so only what began as a given output can be unwritten.
-    began_empty = any(
-        given.shape == reference.shape
-        or given.untyped_storage().data_ptr() == reference.untyped_storage().data_ptr()
-        for given in given_outputs
-    )
-    is_written = ~(unwritten(reference) & began_empty)
+    if reference.dtype == torch.bfloat16 and reference.is_cpu:
+        # There a computed NaN has a blank's bits. Only a blank has the same in float64 too.
+        is_blank = is_blank & (theirs.view(torch.int64) == exact.view(torch.int64))
+    is_written = ~is_blank
     # Infinity in both is a value, such as a mask. In one alone it is an overflow.
     is_value = (theirs.isfinite() & exact.isfinite()) | (theirs == exact)
     values, written = int((is_value & is_written).sum()), int(is_written.sum())
@@ -133,6 +127,23 @@ def _refuse_empty_check(
             f"{name}: the reference gave NaN or overflowed in all but {values} of "
             f"{written or theirs.numel()} elements, so next to nothing would be checked"
         )
+
+
+def _left_blank(
+    output: Tensor, arguments: Mapping[str, Any], inputs: Mapping[str, Tensor]
+) -> Tensor:
+    """Which of a reference's numbers are NaN from before it ran. `inputs` has their first bytes."""
+    for name, given in arguments.items():
+        if given is output and name in inputs:
+            return numbers_of(inputs[name].view(output.dtype)).isnan() & numbers_of(output).isnan()
+    # A computed NaN can have the same bits, so only what began as a given output counts.
+    began_blank = any(
+        given.shape == output.shape
+        or given.untyped_storage().data_ptr() == output.untyped_storage().data_ptr()
+        for name, given in arguments.items()
+        if isinstance(given, Tensor) and name not in inputs
+    )
+    return unwritten(output) & began_blank
 
 
 def _widest(dtype: torch.dtype) -> torch.dtype:

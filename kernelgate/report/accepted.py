@@ -18,8 +18,8 @@ def print_moves(moves: Sequence[Move], device: Device, settings: Settings) -> No
         print_line(f"{move.case.id}: {description}")
     if any(_HELD in description for description in descriptions):
         print_line(
-            "A figure that got worse and passed stays as it was, so that small losses add up. To "
-            "take it, name its case with --case."
+            "A time or an error that passed is taken only if its code changed and it is no worse, "
+            "so that small losses add up. To take it anyway, name its case with --case."
         )
     timed = [(move, move.after) for move in moves if move.after and move.takes_time]
     _warn(

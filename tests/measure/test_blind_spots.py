@@ -180,6 +180,29 @@ def test_an_output_that_is_nearly_all_nan_checks_nothing(function, outcome, devi
     assert (result.outcome, "nothing would be" in result.message) == (outcome, outcome != "ok")
 
 
+def test_nan_that_is_computed_into_a_given_output_is_not_taken_for_unwritten(device):
+    def arguments(make):
+        return CASE.arguments(make) | {"y": make.output((8192,), torch.bfloat16)}
+
+    def root(x, y):
+        torch.sqrt(x - 3, out=y)
+
+    result = measured(device, arguments=arguments, kernel=root, reference=root)
+    assert "next to nothing would be checked" in result.message
+
+
+def test_a_cache_of_nan_with_one_row_written_is_checked(device):
+    def arguments(make):
+        cache = torch.full((99, 8), math.nan, device=make.device)
+        return {"cache": cache, "x": make.normal((8,), torch.float32)}
+
+    def write(cache, x):
+        cache[5] = x
+
+    fields = {"kernel": write, "reference": write, "outputs": {"cache": EXACT}}
+    assert measured(device, arguments=arguments, **fields).outputs["cache"].elements == 8
+
+
 def masking(function, value, every):
     def masked(x):
         y = function(x)
@@ -225,6 +248,8 @@ def test_a_few_flushed_values_are_drift_even_where_sums_cancel(device):
     before, now = (measured(device, kernel=one, **fields) for one in (product, flushing))
     before = replace(before, outputs={"y": replace(before.outputs["y"], max_rel=0.2)})
     assert "wrongly zero grew from 0 to 6" in verdict(before, now)[1]
+    older = replace(before.outputs["y"], max_rel=9.0, lost=None, flushed=None)
+    assert verdict(replace(before, outputs={"y": older}), now)[0] == "not comparable"
 
 
 def orders_of_summing(make, sums, dtype):

@@ -4,6 +4,7 @@ import pytest
 import triton
 
 from kernelgate.measure.offline import build
+from tests.support import python
 
 spills_in_triton_3_9 = pytest.mark.xfail(
     triton.__version__.startswith("3.9."), reason="a known miss; see docs/results.md", strict=True
@@ -81,3 +82,28 @@ def test_two_programs_of_the_launched_kernels_fit_on_a_multiprocessor(tmp_path):
     built = build(tmp_path / "cases.py", ["sm_90"])
     fits = [kernel.registers <= 128 and kernel.spill_bytes == 0 for kernel in built.kernels]
     assert fits == [True, True]
+
+
+AS_IN_INDUCTORS_WORKER = """
+import triton
+from torch._inductor.codegen import wrapper
+from triton.backends.compiler import GPUTarget
+from kernelgate.kernels.common.prefetch import prefetch
+
+class ForkedDriver:
+    def get_current_target(self):
+        raise RuntimeError("Cannot re-initialize CUDA in forked subprocess")
+
+triton.runtime.driver.set_active(ForkedDriver())
+copied = wrapper.user_defined_triton_kernel_transitive_closure_source_code(prefetch)
+with open("copied.py", "w") as file:
+    file.write(f"import triton\\nimport triton.language as tl\\n@triton.jit\\n{copied}")
+import copied
+source = triton.compiler.ASTSource(copied.prefetch, {"pointers": "*fp32"})
+print("prefetch.global.L2" in triton.compile(source, GPUTarget("cuda", 90, 32)).asm["ptx"])
+"""
+
+
+def test_inductors_copy_compiles_in_a_process_that_cannot_ask_the_card(tmp_path):
+    done = python("-c", AS_IN_INDUCTORS_WORKER, cwd=tmp_path)
+    assert done.stdout == "True\n", done.stderr
