@@ -46,7 +46,7 @@ def build(session: nox.Session) -> None:
 def test(session: nox.Session) -> None:
     """Run all tests: kernels on the GPU if there is one, otherwise in Triton's interpreter."""
     has_xdist = interpreter != sys.executable or importlib.util.find_spec("xdist")
-    in_parallel = ["-n", "logical", "--maxprocesses=12", "--dist=worksteal"] if has_xdist else []
+    in_parallel = ["-n", "logical", "--maxprocesses=8", "--dist=worksteal"] if has_xdist else []
     # With one thread each, or the processes' thread pools would fight over the cores.
     threads = {"OMP_NUM_THREADS": "1"} if has_xdist else {}
     command = [interpreter, "-m", "pytest", *in_parallel, *session.posargs]

@@ -2,6 +2,7 @@ import fcntl
 import sys
 
 import pytest
+import torch
 
 from kernelgate.measure import TensorFactory
 from kernelgate.measure.environment import choose_device
@@ -71,6 +72,7 @@ def turn_on_the_card(request, tmp_path_factory):
         fcntl.flock(card, fcntl.LOCK_EX if "alone" in request.keywords else fcntl.LOCK_SH)
         fcntl.flock(queue, fcntl.LOCK_UN)
         yield
+        torch.cuda.empty_cache()  # or each worker would keep its largest test's memory
 
 
 @pytest.fixture

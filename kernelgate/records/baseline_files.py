@@ -70,7 +70,7 @@ def with_case_files(main: Kind, path: Path) -> Kind:
             entries[len(entries) - len(part.cases) :] = [
                 replace(case, method=case.method or part.method) for case in part.cases
             ]
-    later = _joined([one for part in parts for one in part.acceptances])
+    later: list[Any] = _joined([one for part in parts for one in part.acceptances])
     whole = _holding(main, sorted(entries, key=_case_of), [*main.acceptances, *later])
     return replace(whole, format=FORMAT_VERSION, only_case=None)
 
@@ -80,7 +80,7 @@ def write_baseline_at(path: Path, baseline: Kind) -> None:
     stored = read_baseline_at(path, type(baseline))
     main = _read_as(path, type(baseline)) if stored else _holding(baseline, [], [])
     new, old = _by_case(baseline, main), _by_case(stored, main) if stored else {}
-    texts = {}
+    texts: dict[Path, str] = {}
     for case_id in new.keys() | old.keys():
         entries, acceptances = new.get(case_id, ([], []))
         if (entries, acceptances) != old.get(case_id):

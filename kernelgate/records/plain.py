@@ -94,11 +94,9 @@ def read_given(path: Path) -> AnyDocument:
         if isinstance(content, dict) and "benchmarks" in content and "kind" not in content:
             return _as_run(content)
     document = parse_document(text, path)
-    return (
-        with_case_files(document, path)
-        if isinstance(document, Baseline | BuildBaseline)
-        else document
-    )
+    if isinstance(document, Baseline):
+        return with_case_files(document, path)
+    return with_case_files(document, path) if isinstance(document, BuildBaseline) else document
 
 
 def _as_run(content: dict[str, Any]) -> Run:
