@@ -115,7 +115,7 @@ def backfill(options: Namespace) -> Status:
 
 
 def _tell_verdict(commit: Commit, case: CaseVerdict) -> None:
-    print_line(f"{commit.label} {commit.subject}: {case.verdict}. {explain(case)}")
+    print_line(f"{commit.label} {commit.subject}: {case.verdict}. {explain(case)}".rstrip(". "))
 
 
 def _tell(commit: Commit, text: str, status: Status) -> Status:
