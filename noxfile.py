@@ -119,7 +119,7 @@ def dashboard(session: nox.Session) -> None:
 
 @shared_session
 def headline(session: nox.Session) -> None:
-    """Write the README's table from the committed H100 baseline."""
+    """Write the tables of the README and docs/results.md from the committed baselines."""
     session.run(interpreter, ".ci/headline.py", external=True)
 
 

@@ -1,7 +1,12 @@
-"""Write the README's headline table from the H100's baseline. With --check, fail if it differs."""
+"""Write the tables of the README and docs/results.md from the baselines.
+
+With --check, fail if they differ. In a page, a table stands between `<!-- table: NAME -->` and
+`<!-- end -->`.
+"""
 
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from kernelgate.gate.figures import figures_of
@@ -9,11 +14,13 @@ from kernelgate.records.schema import Baseline, CaseResult, Device
 from kernelgate.records.store import Store
 
 ROOT = Path(__file__).resolve().parent.parent
+PAGES = "README.md", "docs/results.md"
 H100 = Device(arch="sm_90", name="NVIDIA H100 80GB HBM3")
-BLOCK = re.compile(r"(?<=<!-- .ci/headline.py writes this -->\n).*(?=<!-- end -->)", re.DOTALL)
+H200 = Device(arch="sm_90", name="NVIDIA H200")
+BLOCK = re.compile(r"(<!-- table: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 # By case: the operation, and (B, L, heads, D).
-ROWS = {
+HEADLINE = {
     "qk_norm_rope-1x4096-q32k8d128-bf16": ("Norm and RoPE, forward", "1, 4096, 32/8, 128"),
     "qk_norm_rope_backward-1x4096-q32k8d128-bf16": ("Its backward pass", "1, 4096, 32/8, 128"),
     "qkv_norm_rope_append-4096-q32kv8d128-bf16": (
@@ -30,45 +37,162 @@ ROWS = {
     "fmha_decode-16x4096-q32kv8d128-bf16": ("The same, in a batch", "16, 4096, 32/8, 128"),
     "decode_attention-16x4096-q32kv8d128-page16-bf16": ("The same, paged", "16, 4096, 32/8, 128"),
 }
-PEERS = {"compile": "Speedup over `torch.compile`", "eager": "Over eager", "sdpa": "Over SDPA"}
+# By table: the files of its cases.
+FAMILIES = {
+    "in a model": ("norm_rope", "paged_append"),
+    "rope": ("qkv_split", "qkv_cache", "decode_norm_rope", "rope_3d"),
+    "qk norm": ("qk_norm",),
+    "nvfp4": ("nvfp4",),
+    "attention": ("attention",),
+}
+# These libraries are no dependencies. Each time, in µs, was taken once by our method on an H100.
+OTHER_LIBRARIES = {
+    "qkv_split_norm_rope-small": ("FlashRT", 3.47),
+    "qkv_split_norm_rope-vl_512": ("FlashRT", 7.49),
+    "qkv_split_norm_rope-wan_1k": ("FlashRT", 15.6),
+    "qkv_split_norm_rope-wan_2520": ("FlashRT", 32.4),
+    "qkv_split_norm_rope-wan_4096": ("FlashRT", 48.8),
+    "qkv_split_joint3_cat-joint3_small": ("FlashRT", 4.47),
+    "qkv_split_joint3_cat-joint3_vla": ("FlashRT", 43.2),
+    "qkv_split_rope_kvcache-pi05_decoder_gqa_kvcache": ("FlashRT", 1.56),
+    "decode_q_stage_h24": ("FlashRT", 1.53),
+    "decode_kvwrite_devpos_h8": ("FlashRT", 1.52),
+    "rope_3d-1x1-q32k8d128-bf16": ("vLLM-Omni", 1.76),
+    "rope_3d-1x256-q32k8d128-bf16": ("vLLM-Omni", 13.1),
+    "rope_3d-1x1024-q32k8d128-bf16": ("vLLM-Omni", 47.3),
+    "rope_3d-1x4096-q32k8d128-bf16": ("vLLM-Omni", 182.5),
+    "nvfp4-2x8x256x128-bf16": ("FastVideo", 8.2),
+    "nvfp4-4x16x256x128-bf16": ("FastVideo", 10.0),
+    "nvfp4-1x24x4096x128-bf16": ("FastVideo", 49.2),
+    "nvfp4-1x12x32768x128-bf16": ("FastVideo", 173.4),
+    "decode_attention-1x4096-q32kv8d128-page16-bf16": ("FlashInfer", 15.4),
+    "decode_attention-1x32768-q32kv8d128-page16-bf16": ("FlashInfer", 53.8),
+    "decode_attention-16x4096-q32kv8d128-page16-bf16": ("FlashInfer", 96.6),
+    "decode_attention-64x1024-q32kv8d128-page16-bf16": ("FlashInfer", 94.5),
+}
+# By case: the function, and who provides its outputs.
+HOST_COSTS = {
+    "qk_norm_forward-4x1024-q8kv4d128-bf16": ("qk_norm_forward", "given"),
+    "qk_norm_backward-4x1024-q8kv4d128-bf16": ("qk_norm_backward", "given"),
+    "qkv_split_norm_rope-wan_2520": ("qkv_split_norm_rope_bf16", "given"),
+    "qkv_split_joint3_cat-joint3_vla": ("qkv_split_joint3_cat_bf16", "given"),
+    "qkv_split_rope_kvcache-prefill_2x1100": ("qkv_split_rope_kvcache_bf16", "given"),
+    "decode_kvwrite_devpos_h8": ("decode_k_norm_rope_kvwrite_devpos_bf16", "given"),
+    "qkv_norm_rope_append-4096-q32kv8d128-bf16": ("qkv_norm_rope_append", "allocated"),
+    "qk_norm_rope-1x4096-q32k8d128-bf16": ("qk_norm_rope", "allocated"),
+    "qk_norm_rope_backward-1x4096-q32k8d128-bf16": ("qk_norm_rope, backward", "allocated"),
+    "rope_3d-1x4096-q32k8d128-bf16": ("triton_qk_norm_rope", "allocated"),
+    "nvfp4-1x24x4096x128-bf16": ("fake_quantize_nvfp4", "allocated"),
+    "fmha_decode-1x4096-q32kv8d128-bf16": ("fmha_multihead_decode_raw", "allocated"),
+    "decode_attention-1x4096-q32kv8d128-page16-bf16": ("decode_attention", "allocated"),
+}
+
+Results = dict[str, CaseResult]
 
 
-def row_of(result: CaseResult) -> list[str]:
+def markdown(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    rule = "|" + "---|" * left + "--:|" * (len(header) - left) + "\n"
+    title, *lines = (f"| {' | '.join(row)} |\n" for row in (header, *rows))
+    return "".join([title, rule, *lines])
+
+
+def time_us(result: CaseResult) -> float:
+    return figures_of(result, H100).time_us or sys.exit(f"{result.id}: the baseline has no time")
+
+
+def speed_cells(result: CaseResult, peers: Sequence[str]) -> list[str]:
     figures = figures_of(result, H100)
-    if not (figures.time_us and figures.share_of_copy_speed):
-        sys.exit(f"{result.id}: the baseline has no time for it, or for its copy")
-    operation, shape = ROWS[result.id]
-    speedups = [figures.speedups.get(peer) for peer in PEERS]
+    if not figures.share_of_copy_speed:
+        sys.exit(f"{result.id}: the baseline has no time for its copy")
+    speedups = [figures.speedups.get(peer) for peer in peers]
     return [
-        operation,
-        f"({shape})",
-        f"{figures.time_us:.2f}",
+        f"{time_us(result):.2f}",
         f"{1 / figures.share_of_copy_speed:.2f}×",
         *(f"{x:.{2 if x < 10 else 1}f}×" if x else "–" for x in speedups),
     ]
 
 
-def block_of(baseline: Baseline) -> str:
-    results, accepted = {case.id: case for case in baseline.cases}, baseline.acceptances_by_case()
-    toolchains = {
-        f"torch {accepted[case].versions['torch']} and Triton {accepted[case].versions['triton']}"
-        for case in ROWS
+def headline(h100: Results) -> str:
+    peers = {"compile": "Speedup over `torch.compile`", "eager": "Over eager", "sdpa": "Over SDPA"}
+    rows = [
+        [operation, f"({shape})", *speed_cells(h100[case], list(peers))]
+        for case, (operation, shape) in HEADLINE.items()
+    ]
+    header = ["Operation", "(B, L, heads, D)", "µs", "Time over copy", *peers.values()]
+    return markdown(header, rows, left=2)
+
+
+def family(files: Sequence[str], h100: Results, h200: Results) -> str:
+    cases = [case for case in h100.values() if Path(case.file).stem in files]
+    cases.sort(key=lambda case: (case.id.partition("-")[0], case.bytes_moved, case.id))
+    peers = ["compile", "eager", *["sdpa"] * any("sdpa" in case.peers for case in cases)]
+    rows = [
+        [
+            case.id,
+            *speed_cells(case, peers),
+            f"{figures_of(case, H100).rel_l2_error:.1e}",
+            f"{time_us(h200[case.id]):.2f}" if case.id in h200 else "–",
+        ]
+        for case in cases
+    ]
+    speedups = [f"vs {peer}" for peer in peers]
+    return markdown(["Case", "µs", "Over copy", *speedups, "Error", "H200, µs"], rows)
+
+
+def other_libraries(h100: Results) -> str:
+    rows = [
+        [case, library, f"{theirs:g}", f"{theirs / time_us(h100[case]):.2f}×"]
+        for case, (library, theirs) in OTHER_LIBRARIES.items()
+    ]
+    return markdown(["Case", "Library", "Its µs", "Our speedup"], rows, left=2)
+
+
+def host_costs(h100: Results) -> str:
+    rows = []
+    for case, (function, outputs) in HOST_COSTS.items():
+        result = h100[case]
+        if not (result.host_us and result.add_host_us):
+            sys.exit(f"{case}: the baseline has no host cost")
+        adds = result.host_us / result.add_host_us / len(result.launches)
+        rows.append([function, outputs, f"{result.host_us:.1f}", f"{adds:.2f}"])
+    return markdown(["Function", "Outputs", "µs", "Adds per launch"], rows, left=2)
+
+
+def toolchain(baseline: Baseline) -> str:
+    accepted = baseline.acceptances_by_case()
+    named = {
+        "torch {torch}, Triton {triton} and driver {driver}".format(**accepted[case.id].versions)
+        for case in baseline.cases
     }
-    header = ["Operation", "(B, L, heads, D)", "µs", "Time over copy", *PEERS.values()]
-    alignment = ["---"] * 2 + ["--:"] * (len(header) - 2)
-    rows = [header, alignment, *(row_of(results[case]) for case in ROWS)]
-    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    return f"\nbf16 on an {H100.name}, with {', or '.join(sorted(toolchains))}.\n\n{table}\n"
+    return f"Measured on an {H100.name}, with {', or '.join(sorted(named))}.\n"
+
+
+def read_baseline(device: Device) -> Baseline:
+    stored = Store(ROOT / "baselines").read_baseline(device)
+    return stored or sys.exit(f"there is no baseline for the {device.name}")
+
+
+def tables() -> dict[str, str]:
+    baseline = read_baseline(H100)
+    h100, h200 = ({case.id: case for case in one.cases} for one in (baseline, read_baseline(H200)))
+    shown = {file for files in FAMILIES.values() for file in files}
+    if left_out := {Path(case.file).stem for case in baseline.cases} - shown:
+        sys.exit(f"no table shows the cases of {sorted(left_out)}. Add them to FAMILIES.")
+    return {
+        "toolchain": toolchain(baseline),
+        "headline": f"{toolchain(baseline)}\n{headline(h100)}",
+        **{name: family(files, h100, h200) for name, files in FAMILIES.items()},
+        "other libraries": other_libraries(h100),
+        "host cost": host_costs(h100),
+    }
 
 
 if __name__ == "__main__":
-    readme, stored = ROOT / "README.md", Store(ROOT / "baselines").read_baseline(H100)
-    if stored is None:
-        sys.exit(f"there is no baseline for the {H100.name}")
-    text = readme.read_text(encoding="utf-8")
-    (before, after) = BLOCK.split(text)
-    current = before + block_of(stored) + after
-    if "--check" not in sys.argv:
-        readme.write_text(current, encoding="utf-8")
-    elif current != text:
-        sys.exit("The README's table differs from the baseline. Run: nox -s headline")
+    by_name = tables()
+    for page in PAGES:
+        text = (ROOT / page).read_text(encoding="utf-8")
+        current = BLOCK.sub(lambda found: f"{found[1]}\n{by_name[found[2]]}\n{found[3]}", text)
+        if "--check" not in sys.argv:
+            (ROOT / page).write_text(current, encoding="utf-8")
+        elif current != text:
+            sys.exit(f"The tables in {page} differ from the baselines. Run: nox -s headline")

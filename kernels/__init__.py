@@ -1,4 +1,4 @@
-"""Triton kernels for the attention path. docs/kernels.md says what each computes."""
+"""Triton kernels for the attention path. docs/api.md lists them."""
 
 if __name__ == "kernels":
     from kernelgate._name_clash import give_way

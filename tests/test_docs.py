@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from kernelgate import refs
+from kernelgate import kernels, measure, refs
 from kernelgate.settings import DEFAULTS, read_settings
 from tests.support import ROOT
 
@@ -21,9 +21,16 @@ def example(page):
     return code
 
 
-def test_the_kernel_example_runs(device):
+def test_the_readmes_example_runs(device):
     names = {}
-    exec(example("docs/kernels.md"), names)
+    exec(example("README.md"), names)
+    assert (names["q"].shape, names["q"].device.type) == ((1, 16, 32, 128), device.type)
+    assert names["k"].float().square().mean().item() == pytest.approx(1, rel=0.01)
+
+
+def test_the_qk_norm_example_runs(device):
+    names = {}
+    exec(example("docs/qk_norm.md"), names)
     assert names["dinp"].device.type == device.type
     assert names["dq_wgt"].isfinite().all()
     assert names["dq_wgt"].any()
@@ -76,6 +83,15 @@ def test_the_settings_shown_are_valid_and_are_the_defaults(tmp_path):
     (tmp_path / "pyproject.toml").write_text(override)
     case_id = "fmha_decode-32x1152-q128kv1d512-bf16"
     assert read_settings(tmp_path).for_case(case_id, "time_threshold") == 0.03
+
+
+def test_the_index_lists_every_public_name():
+    listed = re.findall(r"^\| \[`(\w+)`\]", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted([*kernels.__all__, *measure.__all__, "patch", "unpatch"])
+
+
+def test_the_results_stay_short():
+    assert len((ROOT / "docs/results.md").read_text().split()) <= 3000
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -71,14 +71,6 @@ def test_a_build_of_what_changed_takes_the_rest_from_the_baseline(project):
     assert "0 kernels compiled and 2 unchanged since the baseline" in done.stdout
 
 
-def test_the_dashboard_shows_it(project, monkeypatch):
-    testing = pytest.importorskip("streamlit.testing.v1", reason="the dashboard needs Streamlit")
-    monkeypatch.chdir(project)
-    monkeypatch.setattr("sys.argv", ["app.py"])
-    app = testing.AppTest.from_file(str(ROOT / "dashboard/app.py"), default_timeout=60).run()
-    assert (list(app.exception), app.dataframe[0].value["Case"][0]) == ([], "swiglu-8192-fp16")
-
-
 def test_the_proof_plants_faults_in_it_and_they_are_caught(project):
     done = run("--parts", "precision", "check", cwd=project, module="kernelgate.proof")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,4 +1,4 @@
-"""`nox -s proof`. docs/results.md has the method and what it found."""
+"""`nox -s proof`. docs/proof.md has the method and what it found."""
 
 import argparse
 import sys

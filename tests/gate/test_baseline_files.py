@@ -9,9 +9,9 @@ from kernelgate.cli import main
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.accept import as_baseline
 from kernelgate.records import files
-from kernelgate.records.baseline_files import case_files_of
+from kernelgate.records.baseline_files import case_files_of, read_baseline_at
 from kernelgate.records.files import read_document, to_json
-from kernelgate.records.schema import Selection
+from kernelgate.records.schema import Baseline, Selection
 from tests.gate.test_builds import ROPE, build, kernel
 from tests.support import H100, ROOT, commit_everything, git, result, run, timing
 
@@ -134,3 +134,9 @@ def test_nothing_is_written_that_could_not_be_read_back(store, unreadable, monke
     with pytest.raises(CannotJudge, match="was not written"):
         store.write_baseline(as_baseline(run(result("fine"), unreadable)))
     assert list(store.root.iterdir()) == []
+
+
+def test_a_baseline_stored_in_format_2_opens_whole():
+    stored = read_baseline_at(ROOT / "tests/records/format_2/baseline.json", Baseline)
+    assert [case.outputs["out"].rel_l2 for case in stored.cases] == pytest.approx([2.859e-4], 1e-3)
+    assert [acceptance.reason for acceptance in stored.acceptances] == ["First baseline", "x"]
