@@ -85,10 +85,11 @@ def _parser() -> argparse.ArgumentParser:
             help="a run, a build or a pytest-benchmark file (default: the latest run made here)",
         )
 
-    for sub in (bench, nightly, compare, backfill):
+    for sub in (build, bench, nightly, compare, backfill):
         sub.add_argument(
             "-k", dest="keyword", default="", metavar="EXPR", help="choose by name, as in pytest"
         )
+    for sub in (bench, nightly, compare, backfill):
         sub.add_argument("--group", default="all", help="choose by group: smoke, headline, all")
     for sub in (accept, changes):
         sub.add_argument(

@@ -13,12 +13,15 @@ from kernelgate.patterns import matches
 
 # Below 1, because a 3 that was meant as 3% would let everything pass.
 Share = Annotated[float, Meta(ge=0, lt=1)]
+Factor = Annotated[float, Meta(ge=0, le=10)]  # a share of a figure that is noisy enough to double
 
 
 class Override(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     time_threshold: Share | None = None
     error_threshold: Share | None = None
     card_spread: Share | None = None
+    memory_threshold: Share | None = None
+    host_cost_threshold: Factor | None = None
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -31,6 +34,8 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     noise_factor: Annotated[float, Meta(ge=0, le=10)] = 1.0
     card_spread: Share = 0.05
     error_threshold: Share = 0.02
+    memory_threshold: Share = 0.02
+    host_cost_threshold: Factor = 0.5
     overrides: dict[str, Override] = {}
 
     def override(self, case_id: str, name: str) -> float | None:

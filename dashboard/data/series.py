@@ -139,7 +139,9 @@ class Series:
     @cached_property
     def _pairs(self) -> list[tuple[int, Pair]]:
         """Each committed result that is shown, with the one before it."""
-        measured = [(run, result) for run, result in self._results if result.outcome != "crashed"]
+        measured = [
+            (run, result) for run, result in self._results if result.input_digest or result.time
+        ]
         return [
             (place, Pair(now, before, run, earlier))
             for (earlier, before), (run, now) in pairwise(measured)

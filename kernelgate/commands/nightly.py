@@ -74,7 +74,7 @@ def _require_gpu(options: Namespace) -> Device:
 
 
 def _build(options: Namespace, device: Device) -> Step:
-    from kernelgate.measure.offline import CARDS
+    from kernelgate.measure.stand_in import CARDS
 
     # Pull requests build for the other architectures.
     archs = [device.arch] if device.arch in CARDS else []

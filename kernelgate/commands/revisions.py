@@ -11,7 +11,7 @@ from kernelgate.commands.right_place import refuse_wrong_store
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.accept import as_baseline
-from kernelgate.gate.judgement import CaseVerdict, Status, worst
+from kernelgate.gate.judgement import CaseVerdict, Status, Verdict, status_of, worst
 from kernelgate.gate.verdicts import judge
 from kernelgate.project import path_named
 from kernelgate.records.git import commit_of
@@ -107,7 +107,11 @@ def backfill(options: Namespace) -> Status:
             continue
         statuses.append(_tell(commit, f"stored {store.add_run(run)}", Status.PASSED))
         statuses += [
-            _tell(commit, f"{case.id}: {case.outcome}: {case.message}", Status.FAILED)
+            _tell(
+                commit,
+                f"{case.id}: {case.outcome}: {case.message}",
+                status_of(Verdict(case.outcome)),
+            )
             for case in run.cases
             if case.outcome != "ok"
         ]

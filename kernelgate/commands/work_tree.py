@@ -26,6 +26,7 @@ from kernelgate.records.store import (
     store_for_writing,
 )
 from kernelgate.runner.bench import run_benchmarks
+from kernelgate.runner.choice import Choice
 from kernelgate.runner.worker import Worker
 
 
@@ -55,12 +56,20 @@ def build_and_judge(
         stored.unlink(missing_ok=True)  # an earlier build must not stand in for one that fails
     store = store_for_reading(options.store)
     known = store.read_built_kernels() if only_changed else []
-    result = offline.build(cases_path(options), archs, known)
+    result = offline.build(cases_path(options), archs, known, _chosen_ids(options))
     (write_report if path else write_atomically)(stored, stored_form(result, stored))
     print_line(f"Stored {stored}")
     judgement = judge_build(result, store.read_build_baseline(result.triton))
     report_build(judgement, stored, options.store)
     return judgement
+
+
+def _chosen_ids(options: Namespace) -> set[str] | None:
+    if not options.keyword:
+        return None
+    choice = Choice(cases_path(options), options.keyword)
+    with Worker(project_settings().case_timeout_s) as worker:
+        return {entry.id for entry in choice.by_keyword(worker.list_cases(choice.path))}
 
 
 def bench(options: Namespace) -> Status:

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from msgspec.structs import replace
 
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.causes import Pair
+from kernelgate.gate.costs import cost_of, costs_of, ungated_costs
 from kernelgate.gate.judgement import CaseVerdict, Verdict
+from kernelgate.gate.metrics import COSTS
 from kernelgate.gate.speed import is_noisy
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.patterns import named_by
@@ -66,7 +69,7 @@ def accept(
     moves = [
         _move(case, entries.get(case.id), pairs.get(case.id), settings, is_named=bool(patterns))
         for case in verdicts
-        if case.id in named and (patterns or _has_changed(case, pairs.get(case.id)))
+        if case.id in named and (patterns or _has_changed(case, pairs.get(case.id), settings))
     ]
     ids = {move.case.id for move in moves}
     for case in judge(run, None).cases:
@@ -125,10 +128,25 @@ def _move(
         outputs=errors.outputs,
         quantisation_errors=errors.quantisation_errors,
         reference_digest=errors.reference_digest,
+        sweep=measured.sweep,
+        parameters=measured.parameters,
+        **_cost_fields(measured, before, settings),
     )
     # The interpreter's time is not gated, so it is nothing to accept on its own.
     is_idle = holds_errors and pair.run.device.is_interpreter and after.file == before.file
     return Move(case, before, measured, before if after == before or is_idle else after)
+
+
+def _cost_fields(measured: CaseResult, before: CaseResult, settings: Settings) -> dict[str, Any]:
+    """A cost is taken if it is new or has failed, or if other code has lowered it."""
+    fields: dict[str, Any] = {}
+    for metric in COSTS:
+        cost = cost_of(metric, measured, before, settings)
+        is_lower = cost and cost.change < 0 and measured.source_digest != before.source_digest
+        is_new = metric in ungated_costs(measured, before, settings)
+        source = measured if is_new or is_lower or (cost and cost.is_worse) else before
+        fields |= {name: getattr(source, name) for name in metric.fields}
+    return fields
 
 
 def _is_judged(case: CaseVerdict, pair: Pair) -> bool:
@@ -190,13 +208,18 @@ def moment_after(earlier: Sequence[Acceptance | BuildAcceptance]) -> datetime:
     return max([datetime.now(UTC), *(one.accepted_at + timedelta.resolution for one in earlier)])
 
 
-def _has_changed(case: CaseVerdict, pair: Pair | None) -> bool:
+def _has_changed(case: CaseVerdict, pair: Pair | None, settings: Settings) -> bool:
     if pair is None or case.verdict is not Verdict.PASS or pair.has_other_bits:
         return True
     lacks_figures = any(
         output.lost is not None and pair.before.outputs[name].lost is None
         for name, output in pair.now.outputs.items()
     )
+    costs = costs_of(pair.now, pair.before, settings)
+    if ungated_costs(pair.now, pair.before, settings) or any(
+        cost.change < -cost.threshold for cost in costs
+    ):
+        return True
     if lacks_figures or pair.now.file != pair.before.file or pair.declaration_changes():
         return True
     return pair.run.device.is_gpu and (pair.has_other_code or bool(pair.toolchain_changes()))

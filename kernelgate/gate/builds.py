@@ -84,12 +84,13 @@ def accept_build(
 def _asked_for(build: Build, baseline: BuildBaseline | None) -> list[CompiledKernel]:
     """The baseline's kernels that this build should have."""
     targets = {(entry.case, entry.arch) for entry in build.kernels}
-    targets |= {(entry.case, entry.arch) for entry in build.failures}
+    targets |= {(entry.case, entry.arch) for entry in (*build.failures, *build.skipped)}
     cases, archs = {case for case, _ in targets}, {arch for _, arch in targets}
     return [
         kernel
         for kernel in (baseline.kernels if baseline else [])
-        if kernel.arch in archs and (kernel.case in cases or covers(build.path, kernel.file))
+        if kernel.arch in archs
+        and (kernel.case in cases or (not build.is_filtered and covers(build.path, kernel.file)))
     ]
 
 
@@ -102,13 +103,16 @@ def _by_target(kernels: list[CompiledKernel]) -> _ByTarget:
 
 def _regressions(kernels: list[CompiledKernel], accepted: list[CompiledKernel]) -> Iterator[str]:
     unmatched, names = list(accepted), {kernel.kernel for kernel in kernels}
+    labels = {kernel.label for kernel in kernels}
     for new in kernels:
-        # By name, and otherwise in order, so that renaming a kernel hides nothing.
-        candidates = [old for old in unmatched if old.kernel == new.kernel]
-        candidates += [old for old in unmatched if old.kernel not in names]
+        # By name, and otherwise in order, so that renaming or retuning a kernel hides nothing.
+        gone = [old for old in unmatched if old.label not in labels]
+        candidates = [old for old in unmatched if old.label == new.label]
+        candidates += [old for old in gone if old.kernel == new.kernel]
+        candidates += [old for old in gone if old.kernel not in names]
         if not candidates:
             if new.spill_bytes:
-                yield f"{new.kernel} is new, and spills {new.spill_bytes} bytes"
+                yield f"{new.label} is new, and spills {new.spill_bytes} bytes"
             continue
         unmatched.remove(old := candidates[0])
         faults = [
@@ -122,4 +126,4 @@ def _regressions(kernels: list[CompiledKernel], accepted: list[CompiledKernel]) 
         if new.spill_bytes > old.spill_bytes:
             faults.append(f"spills grew from {old.spill_bytes} to {new.spill_bytes} bytes")
         if faults:
-            yield f"{new.kernel}: {'; '.join(faults)} (registers {old.registers} → {new.registers})"
+            yield f"{new.label}: {'; '.join(faults)} (registers {old.registers} → {new.registers})"

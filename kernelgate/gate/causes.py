@@ -20,6 +20,8 @@ _THROTTLE_REASONS = {
     0x20: "thermal slowdown",
     0x40: "hardware thermal slowdown",
     0x80: "power brake",
+    0x200: "board limit",
+    0x400: "reliability limit",
 }
 
 
@@ -106,6 +108,11 @@ class Pair:
         elif _differ(now.source_digest, before.source_digest):
             is_known = now.own_source_digest and before.own_source_digest
             found.append("other code in its files" if is_known else "source files")
+        found += [
+            f"autotuned configuration of {kernel} {before.configurations[kernel]} → {chosen}"
+            for kernel, chosen in now.configurations.items()
+            if before.configurations.get(kernel, chosen) != chosen
+        ]
         of_launches = _launch_changes(now.launches, before.launches)
         # The digest covers every timed call, and a card with another L2 is given another number.
         same_calls = now.rotation == before.rotation

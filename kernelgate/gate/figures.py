@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from kernelgate.gate.metrics import COSTS
 from kernelgate.gate.speed import time_flaw
 from kernelgate.records.schema import COPY, CaseResult, Device, Precision, QuantisationError
 
@@ -17,7 +18,9 @@ class Figures(Struct, frozen=True, kw_only=True):
     share_of_copy_speed: float | None = None
     speedups: dict[str, float] = {}
     host_us: float | None = None
+    peak_mb: float | None = None
     interpreter_ms: float | None = None
+    unchecked: bool = False
     rel_l2_error: float | None = None  # of the worst output
     eager_rel_l2_error: float | None = None  # of that same output
     quantisation_errors: dict[str, QuantisationError] = {}
@@ -26,27 +29,29 @@ class Figures(Struct, frozen=True, kw_only=True):
 def figures_of(result: CaseResult | None, device: Device) -> Figures:
     if result is None:
         return Figures()
-    errors: dict[str, Any] = {"quantisation_errors": result.quantisation_errors}
+    untimed: dict[str, Any] = {"quantisation_errors": result.quantisation_errors}
+    untimed |= {metric.key: metric.value(result) for metric in COSTS} | {
+        "unchecked": result.unchecked
+    }
     if result.outputs:
         worst = max(result.outputs.values(), key=_rel_l2_or_infinity)
-        errors |= {"rel_l2_error": worst.rel_l2, "eager_rel_l2_error": worst.eager_rel_l2}
+        untimed |= {"rel_l2_error": worst.rel_l2, "eager_rel_l2_error": worst.eager_rel_l2}
     if result.time is None or result.time.median_us == 0:
-        return Figures(**errors)
+        return Figures(**untimed)
     time_us = result.time.median_us
     if time_flaw(result, device):
-        return Figures(time_us=time_us, host_us=result.host_us, **errors)
+        return Figures(time_us=time_us, **untimed)
     if device.is_host:
         return Figures(time_us=time_us)
     if device.is_interpreter:
-        return Figures(interpreter_ms=time_us / 1e3, **errors)
+        return Figures(interpreter_ms=time_us / 1e3, **untimed)
     speedups = {name: peer.median_us / time_us for name, peer in result.peers.items()}
     return Figures(
         time_us=time_us,
         gb_per_s=result.bytes_moved / time_us / 1e3,
         share_of_copy_speed=speedups.pop(COPY, None),
         speedups=speedups,
-        host_us=result.host_us,
-        **errors,
+        **untimed,
     )
 
 

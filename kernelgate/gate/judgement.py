@@ -11,9 +11,12 @@ class Verdict(StrEnum):
     PASS = "pass"
     FASTER = "faster"
     SLOWER = "slower"
+    MORE_MEMORY = "more memory"
+    MORE_HOST_COST = "more host cost"
     DRIFT = "precision drift"
     WRONG = "wrong"
     CRASHED = "crashed"
+    MISDECLARED = "misdeclared"
     MISSING = "missing"
     NEW = "new"
     NOT_COMPARABLE = "not comparable"
@@ -28,7 +31,8 @@ class Status(Enum):
 def status_of(verdict: Verdict) -> Status:
     if verdict in (Verdict.PASS, Verdict.FASTER):
         return Status.PASSED
-    return Status.UNJUDGED if verdict in (Verdict.NEW, Verdict.NOT_COMPARABLE) else Status.FAILED
+    unjudged = Verdict.NEW, Verdict.NOT_COMPARABLE, Verdict.MISDECLARED
+    return Status.UNJUDGED if verdict in unjudged else Status.FAILED
 
 
 def worst(statuses: Iterable[Status]) -> Status:
@@ -56,6 +60,7 @@ class CaseVerdict:
     result: CaseResult | None = None
     speed: Speed | None = None
     changed: tuple[str, ...] = ()  # what else differs from the baseline
+    costs_grown: tuple[Verdict, ...] = ()
 
     @property
     def status(self) -> Status:

@@ -1,10 +1,12 @@
 """Judging a run against a baseline. docs/gate.md gives the rules and their reasons."""
 
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import PurePosixPath
 
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.comparability import Conditions, why_incomparable
+from kernelgate.gate.costs import costs_of, ungated_costs
 from kernelgate.gate.drift import (
     describe_drift,
     describe_lacking_figure,
@@ -15,7 +17,7 @@ from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict, s
 from kernelgate.gate.speed import judge_speed, time_flaw
 from kernelgate.patterns import matches
 from kernelgate.project import covers
-from kernelgate.records.schema import Acceptance, Baseline, CaseResult, Device, Run
+from kernelgate.records.schema import ALL_PEERS, Acceptance, Baseline, CaseResult, Device, Run
 from kernelgate.settings import DEFAULTS, Settings
 
 
@@ -34,7 +36,12 @@ def judge(
             CaseVerdict(case.id, Verdict.MISSING, "in the baseline, but not in this run")
             for case in _missing_cases(run, baseline, is_whole)
         ]
-    notes = (*_unsettled(cases, pairs), *_idle_overrides(run, baseline, settings))
+    notes = (
+        *_unsettled(cases, pairs),
+        *_ungated(pairs, settings),
+        *_failed_peers(run),
+        *_idle_overrides(run, baseline, settings),
+    )
     return Judgement(run, cases, notes)
 
 
@@ -99,6 +106,10 @@ def _judge_case(
     kind = speed.verdict if speed else Verdict.NOT_COMPARABLE if untimed else Verdict.PASS
     threshold = settings.for_case(result.id, "error_threshold")
     reasons = [speed.reason if speed else untimed]
+    grown = [cost for cost in costs_of(result, accepted, settings) if cost.is_worse]
+    reasons += [cost.reason for cost in grown]
+    if grown and status_of(kind) is not Status.FAILED:
+        kind = grown[0].metric.worse
     for name in outputs_with_other_bits(run, result, accepted):
         now, before = result.outputs[name], accepted.outputs[name]
         if lack := describe_lacking_figure(now, before, threshold):
@@ -111,13 +122,14 @@ def _judge_case(
             reasons.append(f"{name}: {describe_other_bits(now, before, threshold)}")
     if redeclared := pair.declaration_changes():
         reasons.append(f"the case itself changed: {', '.join(redeclared)}")
-    return CaseVerdict(result.id, kind, "; ".join(filter(None, reasons)), result, speed)
+    reason, costs_grown = "; ".join(filter(None, reasons)), tuple(one.metric.worse for one in grown)
+    return CaseVerdict(result.id, kind, reason, result, speed, costs_grown=costs_grown)
 
 
 def _check_flaw(result: CaseResult, device: Device) -> str:
     if result.outcome != "ok":
         return f"its outcome is {result.outcome}"
-    return "" if result.outputs or device.is_host else "no output was checked"
+    return "" if result.outputs or result.unchecked or device.is_host else "no output was checked"
 
 
 def _unsettled(cases: list[CaseVerdict], pairs: dict[str, Pair]) -> tuple[str, ...]:
@@ -132,6 +144,31 @@ def _unsettled(cases: list[CaseVerdict], pairs: dict[str, Pair]) -> tuple[str, .
         "by a few per cent, which `kernelgate compare` and `nightly` rule out."
     )
     return (note,) if count else ()
+
+
+def _ungated(pairs: dict[str, Pair], settings: Settings) -> tuple[str, ...]:
+    counts = Counter(
+        metric
+        for pair in pairs.values()
+        for metric in ungated_costs(pair.now, pair.before, settings)
+    )
+    return tuple(
+        f"Cases whose {metric.name} is not gated, since their baseline lacks it: {count}. "
+        "`kernelgate accept` adds it."
+        for metric, count in counts.items()
+    )
+
+
+def _failed_peers(run: Run) -> tuple[str, ...]:
+    cases = defaultdict(list)
+    for case in run.cases:
+        for failure in case.peer_notes.items():
+            cases[failure].append(case.id)
+    return tuple(
+        f"{'The peers' if peer == ALL_PEERS else f'The peer {peer!r}'} could not be timed for "
+        f"{ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}: {why}"
+        for (peer, why), ids in cases.items()
+    )
 
 
 def _idle_overrides(run: Run, baseline: Baseline | None, settings: Settings) -> tuple[str, ...]:

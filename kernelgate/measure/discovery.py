@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import sys
-import traceback
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
@@ -11,9 +10,14 @@ from pathlib import Path
 from types import ModuleType
 
 import pytest
+import torch
 
 from kernelgate.errors import CannotJudge
+from kernelgate.measure.arguments import seed_generators
 from kernelgate.measure.case import Case
+from kernelgate.measure.modules import with_modules_as_arguments
+from kernelgate.measure.passes import each_pass
+from kernelgate.measure.tracebacks import short_traceback
 from kernelgate.project import BUILT_IN_SUITE, project_root
 
 # However users' code gives up. Not all are Exceptions, and sys.exit() would end a command with 0.
@@ -49,15 +53,18 @@ def load_suite(path: Path | None = None) -> Suite:
 
 
 def _cases_in(source: Path) -> list[Case]:
+    seed_generators(torch.device("cpu"), 0)  # for the weights of the modules that it makes
     try:
         module = _import(source)
     except USER_CODE_FAILURES as error:
-        details = "".join(traceback.format_exception(error, limit=-3))
-        raise CannotJudge(f"cannot import {source}:\n{details}") from error
+        raise CannotJudge(f"cannot import {source}:\n{short_traceback(error)}") from error
     cases = getattr(module, "CASES", [])
     if not isinstance(cases, list | tuple) or not all(isinstance(case, Case) for case in cases):
         raise CannotJudge(f"CASES in {source} must be a list of kernelgate.measure.Case")
-    return list(cases)
+    try:
+        return [one for case in cases for one in each_pass(with_modules_as_arguments(case))]
+    except ValueError as error:
+        raise CannotJudge(f"{source}: {error}") from error
 
 
 def _import(source: Path) -> ModuleType:

@@ -10,6 +10,7 @@ import pynvml
 import torch
 
 import kernelgate
+from kernelgate.errors import CannotJudge
 from kernelgate.records.schema import CPU_ARCH, Clocks, Device
 
 
@@ -22,6 +23,14 @@ def choose_device() -> torch.device:
     if triton.knobs.runtime.interpret:
         return torch.device("cpu")
     return torch.device("cuda", torch.cuda.current_device())
+
+
+def require_timing(device: torch.device) -> None:
+    if device.type == "cuda" and torch.version.hip and torch.__version__ < "2.13.0.dev0":
+        raise CannotJudge(
+            f"on ROCm, torch {torch.__version__} cannot record events inside a graph, so nothing "
+            "can be timed. Install torch 2.13 or later."
+        )
 
 
 def describe_device(device: torch.device) -> Device:
@@ -67,7 +76,7 @@ def read_clocks(device: torch.device) -> Clocks | None:
         return Clocks(
             sm_mhz=pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM),
             memory_mhz=pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_MEM),
-            throttle_reasons=pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card),
+            throttle_reasons=pynvml.nvmlDeviceGetCurrentClocksEventReasons(card),
         )
     return None
 

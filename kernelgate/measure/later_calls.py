@@ -10,11 +10,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.measure.case import Case
-from kernelgate.measure.check import copy_arguments, describe_mismatch, name_outputs
-from kernelgate.measure.elements import bytes_of, count_outside, numbers_of
+from kernelgate.measure.arguments import (
+    Arguments,
+    copy_arguments,
+    leaves_of,
+    make_arguments,
+    tensors_in,
+)
+from kernelgate.measure.calls import call_seeded, restoring
+from kernelgate.measure.case import Case, Misdeclared
+from kernelgate.measure.comparison import Comparison
+from kernelgate.measure.elements import count_numbers, count_outside, same_bits
+from kernelgate.measure.outputs import name_outputs, tolerance_of
 from kernelgate.measure.tensors import TensorFactory, other_factory
-from kernelgate.measure.timing import Arguments
 from kernelgate.records.schema import Precision
 
 # The tolerance was chosen for the first inputs, and a right kernel may just miss it on others. A
@@ -29,16 +37,17 @@ def check_later_calls(
 ) -> list[str]:
     """The problems of the first call that has any. `first` holds the very first call's figures."""
     factory = TensorFactory(device)
-    arguments = case.arguments(factory)
+    arguments = make_arguments(case, factory)
     for title, values in (
         ("in its second call", None),
         ("called again with other values in the same tensors", other_factory(device, guarded=True)),
     ):
         if values:
-            arguments = _refilled(arguments, case.arguments(values))
+            arguments = _refilled(arguments, make_arguments(case, values))
         _clear_gradients(arguments)
-        expected = _expected(case, arguments, calls=1)
-        actual = name_outputs(case, case.kernel(**arguments), arguments)
+        expected = _expected(case, arguments, device, calls=1)
+        result = call_seeded("kernel", case.kernel, arguments, device).result
+        actual = name_outputs(case, result, arguments)
         problems = _problems(case, actual, expected, first, calls=1)
         if not factory._guards_intact():
             problems.append("memory beside a tensor was overwritten")
@@ -56,20 +65,20 @@ def check_timed_calls(
     results: Sequence[Any],
 ) -> list[str]:
     """Replay the timed graph on other values. `results` are its calls', which cycle the sets."""
-    values = case.arguments(other_factory(device, guarded=False))
-    if not _fits(sets[0], values):
-        values = case.arguments(TensorFactory(device, guarded=False))  # a graph keeps its scalars
+    values = make_arguments(case, other_factory(device, guarded=False))
+    if not _fits(sets[0], values):  # a graph keeps its scalars
+        values = make_arguments(case, TensorFactory(device, guarded=False))
     calls = len(results) // len(sets)  # on each set, which counts if the kernel works in place
-    expected = _expected(case, values, calls)
+    expected = _expected(case, values, device, calls)
     if not all(_refilled(arguments, values) is arguments for arguments in sets):
-        raise ValueError("`arguments` gave other shapes or scalars from one call to the next")
+        raise Misdeclared("`arguments` must give the same shapes and scalars each time")
     for arguments in sets:
         _clear_gradients(arguments)
     replay()
     passed: _Outputs = {}
     for arguments, result in zip(sets, results[-len(sets) :], strict=True):
         actual = name_outputs(case, result, arguments)
-        if passed and all(bytes_of(x).equal(bytes_of(passed[name])) for name, x in actual.items()):
+        if passed and all(same_bits(x, passed[name]) for name, x in actual.items()):
             continue
         if problems := _problems(case, actual, expected, first, calls):
             return [f"in the calls that were timed, {problem}" for problem in problems]
@@ -77,10 +86,12 @@ def check_timed_calls(
     return []
 
 
-def _expected(case: Case, arguments: Arguments, calls: int) -> _Outputs:
+def _expected(case: Case, arguments: Arguments, device: torch.device, calls: int) -> _Outputs:
+    assert case.reference is not None
     copies = copy_arguments(arguments)
+    reference = restoring(case.reference, case.overwrites if calls > 1 else ())
     for _ in range(calls):
-        result = case.reference(**copies)
+        result = call_seeded("reference", reference, copies, device).result
     return name_outputs(case, result, copies)
 
 
@@ -88,8 +99,11 @@ def _problems(
     case: Case, actual: _Outputs, expected: _Outputs, first: Mapping[str, Precision], calls: int
 ) -> list[str]:
     problems = []
-    for name, tolerance in case.outputs.items():
-        if mismatch := describe_mismatch(name, actual[name], expected[name]):
+    if actual.keys() != expected.keys():
+        return [f"expected the outputs {list(expected)}, got {list(actual)}"]
+    for name in expected:
+        tolerance = tolerance_of(case, name)
+        if mismatch := Comparison(case, name, actual[name], expected[name]).mismatch:
             problems.append(mismatch)
             continue
         # With no atol, a value that happens to be near zero could never pass.
@@ -97,7 +111,7 @@ def _problems(
         rtol, atol = (_ROOM * calls * one for one in (tolerance.rtol, max(tolerance.atol, usual)))
         if count := count_outside(actual[name], expected[name], rtol, atol):
             problems.append(
-                f"{name}: {count} of {numbers_of(actual[name]).numel()} elements are far outside "
+                f"{name}: {count} of {count_numbers(actual[name])} elements are far outside "
                 "tolerance, though the first call was right"
             )
     return problems
@@ -107,20 +121,21 @@ def _refilled(arguments: Arguments, values: Arguments) -> Arguments:
     """`arguments` with those values, or if they do not fit, `values` itself."""
     if not _fits(arguments, values):
         return values
-    for name, tensor in arguments.items():
-        if isinstance(tensor, Tensor):
-            # By storage, since the elements of an expanded view cannot be written one by one.
-            ours, theirs = tensor.untyped_storage(), values[name].untyped_storage()
-            if ours.data_ptr() != theirs.data_ptr():
-                ours.copy_(theirs)
-                torch.autograd.graph.increment_version(tensor)
+    for tensor, source in zip(
+        *(tensors_in(one).values() for one in (arguments, values)), strict=True
+    ):
+        # By storage, since the elements of an expanded view cannot be written one by one.
+        ours, theirs = tensor.untyped_storage(), source.untyped_storage()
+        if ours.data_ptr() != theirs.data_ptr():
+            ours.copy_(theirs)
+            torch.autograd.graph.increment_version(tensor)
     return arguments
 
 
 def _clear_gradients(arguments: Arguments) -> None:
     """`backward()` adds to them, and the reference's copies have none. In place, for a graph."""
-    for tensor in arguments.values():
-        if isinstance(tensor, Tensor) and tensor.is_leaf and tensor.grad is not None:
+    for tensor in tensors_in(arguments).values():
+        if tensor.is_leaf and tensor.grad is not None:
             tensor.grad.zero_()
 
 
@@ -131,5 +146,7 @@ def _fits(arguments: Arguments, values: Arguments) -> bool:
         place = value.storage_offset(), value.untyped_storage().nbytes()
         return value.dtype, value.shape, value.stride(), place
 
-    ours, theirs = ({name: layout(x) for name, x in one.items()} for one in (arguments, values))
+    ours, theirs = (
+        [(name, layout(x)) for name, x in leaves_of(one)] for one in (arguments, values)
+    )
     return ours == theirs

@@ -4,6 +4,7 @@ If all that is the same as in the baseline, a difference in time is not the code
 """
 
 import ctypes
+import dataclasses
 import hashlib
 import re
 from collections.abc import Callable, Sequence
@@ -13,7 +14,8 @@ from unittest.mock import patch
 import torch
 import triton
 
-from kernelgate.measure.timing import Arguments, prepared_stream
+from kernelgate.measure.arguments import Arguments
+from kernelgate.measure.timing import prepare_calls, prepared_stream
 from kernelgate.records.schema import Launch
 
 _MOST_LAUNCHES = 16  # of different kernels, in a record; the digest covers all
@@ -41,14 +43,16 @@ def trace_launches(
         return compiled
 
     graph, stream = torch.cuda.CUDAGraph(keep_graph=True), prepared_stream(function, sets[0])
+    with torch.cuda.stream(stream):  # a backward pass runs in the stream of its forward pass
+        prepared = prepare_calls(function, sets, calls)
     with (
         patch.object(triton.JITFunction, "run", recording),
         # The built-in kernels go through Triton's dispatch only while a launch hook is set.
         patch.object(triton.knobs.runtime.launch_enter_hook, "calls", [lambda _metadata: None]),
         torch.cuda.graph(graph, stream=stream),
     ):
-        for call in range(calls):
-            function(**sets[call % len(sets)])
+        for call in prepared:
+            call()
 
     distinct = {id(compiled): compiled for compiled, _ in launched}
     launches = {key: _as_launch(compiled) for key, compiled in distinct.items()}
@@ -90,6 +94,9 @@ def _describe(value: object) -> str:
         return f"{value.dtype} {tuple(value.shape)} {value.stride()} {value.data_ptr() % 128}"
     if isinstance(value, tuple | list):
         return f"({', '.join(map(_describe, value))})"
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        # Such as a TMA descriptor, whose `repr` would read its tensor, which a capture forbids.
+        return f"{type(value).__name__}{_describe(list(vars(value).values()))}"
     return repr(value)
 
 

@@ -9,9 +9,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernelgate.measure.case import BackEnds
+from kernelgate.measure.arguments import Arguments
+from kernelgate.measure.calls import Function, bind, restoring, with_inner
+from kernelgate.measure.case import BackEnds, Case, with_functions
+from kernelgate.measure.discovery import USER_CODE_FAILURES
 from kernelgate.measure.tensors import TensorFactory
-from kernelgate.measure.timing import Arguments, Placements, allocate, device_times, summarise
+from kernelgate.measure.timing import Placements, allocate, device_times, place_arguments, summarise
+from kernelgate.records.messages import PeerTimes
 from kernelgate.records.schema import Rotation, Timing
 
 _COPY_BLOCK = 1024  # fp32 values
@@ -47,6 +51,26 @@ def copy_floor(bytes_moved: int, rotation: Rotation, device: torch.device) -> Ti
     return min(timings, key=lambda timing: timing.median_us)
 
 
+def time_peers(case: Case, bytes_moved: int, device: torch.device) -> PeerTimes:
+    """One that fails gets a note."""
+    case = with_functions(case, lambda _, function: restoring(function, case.overwrites))
+    rotation, placements = place_arguments(case, bytes_moved, device)
+    eager = case.reference if case.eager is None else case.eager
+    peers = {} if eager is None else dict.fromkeys(("eager", "compile"), eager)
+    found = PeerTimes()
+    for name, peer in {**peers, **case.peers}.items():
+        try:
+            if not callable(peer):
+                fastest = fastest_back_end(name, peer, placements, rotation.calls)
+                found.back_ends[name], found.times[name] = fastest
+                continue
+            timed = compile_reference(peer, placements[0][0]) if name == "compile" else peer
+            found.times[name] = summarise(device_times(timed, placements, rotation.calls))
+        except USER_CODE_FAILURES as error:
+            found.note(name, f"{type(error).__name__}: {error}")
+    return found
+
+
 def fastest_back_end(
     peer: str, back_ends: BackEnds, placements: Placements, calls: int
 ) -> tuple[str, Timing]:
@@ -72,8 +96,11 @@ def compile_reference(
         graphs.append(graph)
         return compiled
 
-    compiled = torch.compile(reference, backend=counting_backend, fullgraph=True, dynamic=False)
-    compiled(**arguments)
+    def compile_whole(function: Function) -> Function:
+        return torch.compile(function, backend=counting_backend, fullgraph=True, dynamic=False)
+
+    compiled = with_inner(reference, compile_whole)
+    bind(compiled, arguments)()
     if not graphs:
         raise RuntimeError(
             "torch.compile ran the reference eagerly. Unset TORCHDYNAMO_DISABLE and "

@@ -7,8 +7,18 @@ import torch
 from torch import Tensor
 
 from kernelgate.measure.case import Tolerance
-from kernelgate.measure.elements import bytes_of, count_outside, difference, masks_in, numbers_of
-from kernelgate.records.schema import LOST_ERROR, Precision, QuantisationError
+from kernelgate.measure.elements import (
+    bytes_of,
+    count_numbers,
+    count_outside,
+    difference,
+    find_masks,
+    largest_size,
+    numbers_of,
+    pieces_of,
+)
+from kernelgate.measure.error_sums import ErrorSums, Largest
+from kernelgate.records.schema import Precision, QuantisationError
 
 _DIGEST_PIECE_BYTES = 4 * 2**20  # small enough for the host to reuse one buffer
 
@@ -21,36 +31,39 @@ def measure_precision(
     The figures leave out elements where either reference is NaN or infinite, which includes what
     is left unwritten, and masks that the kernel has right.
     """
-    ours, theirs, exact = map(numbers_of, (actual, reference, truth))
-    counted = theirs.isfinite() & exact.isfinite()
-    error = _size_of(difference(actual, truth))[counted]
-    ours, theirs, exact = ours[counted], theirs[counted], exact[counted]
-    masked = 0
-    if ours.numel() and (found := masks_in(theirs))[0].any():
-        # At its own size a mask would outweigh all else, so a differing one counts at the others'.
-        is_mask, scale = found[0], torch.where(found[0], found[1] / theirs.abs(), 1)
-        masked, counted = int(is_mask.sum()), ~is_mask | (ours != theirs)
-        exact = torch.where(is_mask, theirs, exact)
-        ours, theirs, exact = ((one * scale)[counted] for one in (ours, theirs, exact))
-        error = _size_of(ours - exact)
-    elements = ours.numel()
-    if elements == 0:
-        ours = theirs = exact = error = torch.zeros(1, dtype=torch.float64)
-
-    # Relative to an exact zero, an error has no size; the absolute figures still hold it.
-    relative = (error / exact.abs())[exact != 0] if exact.any() else torch.zeros(1)
+    least_mask, top = find_masks(lambda most: largest_size(reference, most, beside=truth))
+    own, eager, largest = ErrorSums(), ErrorSums(), Largest(count_numbers(actual))
+    masked = flushed = 0
+    for pieces in pieces_of(actual, reference, truth):
+        ours, theirs, exact = map(numbers_of, pieces)
+        counted = theirs.isfinite() & exact.isfinite()
+        error = _size_of(difference(pieces[0], pieces[2]))
+        if least_mask < math.inf:
+            # A mask would outweigh all else, so one that differs counts at the others' size.
+            is_mask = counted & (theirs.abs() > least_mask)
+            scale = torch.where(is_mask, top / theirs.abs(), 1)
+            masked, counted = masked + int(is_mask.sum()), counted & (~is_mask | (ours != theirs))
+            exact = torch.where(is_mask, theirs, exact)
+            ours, theirs, exact = (one * scale for one in (ours, theirs, exact))
+            error = _size_of(ours - exact)
+        if not counted.all():
+            ours, theirs, exact, error = (one[counted] for one in (ours, theirs, exact, error))
+        own.add(ours, exact, error)
+        eager.add(theirs, exact, (theirs - exact).abs())
+        largest.add(error)
+        flushed += int(((ours == 0) & (theirs != 0) & (exact != 0)).sum())
     return Precision(
         dtype=str(actual.dtype).removeprefix("torch."),
-        elements=elements,
-        max_abs=_figure(error.max()),
-        mean_abs=_figure(error.mean()),
-        std_abs=_figure(error.std(correction=0)),
-        p99_abs=_figure(_p99(error)),
-        max_rel=_figure(relative.max()),
-        mean_rel=_figure(relative.mean()),
-        rel_l2=_figure(error.norm() / exact.norm()) if error.any() else 0.0,
-        cosine=_cosine(ours, exact),
-        eager_rel_l2=_relative_l2(theirs, exact),
+        elements=own.count,
+        max_abs=_figure(own.max_abs),
+        mean_abs=_figure(own.mean_abs),
+        std_abs=_figure(own.std_abs),
+        p99_abs=_figure(largest.p99()),
+        max_rel=_figure(own.max_rel),
+        mean_rel=_figure(own.mean_rel),
+        rel_l2=_figure(own.rel_l2),
+        cosine=_figure(own.cosine, digits=15),
+        eager_rel_l2=_figure(eager.rel_l2),
         rtol=tolerance.rtol,
         atol=tolerance.atol,
         outside_tolerance=count_outside(actual, reference, tolerance.rtol, tolerance.atol),
@@ -59,8 +72,8 @@ def measure_precision(
             for name in ("p99", "error_ratio")
             if (limit := getattr(tolerance, name)) is not None
         },
-        lost=int(((exact != 0) & (error > exact.abs() * LOST_ERROR)).sum()),
-        flushed=int(((ours == 0) & (theirs != 0) & (exact != 0)).sum()),
+        lost=own.lost,
+        flushed=flushed,
         masked=masked,
         digest=digest_of(actual),
     )
@@ -68,24 +81,26 @@ def measure_precision(
 
 def measure_quantisation(actual: Tensor, reference: Tensor, source: Tensor) -> QuantisationError:
     """Hold `actual` against the input that it quantises, where input and reference are finite."""
-    ours, theirs, original = map(numbers_of, (actual, reference, source))
-    counted = theirs.isfinite() & original.isfinite()
-    ours, original = ours[counted], original[counted]
-    if ours.numel() == 0:
-        ours = original = torch.zeros(1, dtype=torch.float64)
-    error = _size_of(ours - original)
+    sums = ErrorSums()
+    for pieces in pieces_of(actual, reference, source):
+        ours, theirs, original = map(numbers_of, pieces)
+        counted = theirs.isfinite() & original.isfinite()
+        ours, original = ours[counted], original[counted]
+        sums.add(ours, original, _size_of(ours - original))
     return QuantisationError(
-        max_abs=_figure(error.max()),
-        mean_abs=_figure(error.mean()),
-        rel_l2=_relative_l2(ours, original),
-        cosine=_cosine(ours, original),
+        max_abs=_figure(sums.max_abs),
+        mean_abs=_figure(sums.mean_abs),
+        rel_l2=_figure(sums.rel_l2),
+        cosine=_figure(sums.cosine, digits=15),
     )
 
 
 def p99_difference(actual: Tensor, reference: Tensor) -> float:
     """Over the elements where the reference is finite, like every other figure."""
-    differences = difference(actual, reference)[numbers_of(reference).isfinite()]
-    return _p99(differences.abs()).item() if differences.numel() else 0.0
+    largest = Largest(count_numbers(actual))
+    for ours, theirs in pieces_of(actual, reference):
+        largest.add(difference(ours, theirs)[numbers_of(theirs).isfinite()].abs())
+    return largest.p99()
 
 
 def describe_figure(value: float | None) -> str:
@@ -105,8 +120,9 @@ def describe_error(name: str, precision: Precision) -> str:
 
 def digest_of(tensor: Tensor) -> str:
     digest = hashlib.sha256()
-    for piece in bytes_of(tensor).split(_DIGEST_PIECE_BYTES):
-        digest.update(piece.cpu().numpy().data)
+    for (piece,) in pieces_of(tensor):
+        for part in bytes_of(piece).split(_DIGEST_PIECE_BYTES):
+            digest.update(part.cpu().numpy().data)
     return digest.hexdigest()[:16]
 
 
@@ -114,18 +130,5 @@ def _size_of(differences: Tensor) -> Tensor:
     return differences.abs().nan_to_num(nan=math.inf, posinf=math.inf)
 
 
-def _cosine(values: Tensor, exact: Tensor) -> float | None:
-    cosine = (values.dot(exact) / (values.norm() * exact.norm())).clamp(-1, 1)
-    return 1.0 if values.equal(exact) else _figure(cosine, digits=15)
-
-
-def _p99(errors: Tensor) -> Tensor:
-    return errors.topk(errors.numel() // 100 + 1, sorted=False).values.min()
-
-
-def _relative_l2(values: Tensor, exact: Tensor) -> float | None:
-    return 0.0 if values.equal(exact) else _figure((values - exact).norm() / exact.norm())
-
-
-def _figure(value: Tensor, digits: int = 6) -> float | None:
-    return float(f"{value.item():.{digits}g}") if value.isfinite() else None
+def _figure(value: float, digits: int = 6) -> float | None:
+    return float(f"{value:.{digits}g}") if math.isfinite(value) else None

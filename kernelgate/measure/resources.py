@@ -8,6 +8,7 @@ from typing import Any
 
 from kernelgate.records.schema import CompiledKernel
 
+_WIDEST_ACCESS = 16
 _AMD_WIDTHS = {"byte": 1, "short": 2, "dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
 
 
@@ -46,6 +47,9 @@ def widest_ptx_access(ptx: str, opcode: str) -> int:
     if opcode == "ld":  # a pipelined load is an asynchronous copy to shared memory
         copy = r"cp\.async\.c[ag]\.shared\.global[^,]+,[^,]+,\s*(\w+)"
         widths += [int(size, 0) for size in re.findall(copy, ptx)]
+    # TMA moves whole tiles, which is as wide as an access can be.
+    ends = r"shared::\w+\.global" if opcode == "ld" else r"global\.shared::\w+"
+    widths += [_WIDEST_ACCESS] * bool(re.search(rf"cp(\.reduce)?\.async\.bulk[\w.]*\.{ends}", ptx))
     return max(widths, default=0)
 
 

@@ -5,8 +5,8 @@ import hashlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import MethodType, ModuleType
+from typing import Any, TypeGuard
 
 from kernelgate.project import is_in_site_packages
 
@@ -18,7 +18,8 @@ def source_digest(function: Callable[..., Any]) -> str:
     """Of the module that defines it and of what that imports, short of other installed packages."""
     while isinstance(function, functools.partial):
         function = function.func
-    start = _module_of(function)
+    # The `apply` of an autograd function is PyTorch's, and its class is the user's.
+    start = _module_of(function.__self__ if _is_of_a_class(function) else function)
     if start is None or not is_source(start):
         return ""
     package = start.__name__.partition(".")[0]
@@ -34,6 +35,10 @@ def source_digest(function: Callable[..., Any]) -> str:
     # By content alone, so that another checkout of the same commit has the same digest.
     digests = sorted(_file_digest(str(module.__file__)) for module in found)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
+
+
+def _is_of_a_class(function: Any) -> TypeGuard[MethodType]:
+    return isinstance(function, MethodType) and isinstance(function.__self__, type)
 
 
 def _module_of(value: object) -> ModuleType | None:

@@ -1,12 +1,15 @@
 """Tensors for cases: the same values on every machine, with guard bytes around them."""
 
 import functools
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import NormalDist
 
 import torch
 from torch import Tensor
+
+from kernelgate.measure.elements import piece_size
 
 _GUARD_BYTES = 1024  # keeps the allocator's alignment
 # Reading past an input finds NaN. Outputs differ, or a copy that overran both would go unseen.
@@ -31,18 +34,32 @@ class TensorFactory:
         self, shape: Sequence[int], dtype: torch.dtype, *, mean: float = 0.0, std: float = 1.0
     ) -> Tensor:
         """An input of normally distributed values."""
-        tensor = self._allocate(shape, dtype, _INPUT_GUARD)
-        self._draws += 1
-        if tensor.is_meta:
-            return tensor
-        key = self._draws, tensor.shape, dtype, mean, std
-        if self._drawn and key in self._drawn:
-            return tensor.copy_(self._drawn[key])
-        values = _unit_normal(tensor.numel(), self._draws, self.device) * std + mean
-        tensor.copy_(values.float().view(tensor.shape))
-        if self._drawn is not None:
-            self._drawn[key] = tensor.clone()  # a case may go on to change its own
-        return tensor
+        return self._draw(
+            shape, dtype, (mean, std), lambda bits: (_unit_normal(bits) * std + mean).float()
+        )
+
+    def integers(
+        self, shape: Sequence[int], dtype: torch.dtype, *, high: int, low: int = 0
+    ) -> Tensor:
+        """An input of evenly distributed whole numbers from `low` up to `high`, but without it."""
+        least, most = (0, 1) if dtype == torch.bool else _range_of(dtype)
+        if not (least <= low < high <= most + 1 and high - low < 2**63):
+            raise ValueError(f"expected low < high within {dtype}'s range, got {low} and {high}")
+        kind = "integers", low, high
+        return self._draw(shape, dtype, kind, lambda bits: (bits & 2**63 - 1) % (high - low) + low)
+
+    def permutation(self, count: int, dtype: torch.dtype = torch.int64) -> Tensor:
+        """An input that holds each number below `count` once, as indices that must not collide."""
+        if count - 1 > _range_of(dtype)[1]:
+            raise ValueError(f"{dtype} cannot hold {count - 1}")
+        order = self.integers((count,), torch.int64, high=2**62).argsort(stable=True)
+        return self._allocate((count,), dtype, _INPUT_GUARD).copy_(order)
+
+    def cu_seqlens(self, lengths: Sequence[int], dtype: torch.dtype = torch.int32) -> Tensor:
+        """An input that holds 0, and then where each of these packed sequences ends."""
+        if min(lengths, default=0) < 0:
+            raise ValueError(f"expected lengths of at least 0, got {min(lengths)}")
+        return self._input_like(torch.tensor([0, *itertools.accumulate(lengths)], dtype=dtype))
 
     def output(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         """An output or a workspace. Every bit starts set, which is NaN in each float format."""
@@ -50,6 +67,37 @@ class TensorFactory:
         tensor.view(-1).view(torch.uint8).fill_(0xFF)
         self._uninitialised.add(tensor.untyped_storage().data_ptr())
         return tensor
+
+    def _draw(
+        self,
+        shape: Sequence[int],
+        dtype: torch.dtype,
+        kind: object,
+        from_bits: Callable[[Tensor], Tensor],
+    ) -> Tensor:
+        tensor = self._allocate(shape, dtype, _INPUT_GUARD)
+        self._draws += 1
+        if tensor.is_meta:
+            return tensor
+        key = self._draws, tensor.shape, dtype, kind
+        if self._drawn and key in self._drawn:
+            return tensor.copy_(self._drawn[key])
+        step = piece_size(self.device)
+        for number, piece in enumerate(tensor.view(-1).split(step)):
+            places = torch.arange(len(piece), device=self.device) + number * step
+            piece.copy_(from_bits(_random_bits(places, self._draws)))
+        if self._drawn is not None:
+            self._drawn[key] = tensor.clone()  # a case may go on to change its own
+        return tensor
+
+    def _input_like(self, values: Tensor) -> Tensor:
+        if not values.is_contiguous():
+            return values.detach().to(self.device, copy=True)
+        return self._allocate(values.shape, values.dtype, _INPUT_GUARD).copy_(values.detach())
+
+    def _seed(self) -> int:
+        """For what a case draws from PyTorch's own generators. Calls use 0."""
+        return 1 + self._draws
 
     def _is_input(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage().data_ptr() not in self._uninitialised
@@ -84,18 +132,31 @@ def other_factory(device: torch.device, *, guarded: bool) -> TensorFactory:
     return factory
 
 
-def _unit_normal(count: int, draw: int, device: torch.device) -> Tensor:
-    """Multiples of 2⁻²⁰ within ±4.4, in float64, from integer arithmetic alone.
+def _range_of(dtype: torch.dtype) -> tuple[int, int]:
+    """Of the whole numbers that it holds without a gap."""
+    if dtype.is_floating_point:
+        most = int(2 / torch.finfo(dtype).eps)
+        return -most, most
+    return torch.iinfo(dtype).min, torch.iinfo(dtype).max
+
+
+def _random_bits(places: Tensor, draw: int) -> Tensor:
+    """64 for each place, from integer arithmetic alone.
 
     `torch.randn` differs between devices and between CPUs' vector units, and NumPy's one frozen
     generator takes seconds for a large case.
     """
-    state = torch.arange(count, device=device) + (draw << 40)
+    state = places + (draw << 40)
     for multiplier in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x14057B7EF767814F):
         state *= multiplier
         state ^= (state >> 32) & 0xFFFFFFFF
-    bucket, fraction = (state >> 16) & 0xFFFF, state & 0xFFFF
-    quantiles = _quantiles(device)
+    return state
+
+
+def _unit_normal(bits: Tensor) -> Tensor:
+    """Multiples of 2⁻²⁰ within ±4.4, in float64."""
+    bucket, fraction = (bits >> 16) & 0xFFFF, bits & 0xFFFF
+    quantiles = _quantiles(bits.device)
     low, high = quantiles[bucket], quantiles[bucket + 1]
     return (low + ((high - low) * fraction >> 16)).double() * (1 / _GRID)
 

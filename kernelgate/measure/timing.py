@@ -1,14 +1,18 @@
-"""Device time and host time of a call. docs/measuring.md gives the method and its reasons."""
+"""Device time, host time and memory of a call. docs/measuring.md gives the method."""
 
 import functools
 import math
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from kernelgate.measure.arguments import Arguments, make_arguments
+from kernelgate.measure.calls import Call, bind
+from kernelgate.measure.case import Case
+from kernelgate.measure.tensors import repeating_factories
 from kernelgate.records.schema import Rotation, Timing
 
 # Times taken by different methods are never compared. Raise the number with any change here or to
@@ -28,7 +32,6 @@ _STREAM_SWITCHES = 128
 _HOST_TURNS = 5
 _HOST_CALLS_IN_TURN = 41  # few enough that the launch queue never fills
 
-Arguments = Mapping[str, Any]
 Placements = Sequence[Sequence[Arguments]]
 # Once the last graph is timed, gets a function that replays it, its sets, and its calls' results.
 Inspect = Callable[[Callable[[], object], Sequence[Arguments], Sequence[Any]], None]
@@ -44,6 +47,15 @@ def plan_rotation(bytes_moved: int, l2_bytes: int) -> Rotation:
 
 def allocate(make_set: Callable[[], Arguments], rotation: Rotation) -> Placements:
     return [[make_set() for _ in range(rotation.sets)] for _ in range(rotation.placements)]
+
+
+def place_arguments(
+    case: Case, bytes_moved: int, device: torch.device
+) -> tuple[Rotation, Placements]:
+    rotation = plan_rotation(bytes_moved, torch.cuda.get_device_properties(device).L2_cache_size)
+    torch.cuda.empty_cache()  # what checking and earlier cases left
+    factories = repeating_factories(device)
+    return rotation, allocate(lambda: make_arguments(case, next(factories)), rotation)
 
 
 def device_times(
@@ -71,9 +83,11 @@ def _replays(
     start, end = (torch.cuda.Event(enable_timing=True, external=True) for _ in range(2))
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=prepared_stream(function, sets[0])):
+        # What a call needs done first is replayed too, before the first event.
+        prepared = prepare_calls(function, sets, calls)
         start.record()
         # Results stay alive, or the allocator would give every call the same, cached, address.
-        results = [function(**sets[call % len(sets)]) for call in range(calls)]
+        results = [call() for call in prepared]
         end.record()
 
     def replay() -> float:
@@ -91,12 +105,18 @@ def _replays(
     return samples
 
 
+def prepare_calls(
+    function: Callable[..., Any], sets: Sequence[Arguments], calls: int
+) -> list[Call]:
+    return [bind(function, sets[call % len(sets)]) for call in range(calls)]
+
+
 def prepared_stream(function: Callable[..., Any], arguments: Arguments) -> torch.cuda.Stream:
     """One to capture on, where a first call has done the compiling and set-up that cannot be."""
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
-        function(**arguments)
+        bind(function, arguments)()
     return stream
 
 
@@ -120,8 +140,9 @@ def host_times(function: Callable[..., Any], arguments: Arguments, rounds: int) 
     """Seconds until each call returns. On a GPU that is the cost of launching, not of running."""
     samples = []
     for _ in range(rounds):
+        call = bind(function, arguments)
         start = time.perf_counter()
-        function(**arguments)
+        call()
         samples.append(time.perf_counter() - start)
     return samples
 
@@ -138,6 +159,16 @@ def host_costs(
         added += host_times(add, {"out": out}, _HOST_CALLS_IN_TURN)
         own += host_times(function, arguments, _HOST_CALLS_IN_TURN)
     return summarise(own).median_us, summarise(added).median_us
+
+
+def peak_bytes(function: Callable[..., Any], arguments: Arguments, on: torch.device) -> int | None:
+    """The most that a call holds at once, beyond its arguments. `None` with another allocator."""
+    call = bind(function, arguments)
+    torch.cuda.reset_peak_memory_stats(on)
+    # As requested, since the sizes of the blocks that it gets depend on what ran before.
+    before = torch.cuda.memory_stats(on).get("requested_bytes.all.current")
+    call()
+    return torch.cuda.memory_stats(on)["requested_bytes.all.peak"] - before if before else None
 
 
 def summarise(seconds: Sequence[float]) -> Timing:

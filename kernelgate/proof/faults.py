@@ -2,16 +2,19 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from kernelgate.measure.arguments import Arguments, tensors_in
+from kernelgate.measure.calls import Call, Function, Staged, bind
 from kernelgate.measure.case import Case
-from kernelgate.measure.check import name_outputs
+from kernelgate.measure.outputs import name_outputs, tolerance_of
 from kernelgate.measure.timing import device_times, plan_rotation, summarise
+from kernelgate.measure.traffic import bytes_moved_by
 
 _CALIBRATION_CYCLES = 10_000, 100_000
 
@@ -23,17 +26,17 @@ def slowed(case: Case, extra_us: float) -> Case:
     and the device spins once in each timed graph.
     """
     l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-    calls = plan_rotation(case.bytes_moved, l2_bytes).calls
+    calls = plan_rotation(bytes_moved_by(case, torch.device("cuda")), l2_bytes).calls
     launch_us, us_per_cycle = _cost_of_spinning()
     cycles = max(round((extra_us * calls - launch_us) / us_per_cycle), 0)
     counter = itertools.count(calls // 2)  # so that it spins in the middle of a graph
 
-    def kernel(**arguments: Any) -> Any:
+    def kernel(call: Call, arguments: Arguments) -> Any:
         if torch.cuda.is_current_stream_capturing() and next(counter) % calls == 0:
             torch.cuda._sleep(cycles)
-        return case.kernel(**arguments)
+        return call()
 
-    return replace(case, kernel=kernel)
+    return replace(case, kernel=_around(case.kernel, kernel))
 
 
 @functools.cache
@@ -74,7 +77,8 @@ def miss_the_scale(output: Tensor) -> None:
 
 def flushing(case: Case) -> Case:
     """Values near zero become zero: about one normal value in 300, as far as `atol` allows."""
-    most = min((one.atol for one in case.outputs.values() if one.atol), default=0.0)
+    limits = case.outputs.values() if isinstance(case.outputs, Mapping) else [case.outputs]
+    most = min((one.atol for one in limits if one and one.atol), default=0.0)
 
     def flush(output: Tensor) -> None:
         small = (output.double().square().nanmean().sqrt() / 256).clamp(max=most / 2)
@@ -95,6 +99,7 @@ def spoilt(case: Case, spoil: Callable[[Tensor], None]) -> Case:
 
 def masked(case: Case) -> Case:
     """No fault: the reference masks its outputs too."""
+    assert case.reference is not None
     reference = _spoiling(case, case.reference, mask_every_other_value)
     return replace(spoilt(case, mask_every_other_value), reference=reference)
 
@@ -104,23 +109,31 @@ def _spoiling(
 ) -> Callable[..., Any]:
     """In the outputs that have a tolerance. In an exact one, any fault is simply wrong."""
 
-    def spoiling(**arguments: Any) -> Any:
-        result = function(**arguments)
+    def spoiling(call: Call, arguments: Arguments) -> Any:
+        result = call()
         for name, output in name_outputs(case, result, arguments).items():
-            is_exact = not (case.outputs[name].rtol or case.outputs[name].atol)
+            tolerance = tolerance_of(case, name)
+            is_exact = not (tolerance.rtol or tolerance.atol)
             if output.is_floating_point() and output.itemsize > 1 and not is_exact:
                 spoil(output.detach())
         return result
 
-    return spoiling
+    return _around(function, spoiling)
+
+
+def _around(function: Function, wrapper: Callable[[Call, Arguments], Any]) -> Function:
+    """`wrapper` takes the place of the part of each call that is timed."""
+    return Staged(
+        function, lambda inner, given: functools.partial(wrapper, bind(inner, given), given)
+    )
 
 
 def with_memory(case: Case, recall: Callable[[Tensor, Tensor], object]) -> Case:
     """From the second call on, `recall(output, first)` brings back something of the first's."""
     firsts: dict[str, Tensor] = {}
 
-    def kernel(**arguments: Any) -> Any:
-        result = case.kernel(**arguments)
+    def kernel(call: Call, arguments: Arguments) -> Any:
+        result = call()
         for name, output in name_outputs(case, result, arguments).items():
             if name in firsts:
                 recall(output.detach(), firsts[name])
@@ -128,37 +141,40 @@ def with_memory(case: Case, recall: Callable[[Tensor, Tensor], object]) -> Case:
                 firsts[name] = output.detach().clone()
         return result
 
-    return replace(case, kernel=kernel)
+    return replace(case, kernel=_around(case.kernel, kernel))
 
 
 def idle_when_timed(case: Case) -> Case:
     """In a graph, it launches nothing and returns what it returned last."""
     last: list[Any] = []
 
-    def kernel(**arguments: Any) -> Any:
+    def kernel(call: Call, arguments: Arguments) -> Any:
         if not torch.cuda.is_current_stream_capturing():
-            last[:] = [case.kernel(**arguments)]
+            last[:] = [call()]
         return last[0]
 
-    return replace(case, kernel=kernel)
+    return replace(case, kernel=_around(case.kernel, kernel))
 
 
 def overwriting_an_input(case: Case) -> Case:
     """It puts a result in an input, and returns that input if it has the result's shape."""
 
-    def kernel(**arguments: Any) -> Any:
-        result = case.kernel(**arguments)
+    def kernel(call: Call, arguments: Arguments) -> Any:
+        result = call()
         outputs = list(name_outputs(case, result, arguments).values())
         first, *rest = result if isinstance(result, tuple) else (result,)
-        tensors = [one for one in arguments.values() if isinstance(one, Tensor)]
         victim = next(
             one
-            for one in tensors
+            for one in tensors_in(arguments).values()
             if one.is_floating_point() and not any(one is output for output in outputs)
         )
-        if isinstance(first, Tensor) and (first.shape, first.dtype) == (victim.shape, victim.dtype):
-            return victim.copy_(first), *rest
-        victim.neg_()
+        with torch.no_grad():
+            if isinstance(first, Tensor) and (first.shape, first.dtype) == (
+                victim.shape,
+                victim.dtype,
+            ):
+                return victim.copy_(first), *rest
+            victim.neg_()
         return result
 
-    return replace(case, kernel=kernel)
+    return replace(case, kernel=_around(case.kernel, kernel), overwrites=())

@@ -11,6 +11,8 @@ from kernelgate.proof import faults
 
 _order = json.loads(os.environ["KERNELGATE_PLANTED_FAULT"])
 CASES = load_suite(Path(_order["path"])).cases
+if _order["fault"] != "slowdown":
+    CASES = [case for case in CASES if case.reference is not None]
 
 match _order["fault"]:
     case "slowdown":

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 from pathlib import Path
-from typing import Literal
 
-from kernelgate.records.schema import CaseResult, Commit, Device, Run, Selection
+from kernelgate.records.schema import CaseResult, Commit, Device, Outcome, Run, Selection, Timing
 from kernelgate.records.store import new_run_id
 
 _MAX_MESSAGE_CHARACTERS = 1000
@@ -51,16 +50,16 @@ class Entry:
     id: str
     source: Path
     file: str  # its name in records
-    bytes_moved: int
+    bytes_moved: int  # 0 if it is counted when the case runs
     groups: tuple[str, ...]
     interpretable: bool
 
-    def failed(self, outcome: Literal["wrong", "crashed"], message: str) -> CaseResult:
+    def failed(self, outcome: Outcome, message: str) -> CaseResult:
         return CaseResult(
             id=self.id,
             file=self.file,
             outcome=outcome,
-            message=message[:_MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode(),
+            message=_storable(message),
             bytes_moved=self.bytes_moved,
         )
 
@@ -69,3 +68,17 @@ class Entry:
 class Measurement:
     result: CaseResult
     samples: list[float] = field(default_factory=list)  # seconds
+
+
+@dataclass(frozen=True)
+class PeerTimes:
+    times: dict[str, Timing] = field(default_factory=dict)
+    back_ends: dict[str, str] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+
+    def note(self, peer: str, failure: str) -> None:
+        self.notes[peer] = _storable(failure.strip().partition("\n")[0])
+
+
+def _storable(message: str) -> str:
+    return message[:_MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()

@@ -15,12 +15,15 @@ SPLIT_FORMAT_VERSION = 2  # of a baseline that has a folder of case files; see `
 CPU_ARCH = "cpu"  # Triton's interpreter
 HOST_ARCH = "host"  # times imported from plain pytest-benchmark files
 COPY = "copy"  # the peer that is the floor
+ALL_PEERS = "*"  # in a note, if it is not known which one failed
 LOST_ERROR = 0.25  # relative; a value that is further off has no right digit
 
 Moment = Annotated[datetime, Meta(tz=True)]
 FileName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][\w.-]*\Z", max_length=100)]
 TritonVersion = Annotated[str, Meta(pattern=r"\A[\w.+-]+\Z", max_length=100)]  # names a file
 NonNegative = Annotated[float, Meta(ge=0)]
+Outcome = Literal["ok", "wrong", "crashed", "misdeclared"]
+Parameter = bool | int | float | str
 Error = NonNegative | None  # None is infinite or NaN, which JSON cannot hold
 
 
@@ -133,20 +136,27 @@ class Launch(Struct, frozen=True, kw_only=True):
 class CaseResult(Struct, frozen=True, kw_only=True):
     id: str
     file: str  # where the case is declared
-    outcome: Literal["ok", "wrong", "crashed"]
+    outcome: Outcome
     message: str = ""
     bytes_moved: int
     method: str = ""  # how it was timed, if not as its run or baseline says
+    sweep: str = ""  # the name that it shares with the cases that differ only in their parameters
+    parameters: dict[str, Parameter] = {}
     input_digest: str = ""
+    unchecked: bool = False  # it has no reference
+    random: bool = False  # the kernel draws from PyTorch's generators
     outputs: dict[str, Precision] = {}
     quantisation_errors: dict[str, QuantisationError] = {}
     time: Timing | None = None
     peers: dict[str, Timing] = {}
     back_ends: dict[str, str] = {}  # the fastest, for each peer that has several
+    peer_notes: dict[str, str] = {}  # why, for each peer that could not be timed
     rotation: Rotation | None = None
     clocks: Clocks | None = None
     host_us: NonNegative | None = None
     add_host_us: NonNegative | None = None  # of `torch.add(out=)`, measured in turn with it
+    peak_bytes: Annotated[int, Meta(ge=0)] | None = None  # that a call allocates
+    configurations: dict[str, str] = {}  # what each autotuned kernel chose
     source_digest: str = ""  # of the files that define the kernel, and of all that they import
     own_source_digest: str = ""  # of only the definitions that the kernel reaches
     reference_digest: str = ""  # the same for the reference
@@ -236,6 +246,11 @@ class CompiledKernel(Struct, frozen=True, kw_only=True):
     store_bytes: int
     binary_hash: str = field(name="code_hash")
     compile_key: str = ""  # of all that the compiler was given
+    configuration: str = ""  # if it is autotuned
+
+    @property
+    def label(self) -> str:
+        return f"{self.kernel} ({self.configuration})" if self.configuration else self.kernel
 
 
 class BuildFailure(Struct, frozen=True, kw_only=True):
@@ -250,6 +265,8 @@ class Build(Document, frozen=True, kw_only=True, tag="build"):
     path: str = ""
     kernels: list[CompiledKernel]
     failures: list[BuildFailure]
+    skipped: list[BuildFailure] = []  # cases that cannot run on meta tensors
+    is_filtered: bool = False
     reused: int = 0  # how many of the kernels were taken from the baseline, and not compiled
 
 

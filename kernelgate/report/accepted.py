@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from kernelgate.console import print_line
 from kernelgate.gate.accept import Move
 from kernelgate.gate.judgement import Verdict
+from kernelgate.gate.metrics import COSTS
 from kernelgate.gate.speed import describe_step, is_noisy, set_threshold, time_threshold
 from kernelgate.records.schema import Device
+from kernelgate.report.wording import UNCHECKED
 from kernelgate.settings import Settings
 
 _HELD = "not taken"
@@ -49,7 +51,7 @@ def _describe(move: Move, device: Device) -> str:
     if move.measured is None:
         return "dropped"
     lead = "kept" if move.after is move.before else f"accepted ({move.case.verdict})"
-    figures = [_time(move, device), *_errors(move)]
+    figures = [_time(move, device), *_costs(move), *_errors(move)]
     if move.before and move.before.file != move.measured.file:
         figures.append(f"now in {move.measured.file}")
     return "; ".join([lead, *(list(filter(None, figures)) or ["its figures are the same"])])
@@ -66,8 +68,19 @@ def _time(move: Move, device: Device) -> str:
     return f"{step} ({now.median_us / before.median_us - 1:+z.1%}{held})"
 
 
+def _costs(move: Move) -> Iterator[str]:
+    """Only those that moved, since a host's cost differs in every run."""
+    for metric in COSTS:
+        now, before = (metric.value(one) if one else None for one in (move.after, move.before))
+        if now is not None and now != before:
+            old = "" if before is None else f"{metric.show(before)} → "
+            yield f"{metric.name} {old}{metric.show(now)} {metric.unit}"
+
+
 def _errors(move: Move) -> Iterator[str]:
     assert move.measured
+    if move.measured.unchecked:
+        yield UNCHECKED
     for name, now in move.measured.outputs.items():
         before = move.before.outputs.get(name) if move.before else None
         if before is None:

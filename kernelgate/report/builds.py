@@ -12,7 +12,7 @@ def print_build_report(judgement: BuildJudgement) -> None:
     rows = [
         [
             kernel.case,
-            kernel.kernel,
+            kernel.label,
             kernel.arch,
             str(kernel.registers),
             str(kernel.spill_bytes),
@@ -25,6 +25,8 @@ def print_build_report(judgement: BuildJudgement) -> None:
     ]
     print_table([*header, "Code"], rows, left=3)
     print_line("Load and store are a thread's widest global accesses.")
+    for line in _skipped(judgement):
+        print_line(line, "yellow")
     for failure in (*judgement.build.failures, *judgement.regressions):
         print_line(f"{failure.case} for {failure.arch}:", "red")
         for line in failure.message.splitlines():
@@ -37,17 +39,23 @@ def build_as_step(judgement: BuildJudgement) -> Step:
         f"{failure.case} for {failure.arch}: {failure.message}"
         for failure in (*judgement.build.failures, *judgement.regressions)
     ]
-    return Step("build", judgement.status, (_summarise(judgement), *faults))
+    return Step("build", judgement.status, (_summarise(judgement), *faults, *_skipped(judgement)))
+
+
+def _skipped(judgement: BuildJudgement) -> list[str]:
+    reasons = {one.case: one.message for one in judgement.build.skipped}
+    return [f"{case} cannot be built without a GPU: {why}" for case, why in reasons.items()]
 
 
 def _summarise(judgement: BuildJudgement) -> str:
     build = judgement.build
     spilling = sum(kernel.spill_bytes > 0 for kernel in build.kernels)
     reused = f" and {build.reused} unchanged since the baseline" if build.reused else ""
-    new = len(judgement.new_cases)
+    new, skipped = len(judgement.new_cases), len(_skipped(judgement))
     return (
         f"Triton {build.triton}: {len(build.kernels) - build.reused} kernels compiled{reused}, "
         f"{spilling} with spills; "
         f"{len(build.failures)} failures, {len(judgement.regressions)} regressions"
+        + (f"; cases that cannot be built without a GPU: {skipped}" if skipped else "")
         + (f"; cases without a build baseline for this Triton: {new}." if new else ".")
     )

@@ -4,18 +4,22 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from kernelgate.console import printable
-from kernelgate.gate.judgement import Judgement, Status, Step
-from kernelgate.report.wording import explain
+from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Step
+from kernelgate.report.wording import UNCHECKED, explain
 
 _TAGS = {Status.FAILED: "failure", Status.UNJUDGED: "error"}
 
 
 def junit_report(judgement: Judgement) -> str:
-    cases = [
-        Step(case.id, case.status, (": ".join(filter(None, [case.verdict, explain(case)])),))
-        for case in judgement.cases
-    ] or [Step("cases", Status.UNJUDGED, ("the run has no cases",))]
+    cases = [Step(case.id, case.status, (_describe(case),)) for case in judgement.cases] or [
+        Step("cases", Status.UNJUDGED, ("the run has no cases",))
+    ]
     return junit_of_steps(judgement.run.device.label, [*judgement.steps, *cases])
+
+
+def _describe(case: CaseVerdict) -> str:
+    mark = f" ({UNCHECKED})" if case.result and case.result.unchecked else ""
+    return ": ".join(filter(None, [case.verdict + mark, explain(case)]))
 
 
 def junit_of_steps(name: str, steps: Sequence[Step]) -> str:

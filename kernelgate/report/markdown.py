@@ -13,7 +13,7 @@ from kernelgate.report.wording import (
     conclusion_of,
     describe_run,
     explain,
-    with_reasons,
+    grouped_reasons,
 )
 
 
@@ -35,8 +35,9 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: i
 def markdown_report(judgement: Judgement) -> str:
     header, rows = tabulate(judgement)
     reasons = [
-        f"- **{case.verdict}** {markdown_text(case.id)}: {markdown_text(explain(case))}"
-        for case in with_reasons(judgement, [Status.FAILED, Status.UNJUDGED, Status.PASSED])
+        f"- **{case.verdict}** {', '.join(map(markdown_text, ids))}: "
+        + markdown_text(explain(case))
+        for case, ids in grouped_reasons(judgement, [Status.FAILED, Status.UNJUDGED, Status.PASSED])
     ]
     notes = [f"- {markdown_text(note)}" for note in judgement.notes]
     blocks = [

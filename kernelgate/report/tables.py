@@ -2,7 +2,9 @@
 
 from kernelgate.gate.figures import figures_of
 from kernelgate.gate.judgement import CaseVerdict, Judgement
+from kernelgate.gate.metrics import COSTS
 from kernelgate.records.schema import Run
+from kernelgate.report.wording import UNCHECKED
 
 
 def tabulate(judgement: Judgement) -> tuple[list[str], list[list[str]]]:
@@ -13,6 +15,7 @@ def tabulate(judgement: Judgement) -> tuple[list[str], list[list[str]]]:
     header = ["µs", "Change", "GB/s", "Of copy", *(f"vs {peer}" for peer in peers)]
     if not device.is_gpu:
         header = ["Host µs", "Change", "Threshold"] if device.is_host else ["Interpreter ms"]
+    header += [one.title for one in COSTS if any(getattr(x, one.key) is not None for x in results)]
     if not device.is_host:
         header += ["Rel. L2 error", "Eager's error"]
     rows = []
@@ -26,7 +29,13 @@ def tabulate(judgement: Judgement) -> tuple[list[str], list[list[str]]]:
             "GB/s": _cell("{:.0f}", figures.gb_per_s),
             "Of copy": _cell("{:.0%}", figures.share_of_copy_speed),
             **{f"vs {peer}": _cell("{:.2f}×", figures.speedups.get(peer)) for peer in peers},
-            "Rel. L2 error": _cell("{:.2e}", figures.rel_l2_error),
+            **{
+                one.title: _cell(f"{{:,.{one.digits}f}}", getattr(figures, one.key))
+                for one in COSTS
+            },
+            "Rel. L2 error": UNCHECKED
+            if figures.unchecked
+            else _cell("{:.2e}", figures.rel_l2_error),
             "Eager's error": _cell("{:.2e}", figures.eager_rel_l2_error),
         }
         rows.append([case.id, case.verdict.value, *(cells[title] for title in header)])

@@ -11,7 +11,7 @@ from kernelgate.report.wording import (
     conclusion_of,
     describe_run,
     explain,
-    with_reasons,
+    grouped_reasons,
 )
 
 STATUS_STYLES = {Status.PASSED: "green", Status.FAILED: "red", Status.UNJUDGED: "yellow"}
@@ -30,8 +30,8 @@ def print_report(judgement: Judgement) -> None:
         print_line(QUANTISATION_TITLE, "bold")
         print_table(header, rows, left=2)
     # The worst last, where the eye is when the output ends.
-    for case in with_reasons(judgement, [Status.PASSED, Status.UNJUDGED, Status.FAILED]):
-        print_line(f"{case.id}: {explain(case)}", STATUS_STYLES[case.status])
+    for case, ids in grouped_reasons(judgement, [Status.PASSED, Status.UNJUDGED, Status.FAILED]):
+        print_line(f"{', '.join(ids)}: {explain(case)}", STATUS_STYLES[case.status])
     for note in judgement.notes:
         print_line(note, "yellow")
     for step in judgement.steps:

@@ -10,6 +10,7 @@ INTERPRETER_NOTE = (
     "These cases ran in Triton's interpreter. Their precision is real and is gated; "
     "their times say nothing about a GPU and are not."
 )
+UNCHECKED = "unchecked"
 QUANTISATION_TITLE = "Output against input: the price of the quantised format, which is not gated"
 
 
@@ -39,9 +40,17 @@ def conclusion_of(judgement: Judgement) -> str:
     subset = " (a subset of the cases)" if judgement.run.selection.is_filtered else ""
     steps = [step for step in judgement.steps if step.status is not Status.PASSED]
     others = "".join(f"; {step.name}: {step.status.value}" for step in steps)
-    return f"{lead.capitalize()}: {tally or 'no cases'}{subset}{others}"
+    count = sum(bool(case.result and case.result.unchecked) for case in judgement.cases)
+    unchecked = f"; {count} {UNCHECKED}, for lack of a reference" if count else ""
+    return f"{lead.capitalize()}: {tally or 'no cases'}{subset}{unchecked}{others}"
 
 
-def with_reasons(judgement: Judgement, order: list[Status]) -> list[CaseVerdict]:
-    explained = [case for case in judgement.cases if case.reason]
-    return sorted(explained, key=lambda case: order.index(case.status))
+def grouped_reasons(
+    judgement: Judgement, order: list[Status]
+) -> list[tuple[CaseVerdict, list[str]]]:
+    """Each explanation once: the first case that has it, and the ids of all that do."""
+    groups: dict[tuple[Verdict, str], list[CaseVerdict]] = {}
+    for case in sorted(judgement.cases, key=lambda case: order.index(case.status)):
+        if case.reason:
+            groups.setdefault((case.verdict, explain(case)), []).append(case)
+    return [(cases[0], [case.id for case in cases]) for cases in groups.values()]

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kernelgate.records.messages import Depth
-from kernelgate.records.schema import Commit, Run
+from kernelgate.records.schema import CaseResult, Commit, Run
 from kernelgate.runner.choice import Choice
 from kernelgate.runner.measuring import measure_alone
 from kernelgate.runner.worker import worker_at
@@ -29,10 +29,14 @@ def measure_commit(
             if run.commit and (run.commit.id, run.commit.dirty) == (commit.id, False)
             if (run.device, run.method) == (rig.device, rig.method)
             for case in run.cases
-            if case.outcome == "ok" and ("eager" in case.peers or not needs_peers)
+            if case.outcome == "ok" and (_has_had_peers(case) or not needs_peers)
         }
         if known >= {entry.id for entry in entries}:
             return None
         measured_at = datetime.now(UTC)
         results = [one.result for one in measure_alone(worker, entries, depth, commit.label)]
         return rig.make_run(measured_at, commit, choice.selection, results)
+
+
+def _has_had_peers(case: CaseResult) -> bool:
+    return "eager" in case.peers or bool(case.peer_notes) or case.unchecked

@@ -29,10 +29,11 @@ def run_benchmarks(worker: Worker, choice: Choice, depth: Depth) -> Run:
         *("--benchmark-columns=median,iqr,min,rounds", "--benchmark-sort=name"),
         *(
             "--verbose",
-            "--capture=sys",
+            "--capture=no",
             "--no-header",
-            "--tb=short",
-            "-Wignore::DeprecationWarning",
+            "--tb=no",  # our own report gives each failure, once
+            "-rN",
+            "--disable-warnings",
         ),
     )
     finished = code in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)

@@ -90,12 +90,13 @@ def _shows(case: CaseVerdict, symptom: Verdict) -> bool | None:
     if symptom is Verdict.SLOWER:
         speed = case.speed.verdict if case.speed else Verdict.NOT_COMPARABLE
         return None if speed is Verdict.NOT_COMPARABLE else speed is Verdict.SLOWER
-    if case.verdict is symptom:
+    # A case has one verdict, so a cost may have grown behind another.
+    if case.verdict is symptom or symptom in case.costs_grown:
         return True
     # A card that is merely busy still gives the right answers.
     is_unjudged = case.verdict is Verdict.NOT_COMPARABLE and case.speed is None
-    is_hidden = case.verdict is Verdict.CRASHED or (
-        case.verdict is Verdict.WRONG and symptom is Verdict.DRIFT
+    is_hidden = case.verdict in (Verdict.CRASHED, Verdict.MISDECLARED) or (
+        case.verdict is Verdict.WRONG and symptom is not Verdict.CRASHED
     )
     return None if is_unjudged or is_hidden else False
 

@@ -54,9 +54,9 @@ class Choice:
             raise NothingChosen(
                 f"every case in group {self.group!r} needs a GPU, and none is in use"
             )
-        return self._by_keyword(entries) if self.keyword else entries
+        return self.by_keyword(entries) if self.keyword else entries
 
-    def _by_keyword(self, entries: Sequence[Entry]) -> list[Entry]:
+    def by_keyword(self, entries: Sequence[Entry]) -> list[Entry]:
         plugin = ChoosingPlugin(entries)
         code = plugin.run("--collect-only", "-p", "no:terminal", f"-k={self.keyword}")
         if code is pytest.ExitCode.NO_TESTS_COLLECTED:

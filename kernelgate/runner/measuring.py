@@ -18,8 +18,9 @@ def measure_cases(
     cases: Sequence[Sequence[Side]], depth: Depth, title: str
 ) -> Iterator[list[Measurement]]:
     """For each case, a measurement by each worker that has it. Several workers take turns."""
+    shown: set[str] = set()
     for sides in in_progress(cases, title):
-        yield _in_turn(sides, depth)
+        yield _in_turn(sides, depth, shown)
 
 
 def measure_alone(
@@ -29,16 +30,16 @@ def measure_alone(
         yield measurement
 
 
-def _in_turn(sides: Sequence[Side], depth: Depth) -> list[Measurement]:
+def _in_turn(sides: Sequence[Side], depth: Depth, shown: set[str]) -> list[Measurement]:
     """In the order A B B A A B, which favours neither side if the card is warming up."""
-    first = [_measure(side, depth) for side in sides]
+    first = [_measure(side, depth, shown) for side in sides]
     is_right = all(one.result.outcome == "ok" for one in first)
     if len(sides) == 1 or not is_right or not sides[0][0].rig.device.is_gpu:
         return first
     times = [[one.result.time] for one in first]
     for turn in range(1, _TURNS):
         for place in range(len(sides))[:: -1 if turn % 2 else 1]:
-            again = _measure(sides[place], Depth.TIME_ALONE)
+            again = _measure(sides[place], Depth.TIME_ALONE, shown)
             if again.result.outcome != "ok":
                 return [again if other == place else one for other, one in enumerate(first)]
             times[place].append(again.result.time)
@@ -51,12 +52,13 @@ def _in_turn(sides: Sequence[Side], depth: Depth) -> list[Measurement]:
     ]
 
 
-def _measure(side: Side, depth: Depth) -> Measurement:
-    """What a failing case printed is shown, since its traceback is there."""
+def _measure(side: Side, depth: Depth, shown: set[str]) -> Measurement:
+    """What a failing case printed is shown, since its traceback is there, but only once."""
     worker, entry = side
     measurement = worker.measure(entry, depth)
-    if measurement.result.outcome != "ok" and worker.output:
+    if measurement.result.outcome != "ok" and worker.output not in {"", *shown}:
+        shown.add(worker.output)
         where = f" at {worker.commit.label}" if worker.commit else ""
-        for line in (f"{entry.id}{where} printed:", *worker.output.splitlines()):
+        for line in ("", f"{entry.id}{where} printed:", *worker.output.splitlines()):
             print(printable(line), file=sys.stderr)
     return measurement

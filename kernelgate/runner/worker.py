@@ -13,10 +13,12 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
 from kernelgate.errors import CannotJudge
 from kernelgate.project import PACKAGE, project_root, stable_name
-from kernelgate.records.messages import Depth, Entry, Measurement, Rig
-from kernelgate.records.schema import Commit
+from kernelgate.records.messages import Depth, Entry, Measurement, PeerTimes, Rig
+from kernelgate.records.schema import ALL_PEERS, CaseResult, Commit
 from kernelgate.runner.revisions import Checkout, checked_out
 
 _START_SECONDS = 600  # importing torch from a cold network disk takes minutes
@@ -141,7 +143,25 @@ class Worker:
         # After a fault on the device or in a capture, every later CUDA call may fail.
         if on_gpu and measurement.result.outcome == "crashed":
             self._stop()
+        if on_gpu and depth is Depth.WITH_PEERS and measurement.result.outcome == "ok":
+            return replace(measurement, result=self._with_peers(entry, measurement.result))
         return measurement
+
+    def _with_peers(self, entry: Entry, result: CaseResult) -> CaseResult:
+        """In a request of their own, so that not even one that hangs or dies fails the case."""
+        try:
+            peers = self._ask("time_peers", (entry, result.bytes_moved), self._case_seconds)
+        except _Lost as lost:
+            peers = PeerTimes()
+            peers.note(ALL_PEERS, f"their process {lost}")
+        if peers.notes:
+            self._stop()
+        return msgspec.structs.replace(
+            result,
+            peers=result.peers | peers.times,
+            back_ends=peers.back_ends,
+            peer_notes=peers.notes,
+        )
 
     def _restart(self) -> str:
         """Why measuring cannot go on, if so. A card that has fallen off the bus is one way."""

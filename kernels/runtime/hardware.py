@@ -53,7 +53,8 @@ def current_hardware() -> Hardware:
     if _driver_only_compiles():
         target = driver.active.get_current_target()
         nvidia = target.backend == "cuda"
-        multiprocessors, shared_bytes = driver.active.size
+        card = driver.active.utils.get_device_properties(0)
+        multiprocessors, shared_bytes = card["multiprocessor_count"], card["max_shared_mem"]
         return Hardware(multiprocessors, shared_bytes, nvidia and target.arch >= 90, nvidia)
     return _gpu(torch.cuda.current_device())
 

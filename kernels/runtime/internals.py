@@ -113,6 +113,12 @@ def wrap_float_conversion(interpreter: Any, wrapper: Callable[..., Any]) -> None
     )
 
 
+def wrap_argument_conversion(interpreter: Any, prepare: Callable[[Any], Any]) -> None:
+    """`prepare` sees each argument of a launch that is no constant, before the interpreter does."""
+    original = interpreter._implicit_cvt
+    interpreter._implicit_cvt = lambda argument: original(prepare(argument))
+
+
 def add_tensor_method(interpreter: Any, name: str, method: Callable[..., Any]) -> None:
     """The interpreter sets its tensors' methods anew at each launch, and now this one too."""
     original = interpreter._patch_lang_tensor

@@ -6,35 +6,40 @@ import warnings
 from typing import Any
 
 import numpy as np
-import torch
 import triton
 import triton.language as tl
 from triton.runtime import interpreter
+from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
-from . import internals
+from . import internals, narrow_floats
+from .libdevice import provide_libdevice_functions
 
 
 def repair() -> None:
-    """Make the interpreter compute what a GPU computes, for everything the kernels use."""
+    """Make the interpreter compute what a GPU computes."""
     if isinstance(tl.sum, JITFunction):
         raise RuntimeError(
             "TRITON_INTERPRET=1 was set after triton was imported, which leaves half of Triton "
             "compiled. Set it before the first import of triton."
         )
     for mend in (
-        _round_bfloat16_to_nearest_even,
-        _compute_with_bfloat16_values,
+        narrow_floats.convert_floats_as_a_gpu_does,
+        narrow_floats.compute_with_bfloat16_values,
+        narrow_floats.add_bfloat16_values_atomically,
+        provide_libdevice_functions,
+        _choose_an_autotuners_first_configuration,
+        _pass_floats_as_float32,
         _give_comparisons_a_boolean_type,
         _multiply_matrices_in_float64,
-        _round_exp2_and_log_from_float64,
+        _round_functions_from_float64,
         _round_fused_multiply_add_once,
         _ignore_nan_in_minimum_and_maximum,
         _allow_runtime_loop_bounds,
     ):
         try:
             mend()
-        except AttributeError as error:
+        except (AttributeError, ImportError) as error:
             warnings.warn(
                 f"kernelgate cannot make Triton {triton.__version__}'s interpreter "
                 f"{mend.__name__.strip('_').replace('_', ' ')} ({error}), so results without a GPU "
@@ -54,30 +59,20 @@ def _skip_idle_work() -> None:
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
 
 
-def _round_bfloat16_to_nearest_even() -> None:
-    # The interpreter's own conversion truncates, and mangles subnormals.
-    def convert(original: Any, data: Any, source: Any, target: Any, towards_zero: bool) -> Any:
-        if (source, target) == (tl.float32, tl.bfloat16) and not towards_zero:
-            return torch.tensor(data).bfloat16().view(torch.uint16).numpy()
-        if (source, target) == (tl.bfloat16, tl.float32):
-            return data.astype(np.uint32) << 16
-        return original()
-
-    internals.wrap_float_conversion(interpreter, convert)
+def _choose_an_autotuners_first_configuration() -> None:
+    # It would ask the GPU's driver for a timer. With equal times, the first wins.
+    Autotuner.do_bench = staticmethod(lambda call, quantiles: [0.0] * len(quantiles))
 
 
-def _compute_with_bfloat16_values() -> None:
-    # The interpreter adds and multiplies their bits, as integers.
-    original = interpreter.InterpreterBuilder.binary_op
+def _pass_floats_as_float32() -> None:
+    # They stay Python's, which have no `.to` and take the dtype of whatever they meet.
+    def prepare(argument: Any) -> Any:
+        if not isinstance(argument, float):
+            return argument
+        with np.errstate(over="ignore"):
+            return tl.tensor(interpreter.interpreter_builder.get_fp32(argument), tl.float32)
 
-    def binary_op(builder: Any, left: Any, right: Any, operation: Any) -> Any:
-        if left.dtype.scalar != tl.bfloat16:
-            return original(builder, left, right, operation)
-        wide = [builder.cast_impl(operand, tl.float32) for operand in (left, right)]
-        result = original(builder, *wide, operation)
-        return result if result.data.dtype == bool else builder.cast_impl(result, tl.bfloat16)
-
-    interpreter.InterpreterBuilder.binary_op = binary_op
+    internals.wrap_argument_conversion(interpreter, prepare)
 
 
 def _give_comparisons_a_boolean_type() -> None:
@@ -98,7 +93,7 @@ def _multiply_matrices_in_float64() -> None:
     original = interpreter.InterpreterBuilder.create_dot
 
     def create_dot(builder: Any, left: Any, right: Any, addend: Any, *options: Any) -> Any:
-        if left.dtype.scalar not in (tl.bfloat16, tl.float16, tl.float32):
+        if not left.dtype.scalar.is_floating() or left.dtype.scalar in (tl.float64, tl.float8e4b15):
             return original(builder, left, right, addend, *options)
         first, second = (builder.cast_impl(x, tl.float32).data for x in (left, right))
         total = np.matmul(first, second, dtype=np.float64) + addend.data
@@ -107,15 +102,15 @@ def _multiply_matrices_in_float64() -> None:
     interpreter.InterpreterBuilder.create_dot = create_dot
 
 
-def _round_exp2_and_log_from_float64() -> None:
+def _round_functions_from_float64() -> None:
     # In fp32, numpy's last bits depend on the host's vector unit.
     def precise(function: Any) -> Any:
         return lambda builder, x: builder.unary_op(
             x, lambda data: function(data, dtype=np.float64).astype(data.dtype)
         )
 
-    interpreter.InterpreterBuilder.create_exp2 = precise(np.exp2)
-    interpreter.InterpreterBuilder.create_log = precise(np.log)
+    for name in ("exp", "exp2", "log", "log2", "sin", "cos"):
+        setattr(interpreter.InterpreterBuilder, f"create_{name}", precise(getattr(np, name)))
 
 
 def _round_fused_multiply_add_once() -> None:

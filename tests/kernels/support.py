@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from kernelgate.measure import TensorFactory
-from kernelgate.measure.check import check_case, name_outputs
+from kernelgate.measure.check import check_case
+from kernelgate.measure.outputs import name_outputs
 
 every_dtype = pytest.mark.parametrize(
     "dtype", [torch.bfloat16, torch.float16, torch.float32], ids=["bf16", "fp16", "fp32"]

@@ -166,3 +166,30 @@ def test_a_case_that_poisons_the_context_does_not_take_the_next_with_it(tmp_path
     code, output = bench(new_project(tmp_path), *options, fault="poison", gpu=True)
     assert (code, "device-side assert" in output) == (1, True), output
     assert verdicts(tmp_path) == {SMALL: "crashed", "control": "new"}
+
+
+MISTAKES = """
+import torch
+from kernelgate.measure import Case, Tolerance, sweep
+
+def broken(x):
+    raise KeyError("planted")
+
+def declare(n, kernel):
+    arguments = lambda make: {"x": make.normal((n,), torch.float32)}
+    outputs = Tolerance(rtol=0, atol=0)
+    return Case(id="c", arguments=arguments, kernel=kernel, reference=lambda x: x, outputs=outputs,
+                interpretable=True)
+
+CASES = sweep(declare, n=range(1, 9), kernel=[broken, torch.matmul])
+"""
+
+
+@pytest.mark.parametrize(
+    ("kernel", "expected", "text"),
+    [("matmul", 2, "cannot take the case's arguments"), ("broken", 1, "line 6, in broken")],
+)
+def test_what_is_wrong_with_many_cases_is_said_once(kernel, expected, text, tmp_path):
+    (tmp_path / "cases.py").write_text(MISTAKES)
+    code, output = bench(tmp_path, "-k", kernel)
+    assert (code, output.count(text), len(output.splitlines()) < 50) == (expected, 1, True), output

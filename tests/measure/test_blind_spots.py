@@ -166,8 +166,8 @@ def test_every_bit_of_any_dtype_is_compared(right, spoil, device):
 @pytest.mark.parametrize(
     ("function", "outcome"),
     [
-        (lambda x: (x - 3).sqrt(), "crashed"),
-        (lambda x: (x.abs() * 100 + 89).exp(), "crashed"),  # overflows, except in float64
+        (lambda x: (x - 3).sqrt(), "misdeclared"),
+        (lambda x: (x.abs() * 100 + 89).exp(), "misdeclared"),  # overflows, except in float64
         (torch.sqrt, "ok"),
         (lambda x: x.masked_fill(x < 3, -math.inf), "ok"),
     ],

@@ -134,10 +134,10 @@ def test_returned_tensors_are_compared_even_if_an_argument_has_their_name(device
     ("changes", "message"),
     [
         ({"reference": lambda out, x: None}, "nothing would be checked"),
-        ({"reference": lambda out, x: x.float() * 2}, "given float64"),
+        ({"reference": lambda out, x: x.to(torch.int8).half()}, "given float64"),
         ({"outputs": {"result": CLOSE}}, "neither a returned tensor nor an argument"),
         ({"kernel": lambda out, x: (x, x)}, "2 values were returned"),
-        ({"arguments": lambda make: {"x": [1]}}, "x: expected a tensor, number"),
+        ({"arguments": lambda make: {"x": {1}}}, "x: expected a tensor, number"),
         ({"outputs": {}}, "at least one name"),
         ({"id": "a\nb"}, "printable"),
         ({"bytes_moved": 0}, "positive int"),

@@ -7,6 +7,8 @@ import os
 import sys
 
 from kernelgate.measure import environment, trial
+from kernelgate.measure.service import Service
+from kernelgate.records.messages import PeerTimes
 from kernelgate.records.schema import Device
 from tests.support import timing
 
@@ -27,6 +29,13 @@ def time(case, device, depth, fields):
     return [microseconds / 1e6] * 3
 
 
+def time_peers(service, entry, bytes_moved):
+    if os.environ.get("PEERS_DIE"):
+        os._exit(3)
+    return PeerTimes({"eager": timing(200.0)})
+
+
 trial._time = time
+Service.time_peers = time_peers
 environment.describe_device = lambda device: CARD
 environment.card_id = lambda device: os.environ.get("CARD", "first")

@@ -127,3 +127,9 @@ def test_without_a_gpu_it_refuses_and_last_nights_reports_do_not_stay(project):
     assert "nightly needs a GPU" in project.report("report.md")
     assert ElementTree.fromstring(project.report("junit.xml"))[0].get("errors") == "1"
     assert project.kernelgate("gate")[0] == 2
+
+
+def test_peers_that_end_their_process_leave_a_note_and_the_case_passes(project):
+    code, output = project.kernelgate("nightly", PEERS_DIE="1")
+    assert (code, "their process exited with code 3" in output) == (0, True), output
+    assert [list(run.cases[0].peers) for run in project.runs()] == [["copy", "eager"], ["copy"]]

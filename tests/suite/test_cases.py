@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from kernelgate.measure import TensorFactory
-from kernelgate.measure.check import check_case, name_outputs
+from kernelgate.measure.check import check_case
 from kernelgate.measure.discovery import load_suite
 from kernelgate.measure.later_calls import check_later_calls
+from kernelgate.measure.outputs import name_outputs
 from kernelgate.measure.peers import compile_reference
 
 CASES = {case.id: case for case in load_suite().cases}

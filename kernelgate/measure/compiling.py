@@ -1,0 +1,97 @@
+"""Making every Triton launch compile its kernel for another card, and not run it."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from msgspec.structs import replace
+
+from kernelgate.measure.resources import read_resources
+from kernelgate.measure.stand_in import CARDS, standing_in
+from kernelgate.measure.tuning import describe_configuration
+from kernelgate.records.schema import CompiledKernel
+
+
+@contextmanager
+def compiling_only(arch: str, known: Sequence[CompiledKernel]) -> Iterator[list[CompiledKernel]]:
+    """Gives a list to which each launch adds its kernel. One that is `known` is not compiled."""
+    import triton
+    from triton.runtime.autotuner import Autotuner
+
+    run, compile_anew = triton.JITFunction.run, triton.compiler.compile
+    by_key = {kernel.compile_key: kernel for kernel in known}
+    launched: list[CompiledKernel] = []
+
+    def compile_if_new(source: Any, target: Any, options: dict[str, Any]) -> Any:
+        key = _compile_key(source, target, options)
+        if key in by_key:
+            return by_key[key]
+        compiled = compile_anew(source, target=target, options=options)
+        compiled.figures = read_resources(compiled, arch, key)
+        return compiled
+
+    def compile_only(function: Any, *arguments: Any, warmup: bool, **options: Any) -> Any:
+        compiled = run(function, *arguments, warmup=True, **options)
+        launched.append(replace(getattr(compiled, "figures", compiled), configuration=""))
+        return compiled
+
+    def compile_each(tuner: Any, *arguments: Any, **options: Any) -> None:
+        launched.extend(_each_configuration(tuner, arguments, options, launched, arch))
+
+    with (
+        standing_in(arch),
+        patch.object(triton.JITFunction, "run", compile_only),
+        patch.object(triton.compiler, "compile", compile_if_new),
+        patch.object(Autotuner, "run", compile_each),
+    ):
+        yield launched
+
+
+def _each_configuration(
+    tuner: Any,
+    arguments: Sequence[Any],
+    options: dict[str, Any],
+    launched: list[CompiledKernel],
+    arch: str,
+) -> list[CompiledKernel]:
+    """A card may choose any that compiles and fits. Nothing goes into the autotuner's caches."""
+    from triton.compiler.errors import CompileTimeAssertionFailure
+    from triton.runtime.errors import OutOfResources, PTXASError
+
+    tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
+    kernels, errors = [], []
+    for configuration in tuner.prune_configs(options) if tuner.configs[1:] else tuner.configs:
+        given = options | configuration.all_kwargs()
+        if configuration.pre_hook:
+            configuration.pre_hook(tuner.nargs | given)
+        try:
+            tuner.fn.run(*arguments, **given)
+        except (CompileTimeAssertionFailure, OutOfResources, PTXASError) as error:
+            errors.append(error)
+            continue
+        tuner.best_config = configuration
+        kernels.append(replace(launched.pop(), configuration=describe_configuration(configuration)))
+    if not kernels:
+        raise errors[0]
+    return [one for one in kernels if one.shared_bytes <= CARDS[arch].shared_bytes] or kernels[:1]
+
+
+def _compile_key(source: Any, target: Any, options: dict[str, Any]) -> str:
+    """As Triton's own cache key, but the same on every machine that has this release of Triton."""
+    import triton
+    from triton.compiler.compiler import get_cache_invalidating_env_vars, make_backend
+
+    libraries = [(name, _digest(Path(file).read_bytes())) for name, file in options["extern_libs"]]
+    parts = (
+        (triton.__version__, make_backend(target).hash(), source.hash()),
+        sorted((options | {"extern_libs": libraries}).items()),
+        sorted(get_cache_invalidating_env_vars().items()),
+    )
+    return _digest(repr(parts).encode())
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,87 @@
+"""Describing a card that is not there, to Triton and to launch rules that ask PyTorch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import torch
+
+
+class CardModel(NamedTuple):
+    name: str
+    capability: tuple[int, int]
+    multiprocessors: int
+    shared_bytes: int  # the most that one program may have
+
+
+# Launch rules may depend on the card, so a common one stands for each architecture.
+CARDS = {
+    "sm_80": CardModel("NVIDIA A100", (8, 0), 108, 163 * 1024),
+    "sm_89": CardModel("NVIDIA L40S", (8, 9), 142, 99 * 1024),
+    "sm_90": CardModel("NVIDIA H100", (9, 0), 132, 227 * 1024),  # SXM
+    "sm_100": CardModel("NVIDIA B200", (10, 0), 148, 227 * 1024),
+    "sm_120": CardModel("NVIDIA GeForce RTX 5090", (12, 0), 170, 99 * 1024),
+    "gfx942": CardModel("AMD Instinct MI300X", (9, 4), 304, 64 * 1024),
+}
+
+
+@contextmanager
+def standing_in(arch: str) -> Iterator[None]:
+    """The driver stays active afterwards, so use this in a process of its own."""
+    import triton
+
+    driver, card = StandInDriver(arch), CARDS[arch]
+    triton.runtime.driver.set_active(driver)
+    properties = SimpleNamespace(
+        name=card.name,
+        major=card.capability[0],
+        minor=card.capability[1],
+        multi_processor_count=card.multiprocessors,
+        shared_memory_per_block=card.shared_bytes if arch.startswith("gfx") else 48 * 1024,
+        shared_memory_per_block_optin=card.shared_bytes,
+        warp_size=driver.get_current_target().warp_size,
+    )
+    with patch.multiple(
+        torch.cuda,
+        current_device=lambda: 0,
+        device_count=lambda: 1,
+        device=_AnyDevice,
+        get_device_name=lambda device=None: card.name,
+        get_device_capability=lambda device=None: card.capability,
+        get_device_properties=lambda device=None: properties,
+    ):
+        yield
+
+
+class _AnyDevice(nullcontext[None]):
+    """In place of `torch.cuda.device`, which must stay a class."""
+
+
+@dataclass(frozen=True)
+class StandInDriver:
+    arch: str
+    compiles_only = True  # lets the launchers accept meta tensors
+
+    @property
+    def utils(self) -> "StandInDriver":
+        return self
+
+    def get_device_properties(self, device: object) -> dict[str, int]:
+        card = CARDS[self.arch]
+        return {"multiprocessor_count": card.multiprocessors, "max_shared_mem": card.shared_bytes}
+
+    def get_current_target(self) -> Any:
+        from triton.backends.compiler import GPUTarget
+
+        if self.arch.startswith("gfx"):
+            return GPUTarget("hip", self.arch, 64)
+        return GPUTarget("cuda", int(self.arch.removeprefix("sm_")), 32)
+
+    def get_current_device(self) -> str:
+        return self.arch  # Triton keeps one cache of kernels for each
+
+    def get_current_stream(self, device: str) -> int:
+        return 0

@@ -1,0 +1,88 @@
+"""CUDA graphs for CPU tensors, to test what is captured where. Each operation takes 1 µs."""
+
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+from unittest.mock import Mock, patch
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from kernelgate.measure import launches, timing, trial
+from tests.support import timing as made_up_timing
+
+_capturing = []
+
+
+class Graph(TorchDispatchMode):
+    def __init__(self, keep_graph=False):
+        super().__init__()
+        self.nodes = []
+
+    def __torch_dispatch__(self, operator, types, values=(), named=None):
+        result = operator(*values, **(named or {}))
+        if not operator.is_view:
+            self.nodes.append((operator, values, named or {}, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        for operator, values, named, result in self.nodes:
+            anew = operator(*values, **named)
+            for target, source in zip(tree_leaves(result), tree_leaves(anew), strict=True):
+                if isinstance(target, torch.Tensor):
+                    target.data.copy_(source)
+
+
+class Event:
+    def __init__(self, **_):
+        self.place = None
+
+    def record(self):
+        self.place = len(_capturing[-1].nodes)
+
+    def elapsed_time(self, end):
+        return (end.place - self.place) / 1e3
+
+
+@contextmanager
+def _capture(graph, stream):
+    _capturing.append(graph)
+    with graph:
+        yield
+    _capturing.pop()
+
+
+@contextmanager
+def simulated_graphs():
+    with (
+        patch.multiple(
+            torch.cuda,
+            CUDAGraph=Graph,
+            Event=Event,
+            graph=_capture,
+            stream=nullcontext,
+            get_device_properties=lambda device: SimpleNamespace(L2_cache_size=1),
+            is_current_stream_capturing=lambda: bool(_capturing),
+            memory_stats=lambda device: {},
+            **{
+                name: Mock()
+                for name in ("Stream", "current_stream", "synchronize", "reset_peak_memory_stats")
+            },
+        ),
+        patch.multiple(timing, _settle_driver=Mock(), _WARM_UP_SECONDS=0, _LEAST_ROUNDS=2),
+        patch.multiple(
+            trial,
+            _time=trial_on_device,
+            read_clocks=lambda device: None,
+            copy_floor=lambda *_: made_up_timing(1.0),
+        ),
+        patch.object(launches, "_count_nodes", lambda graph: len(graph.nodes)),
+    ):
+        yield
+
+
+def trial_on_device(case, device, depth, fields):
+    samples = trial._time_on_device(case, device, depth, fields)
+    fields["time"] = timing.summarise(samples)
+    return samples

@@ -1,0 +1,28 @@
+"""Measuring a declared case in this process, as a worker would."""
+
+from pathlib import Path
+
+from kernelgate.measure import Tolerance
+from kernelgate.measure.modules import with_modules_as_arguments
+from kernelgate.measure.passes import each_pass
+from kernelgate.measure.trial import measure
+from kernelgate.records.messages import Depth, Entry
+
+CLOSE = Tolerance(rtol=2e-2, atol=2e-2)
+
+
+def expanded(case):
+    return each_pass(with_modules_as_arguments(case))
+
+
+def results_of(case, device, depth=Depth.CHECK_ALONE):
+    """By id."""
+    return {
+        one.id: measure(one, Entry(one.id, Path(), "", 0, (), True), device, depth).result
+        for one in expanded(case)
+    }
+
+
+def result_of(case, device, depth=Depth.CHECK_ALONE):
+    (result,) = results_of(case, device, depth).values()
+    return result
