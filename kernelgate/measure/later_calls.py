@@ -28,6 +28,8 @@ from kernelgate.records.schema import Precision
 # The tolerance was chosen for the first inputs, and a right kernel may just miss it on others. A
 # stale result misses it by far more.
 _ROOM = 4.0
+# A sum of many values hardly depends on them, so a remembered one can be inside that room.
+_MOST_SUMMARY_ELEMENTS = 4096
 
 _Outputs = Mapping[str, Tensor]
 
@@ -38,6 +40,7 @@ def check_later_calls(
     """The problems of the first call that has any. `first` holds the very first call's figures."""
     factory = TensorFactory(device)
     arguments = make_arguments(case, factory)
+    summaries: dict[str, tuple[Tensor, Tensor]] = {}
     for title, values in (
         ("in its second call", None),
         ("called again with other values in the same tensors", other_factory(device, guarded=True)),
@@ -48,11 +51,20 @@ def check_later_calls(
         expected = _expected(case, arguments, device, calls=1)
         result = call_seeded("kernel", case.kernel, arguments, device).result
         actual = name_outputs(case, result, arguments)
-        problems = _problems(case, actual, expected, first, calls=1)
+        problems = _problems(case, actual, expected, first, calls=1) or [
+            f"{name}: it has the same bits as before, though the reference's changed"
+            for name, earlier in summaries.items()
+            if _is_remembered((actual[name], expected[name]), earlier, first[name])
+        ]
         if not factory._guards_intact():
             problems.append("memory beside a tensor was overwritten")
         if problems:
             return [f"{title}, {problem}" for problem in problems]
+        summaries = {
+            name: (output.detach().clone(), expected[name].detach().clone())
+            for name, output in actual.items()
+            if output.is_floating_point() and output.numel() <= _MOST_SUMMARY_ELEMENTS
+        }
     return []
 
 
@@ -115,6 +127,16 @@ def _problems(
                 "tolerance, though the first call was right"
             )
     return problems
+
+
+def _is_remembered(
+    now: tuple[Tensor, Tensor], earlier: tuple[Tensor, Tensor], first: Precision
+) -> bool:
+    """Each pair is the kernel's output and the reference's. Rounding can explain a small move."""
+    rounding = torch.finfo(now[0].dtype).eps / 2
+    rtol = _ROOM * max(rounding, first.rel_l2 or 0, first.eager_rel_l2 or 0)
+    atol = max(first.atol, _ROOM * (first.max_abs or 0))
+    return same_bits(now[0], earlier[0]) and count_outside(now[1], earlier[1], rtol, atol) > 0
 
 
 def _refilled(arguments: Arguments, values: Arguments) -> Arguments:

@@ -75,6 +75,28 @@ def test_a_kernel_that_is_right_only_at_first_is_wrong(make_kernel, when, device
     assert (result.outcome, when in result.message) == ("wrong", True), result.message
 
 
+@pytest.mark.parametrize(("remembers", "outcome"), [(True, "wrong"), (False, "ok")])
+def test_a_remembered_sum_is_wrong_though_other_values_give_nearly_the_same(
+    remembers, outcome, device
+):
+    kept = {}
+
+    def total(x):
+        return x.square().sum()
+
+    def kernel(x):
+        return kept.setdefault(x.shape, total(x)).clone() if remembers else total(x)
+
+    result = measured(
+        device,
+        arguments=lambda make: {"x": make.normal((4096,), torch.float32)},
+        kernel=kernel,
+        reference=total,
+        outputs=Tolerance(rtol=3e-2, atol=3e-2),
+    )
+    assert (result.outcome, "same bits as before" in result.message) == (outcome, remembers)
+
+
 def test_a_kernel_may_add_to_an_argument_or_take_an_expanded_one(device):
     def arguments(make):
         return {
