@@ -7,6 +7,7 @@ import torch
 
 from kernelgate import kernels, measure, refs
 from kernelgate.settings import DEFAULTS, read_settings
+from tests.measure.support import results_of
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -74,6 +75,19 @@ def test_the_qwen3_example_runs():
     names = {}
     exec(examples("docs/models.md")[1], names)
     torch.testing.assert_close(names["fused"], names["plain"])
+
+
+def test_each_kind_of_case_passes_under_the_names_that_the_guide_gives(device):
+    names = {}
+    exec("\n".join(examples("docs/case_kinds.md")), names)
+    results = {
+        name: one for case in names["CASES"] for name, one in results_of(case, device).items()
+    }
+    assert {name: one.message for name, one in results.items() if one.outcome != "ok"} == {}
+    assert list(results["silu-both"].outputs) == ["out", "grad_0"]
+    assert list(results["rms_norm-backward"].outputs) == ["grad_x", "grad_weight"]
+    assert results["softmax-rows8-bfloat16"].parameters == {"rows": 8, "dtype": "bfloat16"}
+    assert [name for name, one in results.items() if one.unchecked] == ["dropout"]
 
 
 def test_the_settings_shown_are_valid_and_are_the_defaults(tmp_path):
