@@ -6,17 +6,19 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from kernelgate.commands.context import choice_of, depth_of, project_settings
 from kernelgate.commands.reports import report, report_path
 from kernelgate.commands.right_place import refuse_enclosed_project
 from kernelgate.commands.work_tree import build_and_judge
-from kernelgate.console import print_line
+from kernelgate.console import print_line, printable
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status, Step, worst
 from kernelgate.gate.verdicts import judge
 from kernelgate.project import project_root
 from kernelgate.records.files import write_report
-from kernelgate.records.schema import Device, Run
+from kernelgate.records.schema import Device, NightStep, Run
 from kernelgate.records.store import (
     Store,
     bench_in_progress,
@@ -31,6 +33,9 @@ from kernelgate.report.markdown import markdown_of_steps
 from kernelgate.runner.bench import run_benchmarks
 from kernelgate.runner.confirm import confirm
 from kernelgate.runner.worker import Worker
+
+# Of a step in the run, which is kept for good. The reports have it whole.
+_MOST_DETAILS, _MOST_DETAIL_CHARACTERS = 10, 500
 
 
 def nightly(options: Namespace) -> Status:
@@ -51,7 +56,7 @@ def nightly(options: Namespace) -> Status:
                 steps.append(_build(options, device))
             if options.test:
                 steps.append(_test(folder / "tests.xml"))
-            run = _measure_and_record(options, store)
+            run = _measure_and_record(options, store, steps)
         judgement = judge(run, store.read_baseline(run.device), settings)
     except CannotJudge as error:
         if _report_no_verdicts(steps, str(error), options) is Status.FAILED:
@@ -103,11 +108,12 @@ def _test(results: Path) -> Step:
     return Step("tests", status, (f"pytest exited with {code}; see {results.name}",))
 
 
-def _measure_and_record(options: Namespace, store: Store) -> Run:
+def _measure_and_record(options: Namespace, store: Store, steps: list[Step]) -> Run:
     settings, choice, local = project_settings(), choice_of(options), Store(prepare_local_folder())
     history = store_for_writing(options.store)
     with Worker(settings.case_timeout_s) as worker:
-        first = run = run_benchmarks(worker, choice, depth_of(options))
+        measured = run_benchmarks(worker, choice, depth_of(options))
+        first = run = msgspec.structs.replace(measured, steps=list(map(_stored, steps)))
         if not run.device.is_gpu:
             raise CannotJudge("the GPU was lost during the night")
         draft = local.add_run(first)  # outlasts a kill during the confirmation
@@ -119,6 +125,13 @@ def _measure_and_record(options: Namespace, store: Store) -> Run:
         local.add_run(run)
         draft.unlink()
     return run
+
+
+def _stored(step: Step) -> NightStep:
+    details = [printable(line[:_MOST_DETAIL_CHARACTERS]) for line in step.details[:_MOST_DETAILS]]
+    if others := len(step.details) - len(details):
+        details.append(f"and {others} more, in the night's reports")
+    return NightStep(name=step.name, status=step.status.value, details=tuple(details))
 
 
 def _report_no_verdicts(steps: list[Step], cause: str, options: Namespace) -> Status:

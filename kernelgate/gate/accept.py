@@ -128,6 +128,7 @@ def _move(
         outputs=errors.outputs,
         quantisation_errors=errors.quantisation_errors,
         reference_digest=errors.reference_digest,
+        flops=measured.flops,
         sweep=measured.sweep,
         parameters=measured.parameters,
         **_cost_fields(measured, before, settings),

@@ -15,6 +15,7 @@ class Figures(Struct, frozen=True, kw_only=True):
 
     time_us: float | None = None
     gb_per_s: float | None = None
+    tflop_per_s: float | None = None
     share_of_copy_speed: float | None = None
     speedups: dict[str, float] = {}
     host_us: float | None = None
@@ -49,6 +50,7 @@ def figures_of(result: CaseResult | None, device: Device) -> Figures:
     return Figures(
         time_us=time_us,
         gb_per_s=result.bytes_moved / time_us / 1e3,
+        tflop_per_s=result.flops / time_us / 1e6 or None,
         share_of_copy_speed=speedups.pop(COPY, None),
         speedups=speedups,
         **untimed,

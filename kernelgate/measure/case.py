@@ -61,6 +61,8 @@ class Case:
             tensors take the first names, in order; the other names are arguments that are written.
         bytes_moved: Each input read once and each output written once. Sizes the copy floor. By
             default, the size of all the tensors. With `passes` it may be a dict, by pass.
+        flops: The floating-point operations of one call, for TFLOP/s and the roofline. With
+            `passes` it may be a dict, by pass.
         overwrites: The names or positions of inputs that the kernel may destroy. Each timed call
             gets fresh copies of them, made outside the timed span.
         passes: Any of "forward", "backward" and "both", each of which becomes a case. Gradients are
@@ -83,6 +85,7 @@ class Case:
     reference: Callable[..., Any] | None = None
     outputs: Mapping[str, Tolerance] | Tolerance | None = None
     bytes_moved: int | Mapping[str, int] | None = None
+    flops: int | Mapping[str, int] | None = None
     overwrites: Sequence[str | int] = ()
     passes: Sequence[str] = ()
     groups: tuple[str, ...] = ()
@@ -103,7 +106,8 @@ class Case:
         self._check_functions()
         self._check_names()
         self._check_outputs()
-        self._check_bytes_moved()
+        self._check_count("bytes_moved")
+        self._check_count("flops")
 
     def _check_functions(self) -> None:
         if not callable(self.arguments):
@@ -144,15 +148,15 @@ class Case:
                 f"names of arguments, got {self.quantised_from!r}"
             )
 
-    def _check_bytes_moved(self) -> None:
-        given = self.bytes_moved
+    def _check_count(self, name: str) -> None:
+        given = getattr(self, name)
         if isinstance(given, Mapping) and not set(given) <= set(self.passes):
-            raise ValueError(f"{self.id}: expected keys among its passes in bytes_moved")
+            raise ValueError(f"{self.id}: expected keys among its passes in {name}")
         for count in given.values() if isinstance(given, Mapping) else [given]:
-            if count is not None and not (isinstance(count, numbers.Integral) and count > 0):
-                raise ValueError(f"{self.id}: expected a positive int for bytes_moved")
+            if count is not None and not (isinstance(count, numbers.Integral) and int(count) > 0):
+                raise ValueError(f"{self.id}: expected a positive int for {name}")
         if isinstance(given, numbers.Integral):
-            vars(self)["bytes_moved"] = int(given)  # from numpy's types
+            vars(self)[name] = int(given)  # from numpy's types
 
 
 def with_functions(case: Case, change: Callable[[str, Any], Any], **fields: Any) -> Case:

@@ -24,8 +24,6 @@ def each_pass(case: Case) -> list[Case]:
 
 
 def _case_for(case: Case, name: str) -> Case:
-    bytes_moved = case.bytes_moved
-    by_pass = bytes_moved if isinstance(bytes_moved, Mapping) else {"forward": bytes_moved}
     outputs, forward_names = case.outputs, None
     if isinstance(outputs, Mapping):
         forward_names = [key for key in outputs if not key.startswith(_GRADIENT)]
@@ -44,7 +42,8 @@ def _case_for(case: Case, name: str) -> Case:
         "sweep": case.sweep and f"{case.sweep}-{name}",
         "passes": (),
         "outputs": outputs,
-        "bytes_moved": by_pass.get(name),
+        "bytes_moved": _count_for(case.bytes_moved, name),
+        "flops": _count_for(case.flops, name),
         "quantised_from": {} if name == "backward" else case.quantised_from,
     }
     if name == "forward":
@@ -52,6 +51,11 @@ def _case_for(case: Case, name: str) -> Case:
     prepare = functools.partial(_prepare, times_forward=name == "both", names=forward_names)
     arguments = _WithUpstream(case, forward_names)
     return with_functions(case, lambda _, one: Staged(one, prepare), arguments=arguments, **fields)
+
+
+def _count_for(count: int | Mapping[str, int] | None, name: str) -> int | None:
+    """A single number is the forward pass's."""
+    return (count if isinstance(count, Mapping) else {"forward": count}).get(name)
 
 
 class _WithUpstream:

@@ -44,6 +44,7 @@ class _Wrong(Exception):
 def measure(case: Case, entry: Entry, device: torch.device, depth: Depth) -> Measurement:
     # What is known so far, which a crash keeps.
     fields: dict[str, Any] = {"sweep": case.sweep, "parameters": dict(case.parameters)}
+    fields["flops"] = case.flops or 0
 
     def failed(outcome: Outcome, message: str) -> Measurement:
         return Measurement(msgspec.structs.replace(entry.failed(outcome, message), **fields))

@@ -139,6 +139,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     outcome: Outcome
     message: str = ""
     bytes_moved: int
+    flops: Annotated[int, Meta(ge=0)] = 0  # of one call; 0 if the case declares none
     method: str = ""  # how it was timed, if not as its run or baseline says
     sweep: str = ""  # the name that it shares with the cases that differ only in their parameters
     parameters: dict[str, Parameter] = {}
@@ -173,6 +174,14 @@ class Retrial(Struct, frozen=True, kw_only=True):
     obstacle: str = ""
 
 
+class NightStep(Struct, frozen=True, kw_only=True):
+    """What a night did before it measured: its build, or its tests."""
+
+    name: FileName
+    status: Literal["passed", "failed", "could not judge"]
+    details: tuple[str, ...] = ()  # the first few
+
+
 class Selection(Struct, frozen=True, kw_only=True):
     """Which cases a run was asked for. Without this, a lost case would look like a choice."""
 
@@ -204,6 +213,7 @@ class Run(Document, frozen=True, kw_only=True, tag="run"):
     selection: Selection
     cases: list[CaseResult]
     retrials: dict[str, Retrial] = {}
+    steps: list[NightStep] = []
 
     def __post_init__(self) -> None:
         _require_unique_ids(self.cases)

@@ -12,7 +12,8 @@ def tabulate(judgement: Judgement) -> tuple[list[str], list[list[str]]]:
     device = judgement.run.device
     results = [figures_of(case.result, device) for case in judgement.cases]
     peers = list(dict.fromkeys(peer for figures in results for peer in figures.speedups))
-    header = ["µs", "Change", "GB/s", "Of copy", *(f"vs {peer}" for peer in peers)]
+    rates = ["GB/s", "TFLOP/s"] if any(one.tflop_per_s for one in results) else ["GB/s"]
+    header = ["µs", "Change", *rates, "Of copy", *(f"vs {peer}" for peer in peers)]
     if not device.is_gpu:
         header = ["Host µs", "Change", "Threshold"] if device.is_host else ["Interpreter ms"]
     header += [one.title for one in COSTS if any(getattr(x, one.key) is not None for x in results)]
@@ -27,6 +28,7 @@ def tabulate(judgement: Judgement) -> tuple[list[str], list[list[str]]]:
             "Change": _cell("{:+z.1%}", case.speed.change if case.speed else None),
             "Threshold": _cell("{:.0%}", case.speed.threshold if case.speed else None),
             "GB/s": _cell("{:.0f}", figures.gb_per_s),
+            "TFLOP/s": _cell("{:.1f}", figures.tflop_per_s),
             "Of copy": _cell("{:.0%}", figures.share_of_copy_speed),
             **{f"vs {peer}": _cell("{:.2f}×", figures.speedups.get(peer)) for peer in peers},
             **{

@@ -227,6 +227,7 @@ def test_a_kernels_own_type_error_is_a_crash(measured):
         ({"overwrites": "x"}, r"\('x',\)"),
         ({"passes": ["fwd"]}, "expected passes among"),
         ({"bytes_moved": {"backward": 8}}, "among its passes"),
+        ({"flops": 2.5e9}, "a positive int for flops"),
     ],
 )
 def test_a_mistake_that_shows_at_once_is_refused_at_once(changes, advice):

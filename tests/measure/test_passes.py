@@ -60,7 +60,10 @@ def test_a_wrong_gradient_fails_the_passes_that_have_it(fault, device):
 
 def test_tolerances_and_bytes_can_be_given_by_name(device):
     outputs = {"y": CLOSE, "grad_0": CLOSE, "grad_1": replace(CLOSE, atol=0.5)}
-    results = results_of(replace(product(), outputs=outputs, bytes_moved={"both": 7}), device)
+    results = results_of(
+        replace(product(), outputs=outputs, bytes_moved={"both": 7}, flops=512), device
+    )
+    assert [one.flops for one in results.values()] == [512, 0, 0]
     assert [one.bytes_moved for one in results.values()] == [4352, 6656, 7]
     assert results["product-both"].outputs["grad_1"].atol == 0.5
 

@@ -105,6 +105,7 @@ def test_failing_tests_and_a_build_that_cannot_be_judged_do_not_cost_the_run(pro
     assert (code, case["verdict"], len(project.runs())) == (1, "pass", 2)
     steps = {step["name"]: step["status"] for step in project.report()["steps"]}
     assert steps == {"build": "could not judge", "tests": "failed"}
+    assert {step.name: step.status for step in project.runs()[-1].steps} == steps
     assert 'name="test_it"' in project.report("tests.xml")
 
 
