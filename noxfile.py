@@ -118,6 +118,12 @@ def dashboard(session: nox.Session) -> None:
 
 
 @shared_session
+def export(session: nox.Session) -> None:
+    """Write the history as a static site: nox -s export -- DIR"""
+    run_module(session, "kernelgate", "export", *session.posargs)
+
+
+@shared_session
 def headline(session: nox.Session) -> None:
     """Write the tables of the README and docs/results.md from the committed baselines."""
     session.run(interpreter, ".ci/headline.py", external=True)

@@ -1,6 +1,6 @@
 """Widgets whose values live in the URL, so that a view can be shared."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import streamlit as st
@@ -15,8 +15,13 @@ _SHARED = ("card", "case", "commits", "uncommitted")
 class Filters:
     """The URL decides each value. It is written only on a change, which leaves Back working."""
 
-    def __init__(self) -> None:
+    def __init__(self, page: str) -> None:
         self.chosen: dict[str, str | list[str]] = {}
+        # Defaults move as runs arrive. Those of an open view stay until the user goes elsewhere.
+        place = page, {name: st.query_params.get_all(name) for name in st.query_params}
+        if st.session_state.get("place") != place:
+            st.session_state["place"], st.session_state["held"] = place, {}
+        self._held: dict[str, Any] = st.session_state["held"]
 
     def one(
         self,
@@ -26,11 +31,18 @@ class Filters:
         default: str | None = None,
         *,
         resets: Sequence[str] = (),
+        resolve: Callable[[str], str | None] = lambda _: None,
     ) -> str:
-        """`options` lead from values to what is shown. `resets` are filters that depend on it."""
+        """`options` lead from values to what is shown. `resets` are filters that depend on it.
+
+        `resolve` gives the value that a link means by another name.
+        """
         labels = options if isinstance(options, Mapping) else {one: one for one in options}
         asked = st.query_params.get(name)
-        value = next(key for key in (asked, default, *labels) if key is not None and key in labels)
+        if asked is not None and asked not in labels:
+            asked = resolve(asked) or asked
+        wanted = asked, self._held.get(name), default, *labels
+        value = self._held[name] = next(key for key in wanted if key is not None and key in labels)
         st.selectbox(
             label,
             list(labels),
@@ -44,7 +56,8 @@ class Filters:
     def several(
         self, name: str, label: str, options: Sequence[str], default: Sequence[str], most: int
     ) -> list[str]:
-        asked = st.query_params.get_all(name) if name in st.query_params else default
+        held = self._held.setdefault(name, default)
+        asked = st.query_params.get_all(name) if name in st.query_params else held
         values = [one for one in dict.fromkeys(asked) if one in options][:most]
         st.multiselect(label, options, max_selections=most, **self._bind(name, values))
         for unknown in filter(None, set(asked) - set(options)):

@@ -1,27 +1,19 @@
 """Pieces that several pages show."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import streamlit as st
 
 from kernelgate.console import printable
-from kernelgate.dashboard import tables
 from kernelgate.dashboard.charts.styles import Spec
-from kernelgate.dashboard.data.packed import PackedRun
-from kernelgate.dashboard.data.series import Event
-from kernelgate.dashboard.data.timeline import Timeline
+from kernelgate.dashboard.content.case_figures import EVENT_COLUMNS, Figure, event_rows
+from kernelgate.dashboard.data.card_history import CardHistory
+from kernelgate.dashboard.data.series import Event, Series
+from kernelgate.dashboard.tables import show_table
+from kernelgate.records.stored_run import StoredRun
 
-_PEER_NAMES = {"compile": "torch.compile"}
 _MAX_CHARACTERS = 600
-
-
-def peer_name(peer: str) -> str:
-    return _PEER_NAMES.get(peer, peer)
-
-
-def in_peer_order(peers: Iterable[str]) -> list[str]:
-    return sorted(set(peers), key=lambda peer: (peer != "compile", peer != "eager", peer))
 
 
 def show_text(text: str) -> None:
@@ -33,28 +25,34 @@ def show_chart(spec: Spec) -> None:
     st.vega_lite_chart(spec=spec, width="stretch")
 
 
-def show_events(name: str, timeline: Timeline, events: Sequence[Event]) -> None:
-    rows = [
-        {
-            "Commit": timeline.stops[event.place].commit_label,
-            "Event": event.kind.value,
-            "Details": event.text,
-            "Subject": timeline.stops[event.place].subject,
-        }
-        for event in reversed(events)
-    ]
-    columns = dict.fromkeys(["Commit", "Event", "Details", "Subject"], tables.text())
-    columns["Details"] = tables.text(760)
-    tables.show_table(name, rows, columns)
+def show_figure(figure: Figure) -> None:
+    if figure.chart:
+        show_chart(figure.chart)
+    for note in figure.notes:
+        (st.caption if figure.chart else st.info)(note)
 
 
-def warn_if_uncommitted(run: PackedRun, side: str = "This") -> None:
+def show_events(name: str, series: Series, events: Sequence[Event]) -> None:
+    if events:
+        st.subheader("Events", anchor=False)
+        show_table(name, event_rows(series, events), EVENT_COLUMNS, about_case(series))
+
+
+def about_card(card: CardHistory) -> dict[str, str]:
+    return {"Kind of card": card.device.label}
+
+
+def about_case(series: Series) -> dict[str, str]:
+    return about_card(series.card) | {"Case": series.case_id}
+
+
+def warn_if_uncommitted(run: StoredRun, side: str = "This") -> None:
     if not run.is_committed:
         st.warning(f"{side} is from a **{run.origin}**, and is no committed result.")
 
 
-def age_of(run: PackedRun) -> str:
-    minutes = (datetime.now(UTC) - run.head.measured_at).total_seconds() / 60
+def age_of(moment: datetime) -> str:
+    minutes = (datetime.now(UTC) - moment).total_seconds() / 60
     if minutes < -5:
         return "in the future"
     if minutes < 120:

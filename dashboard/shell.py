@@ -5,36 +5,33 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import streamlit as st
+from streamlit.navigation.page import StreamlitPage
 
 from kernelgate.console import printable
+from kernelgate.dashboard.content.columns import TABLE_STYLE
+from kernelgate.dashboard.content.verdicts import UNREAD_CARD
 from kernelgate.dashboard.data.archive import Archive, Snapshot
 from kernelgate.dashboard.data.standing import worst_first
 from kernelgate.dashboard.filters import Filters
 from kernelgate.dashboard.view import View
 from kernelgate.errors import CannotJudge
 from kernelgate.project import project_root
-from kernelgate.records.store import Store, local_stores, store_for_reading
+from kernelgate.records.store import Store, local_stores
 from kernelgate.report.markdown import markdown_text
 
 _PAGES = {
     "overview": ("Overview", ":material/fact_check:"),
     "speed": ("Speed over commits", ":material/speed:"),
     "precision": ("Precision drift", ":material/target:"),
+    "sweeps": ("Sweeps", ":material/stacked_line_chart:"),
     "compare": ("Compare", ":material/compare_arrows:"),
     "headroom": ("Headroom", ":material/memory:"),
 }
+_OF_ONE_CARD = "run", "a", "b", "cases", "operation", "sweep", "along", "with"  # filters
 _LOOK_EVERY_S = 5
 _AGES_HOLD_FOR_S = 600
 _MAX_WARNINGS = 3
-_STYLE = """<style>
-/* Streamlit leaves a sixth of a laptop's screen empty above the page. */
-.stMainBlockContainer {padding: 3.75rem 2.5rem}
-/* Users' text is set as code, which would be small and as green as a pass. */
-.stMain code {color: inherit !important; font-size: 0.88em !important; white-space: pre-wrap}
-.stMain h3 code {font: inherit !important; background: none !important; padding: 0}
-/* Streamlit's own export lets a spreadsheet take users' text for a formula. */
-.stElementToolbar [aria-label="Download as CSV"] {display: none}
-</style>"""
+_STYLE = Path(__file__).with_name("app.css").read_text(encoding="utf-8") + TABLE_STYLE
 
 
 def show_app(chosen_store: Path | None) -> None:
@@ -46,31 +43,42 @@ def show_app(chosen_store: Path | None) -> None:
     # Streamlit's own menu would drop the filters from the URL.
     page = st.navigation(pages, position="hidden")
     st.set_page_config(f"{page.title} · kernelgate", layout="wide", initial_sidebar_state=320)
-    st.html(_STYLE)
-    # This project's everyday runs do not belong in another project's history.
-    stores = store_for_reading(chosen_store), *(() if chosen_store else local_stores())
-    archive = _archive(project_root(chosen_store), *(store.root for store in stores))
+    st.html(f"<style>{_STYLE}</style>")
+    archive = _archive(project_root(chosen_store), chosen_store)
+    snapshot = None
     try:
         with st.spinner("Reading the runs"):
             snapshot = archive.snapshot()
+        _show_page(page, pages, archive, snapshot, is_chosen=chosen_store is not None)
     except CannotJudge as error:
+        if snapshot and not archive.is_current(snapshot):  # a file changed under the page
+            st.rerun()
         st.error(markdown_text(str(error)))
-        return
-    filters = Filters()
+
+
+def _show_page(
+    page: StreamlitPage,
+    pages: list[StreamlitPage],
+    archive: Archive,
+    snapshot: Snapshot,
+    is_chosen: bool,
+) -> None:
+    filters = Filters(page.title)
     with st.sidebar:
         st.title("kernelgate")
         for one, (_, icon) in zip(pages, _PAGES.values(), strict=True):
             st.page_link(one, icon=icon, query_params=filters.shared())
         _follow(archive, snapshot, time.monotonic())
     with st.container():  # always, so that a warning does not move the page and reset its tables
-        _show_problems(snapshot.problems)
+        _show_problems(snapshot)
     if not snapshot.cards:
-        _say_how_to_start(snapshot.store, is_chosen=chosen_store is not None)
+        if not snapshot.problems:
+            _say_how_to_start(snapshot.store, is_chosen)
         return
 
     cards = {card.device.label: card for card in worst_first(snapshot.cards)}
     with st.sidebar:
-        label = filters.one("card", "Card", list(cards), resets=("run", "a", "b", "cases"))
+        label = filters.one("card", "Card", list(cards), resets=_OF_ONE_CARD)
     View(snapshot, list(cards.values()), cards[label], filters).make_current()
     page.run()
     with st.sidebar.expander("Link to this view"):
@@ -80,8 +88,10 @@ def show_app(chosen_store: Path | None) -> None:
 
 
 @st.cache_resource(show_spinner=False)
-def _archive(project: Path, *roots: Path) -> Archive:
-    return Archive(project, *map(Store, roots))
+def _archive(project: Path, chosen_store: Path | None) -> Archive:
+    """`project` is only for the cache, which must tell projects apart."""
+    # This project's everyday runs do not belong in another project's history.
+    return Archive(chosen_store, *(() if chosen_store else local_stores()))
 
 
 @st.fragment(run_every=_LOOK_EVERY_S)
@@ -92,7 +102,11 @@ def _follow(archive: Archive, shown: Snapshot, shown_at: float) -> None:
         st.rerun()
 
 
-def _show_problems(problems: list[str]) -> None:
+def _show_problems(snapshot: Snapshot) -> None:
+    for folder in snapshot.unread_cards:
+        verdict = f"**Could not judge** {markdown_text(folder)}. {UNREAD_CARD}"
+        st.warning(verdict, icon=":material/help:")
+    problems = snapshot.problems
     for problem in problems[:_MAX_WARNINGS]:
         st.warning(f"Left out: {markdown_text(problem)}")
     if others := problems[_MAX_WARNINGS:]:

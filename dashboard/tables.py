@@ -1,74 +1,55 @@
-"""Tables on a page, and the same as CSV."""
+"""Tables on a page of the app."""
 
-import csv
-import io
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 import streamlit as st
 
+from kernelgate.dashboard.charts.names import short_names
+from kernelgate.dashboard.content.columns import (
+    TREND_REACH,
+    Column,
+    Row,
+    as_csv,
+    as_html,
+    text,
+    used_columns,
+    without_unit,
+)
 from kernelgate.gate.judgement import Status, Verdict, status_of
-
-Row = Mapping[str, Any]
+from kernelgate.gate.units import MICROSECONDS, describe_time, unit_for
 
 _MAX_ROWS_IN_SIGHT = 16
-_ROW_PIXELS = 35
+_MAX_NARROW_ROWS = 300
+_ROW_PIXELS, _CHARACTER_PIXELS = 35, 7
 _BADGES = {Status.FAILED: "red", Status.UNJUDGED: "yellow", Status.PASSED: "blue"}
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-@dataclass(frozen=True)
-class Column:
-    config: Any
-    is_badge: bool = False
-    in_csv: bool = True
-
-
-def number(template: str, help: str | None = None) -> Column:
-    """The template rounds only what is shown. Sorting and the CSV have every digit."""
-    return Column(st.column_config.NumberColumn(format=template, help=help))
-
-
-def text(width: int | None = None, help: str | None = None, *, pinned: bool = False) -> Column:
-    return Column(st.column_config.TextColumn(width=width, help=help, pinned=pinned))
-
-
-def verdict() -> Column:
-    colours = ["gray" if one is Verdict.PASS else _BADGES[status_of(one)] for one in Verdict]
-    options = [one.value for one in Verdict]
-    config = st.column_config.MultiselectColumn(options=options, color=colours, width=125)
-    return Column(config, is_badge=True)
-
-
-def show_table(name: str, rows: Sequence[Row], columns: Mapping[str, Column]) -> None:
-    """The columns' titles are the rows' keys. A column in which no row has anything is left out."""
+def show_table(
+    name: str,
+    rows: Sequence[Row],
+    columns: Mapping[str, Column],
+    about: Mapping[str, str],
+) -> None:
+    """`about` says what all the rows are of. It goes into the CSV's name, and into each line."""
     if not rows:
         return
-    used = {
-        title: column
-        for title, column in columns.items()
-        if any(row.get(title) not in (None, "") for row in rows)
-    }
-    cells = {title: [row.get(title) for row in rows] for title in used}
-    badges = {
-        title: [[str(cell)] if cell else [] for cell in cells[title]]
-        for title, column in used.items()
-        if column.is_badge
-    }
-    st.dataframe(
-        pd.DataFrame(cells | badges),
-        hide_index=True,
-        column_config={title: column.config for title, column in used.items()},
-        height=_ROW_PIXELS * (1 + min(len(rows), _MAX_ROWS_IN_SIGHT)) + 3,
-        placeholder="–",
-    )
-    titles = [title for title, column in used.items() if column.in_csv]
+    used = used_columns(rows, columns)
+    # The server does not know the screen's width, so a style sheet shows one of these two.
+    with st.container(key=f"wide-{name}"):
+        _show_grid(rows, used)
+    with st.container(key=f"narrow-{name}"):
+        st.html(as_html({"": rows[:_MAX_NARROW_ROWS]}, used))
+        if len(rows) > _MAX_NARROW_ROWS:
+            st.caption(f"These are {_MAX_NARROW_ROWS} of {len(rows)} rows. The CSV has all.")
+    titles = [title for title, column in used.items() if column.kind != "trend"]
+    parts = (re.sub(r"\W+", "-", part, flags=re.A).strip("-")[:80] for part in about.values())
     st.download_button(
         "CSV",
-        lambda: as_csv(titles, rows),
-        f"{name}.csv",
+        lambda: as_csv([*titles, *about], [{**row, **about} for row in rows]),
+        "-".join([name, *parts]) + ".csv",
         "text/csv",
         key=f"csv-{name}",
         on_click="ignore",
@@ -77,15 +58,51 @@ def show_table(name: str, rows: Sequence[Row], columns: Mapping[str, Column]) ->
     )
 
 
-def as_csv(titles: Sequence[str], rows: Sequence[Row]) -> bytes:
-    """With a byte-order mark, without which Excel garbles "µs"."""
-    file = io.StringIO()
-    lines = [titles, *([row.get(title) for title in titles] for row in rows)]
-    csv.writer(file).writerows([_as_text(cell) for cell in line] for line in lines)
-    return file.getvalue().encode("utf-8-sig")
+def _show_grid(rows: Sequence[Row], columns: Mapping[str, Column]) -> None:
+    cells: dict[str, list[Any]] = {title: [row.get(title) for row in rows] for title in columns}
+    configs = {title: _config(column) for title, column in columns.items()}
+    long_times = []
+    for title, column in columns.items():
+        values = cells[title]
+        if column.kind == "verdict":
+            cells[title] = [[str(cell)] if cell else [] for cell in values]
+        elif column.kind == "case":
+            cells[title] = list(map(short_names(values).__getitem__, values))
+            width = _CHARACTER_PIXELS * (max(map(len, cells[title])) + 2)
+            configs[title] = st.column_config.TextColumn(width=width, pinned=True)
+            if cells[title] != values:
+                cells["Whole id"], configs["Whole id"] = values, _config(text())
+        elif (
+            column.kind == "time" and unit_for(max(filter(None, values), default=0)) != MICROSECONDS
+        ):
+            configs[title] = st.column_config.NumberColumn(without_unit(title), help=column.help)
+            long_times.append(title)
+    frame = pd.DataFrame(cells)
+    st.dataframe(
+        # Styling is slow, but only it can give each cell a unit and still sort by size.
+        frame.style.format(dict.fromkeys(long_times, _time_text)) if long_times else frame,
+        hide_index=True,
+        column_config=configs,
+        height=_ROW_PIXELS * (1 + min(len(rows), _MAX_ROWS_IN_SIGHT)) + 3,
+        placeholder="–",
+    )
 
 
-def _as_text(cell: object) -> object:
-    """A spreadsheet would run a case's name or a commit's subject that begins like a formula."""
-    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{cell}" if is_formula else cell
+def _time_text(time_us: Any) -> str:
+    return "–" if pd.isna(time_us) else describe_time(time_us)
+
+
+def _config(column: Column) -> Any:
+    kinds = st.column_config
+    if column.kind == "verdict":
+        colours = ["gray" if one is Verdict.PASS else _BADGES[status_of(one)] for one in Verdict]
+        options = [one.value for one in Verdict]
+        return kinds.MultiselectColumn(options=options, color=colours, width=column.width)
+    if column.kind == "trend":
+        reach = TREND_REACH
+        return kinds.LineChartColumn(
+            width=column.width, help=column.help, y_min=-reach, y_max=reach
+        )
+    if column.template:
+        return kinds.NumberColumn(format=column.template, help=column.help)
+    return kinds.TextColumn(width=column.width, help=column.help)

@@ -7,14 +7,15 @@ import streamlit as st
 
 from kernelgate.dashboard.data.archive import Snapshot
 from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.dashboard.data.series import Series
 from kernelgate.dashboard.data.standing import Standing, standing_at, standing_of
 from kernelgate.dashboard.filters import Filters
 from kernelgate.gate.judgement import CaseVerdict, Status
+from kernelgate.records.stored_run import StoredRun
 
 _SPANS = {"30": "Last 30", "100": "Last 100", "365": "Last 365", "1000": "Last 1,000", "all": "All"}
 _LATEST = "latest"
+_HASH_DIGITS, RUN_DIGITS = 7, 8  # that the pages show
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class View:
         runs = {run.head.id: run for run in reversed(self.card.runs)}
         labels = {run_id: _describe(run) for run_id, run in runs.items()}
         latest = "Each case's latest committed run" if self.card.committed else "The latest run"
-        chosen = self.filters.one("run", "Run", {_LATEST: latest} | labels)
+        options = {_LATEST: latest} | labels
+        chosen = self.filters.one("run", "Run", options, resolve=lambda x: key_named(x, runs))
         return standing_of(self.card) if chosen == _LATEST else standing_at(self.card, runs[chosen])
 
     def choose_commits(self) -> int | None:
@@ -59,9 +61,26 @@ class View:
 
     def choose_tab(self, title: str, labels: Mapping[str, str]) -> str:
         """Beside the page's title."""
-        with st.container(horizontal=True, vertical_alignment="center", gap="large"):
+        with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
             st.header(title, anchor=False, width="content")
             return self.filters.tab("show", labels)
+
+
+def key_named(name: str, runs: Mapping[str, StoredRun]) -> str | None:
+    """For a link that gives a commit's hash, short or whole, or the end of a run's id.
+
+    Of several runs, the first committed one counts.
+    """
+    digits, _, dirty = name.lower().replace(" ", "+").partition("+")  # a URL's + is a space
+
+    def is_named(run: StoredRun) -> bool:
+        commit = run.head.commit
+        if commit and len(digits) >= _HASH_DIGITS and commit.id.startswith(digits):
+            return commit.dirty == (dirty == "dirty")
+        return run.head.id[-RUN_DIGITS:] == name
+
+    named = [key for key, run in runs.items() if is_named(run)]
+    return min(named, key=lambda key: not runs[key].is_committed, default=None)
 
 
 def cases_worth_charting(card: CardHistory) -> list[str]:
@@ -81,9 +100,11 @@ def cases_worth_charting(card: CardHistory) -> list[str]:
     return [case.id for case in sorted(cases, key=rank) if case.id in starts]
 
 
-def _describe(run: PackedRun) -> str:
+def _describe(run: StoredRun) -> str:
     count = f"{len(run.cases)} cases"
-    return " · ".join([run.commit_label, run.origin, run.measured, count, run.head.id[-8:]])
+    return " · ".join(
+        [run.commit_label, run.origin, run.measured, count, run.head.id[-RUN_DIGITS:]]
+    )
 
 
 def _time_us(case: CaseVerdict) -> float:

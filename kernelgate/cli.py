@@ -62,11 +62,13 @@ def _parser() -> argparse.ArgumentParser:
     changes = command(history.changes, "changes", "List the steps in the history.")
     imports = command(stored.import_runs, "import", "Add pytest-benchmark files to the history.")
     dashboard = command(history.dashboard, "dashboard", "Show speed and precision over commits.")
+    export = command(history.export, "export", "Write the history as a static site.")
 
     compare.add_argument("rev_a", metavar="REV_A", help="the commit to compare with")
     compare.add_argument("rev_b", metavar="REV_B", help="the commit to judge")
     bisect.add_argument("case", metavar="CASE", help="a case's whole id")
     backfill.add_argument("range", metavar="RANGE", help="such as v1.0..HEAD, or one commit")
+    export.add_argument("folder", type=Path, metavar="DIR", help="where the site goes")
     imports.add_argument("files", nargs="+", type=Path, metavar="FILE")
     for sub in (build, bench, nightly, compare, bisect, backfill):
         sub.add_argument(
@@ -106,7 +108,8 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--require-gpu", action="store_true", help="exit 2 if there is no GPU")
     for sub in (bench, backfill):
         sub.add_argument("--record", action="store_true", help="add runs to committed history")
-    for sub in (build, bench, gate, accept, nightly, bisect, backfill, changes, imports, dashboard):
+    of_history = changes, imports, dashboard, export
+    for sub in (build, bench, gate, accept, nightly, bisect, backfill, *of_history):
         sub.add_argument(
             "--store", type=Path, metavar="DIR", help="committed history (default: baselines/)"
         )

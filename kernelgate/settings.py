@@ -14,6 +14,7 @@ from kernelgate.patterns import matches
 # Below 1, because a 3 that was meant as 3% would let everything pass.
 Share = Annotated[float, Meta(ge=0, lt=1)]
 Factor = Annotated[float, Meta(ge=0, le=10)]  # a share of a figure that is noisy enough to double
+_SITE_URL = r"\A(https?://[\w.~:/@%+=-]+)?\Z"  # goes into Markdown links as it is
 
 
 class Override(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -36,6 +37,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     error_threshold: Share = 0.02
     memory_threshold: Share = 0.02
     host_cost_threshold: Factor = 0.5
+    site_url: Annotated[str, Meta(pattern=_SITE_URL, max_length=500)] = ""
     overrides: dict[str, Override] = {}
 
     def override(self, case_id: str, name: str) -> float | None:

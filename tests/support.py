@@ -100,7 +100,7 @@ def commit(number=1, **changes):
 def run(*cases, **changes):
     measured_at = changes.get("measured_at", START)
     made = Run(
-        id=new_run_id(measured_at, None),
+        id=new_run_id(measured_at, changes.get("commit")),
         measured_at=measured_at,
         commit=commit(),
         device=H100,

@@ -11,7 +11,8 @@ import pytest
 
 from kernelgate.records.files import read_run
 from kernelgate.records.store import Store
-from tests.support import ROOT, bare_environment, commit_everything, python, wait_for
+from tests.dashboard.support import night
+from tests.support import ROOT, bare_environment, commit_everything, python, result, wait_for
 
 SOURCES = ["kernelgate", "kernels", "refs", "dashboard", "baselines"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--quiet"]
@@ -76,8 +77,14 @@ def test_bench_gate_and_accept_work_and_write_only_to_the_current_folder(site, i
     assert read_run(path).commit is None
 
 
-def test_the_dashboard_serves_on_localhost_and_shows_the_history(site, installed, tmp_path):
+def test_the_dashboard_serves_on_localhost_and_shows_and_exports_a_history(
+    site, installed, tmp_path
+):
     pytest.importorskip("streamlit", reason="the dashboard needs Streamlit")
+    night(Store(tmp_path / "baselines"), 1, result())
+    assert (
+        python(site / "bin/kernelgate", "export", "site", cwd=tmp_path, **installed).returncode == 0
+    )
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     server = subprocess.Popen(

@@ -77,3 +77,32 @@ jobs:
             git pull --rebase && git push && exit 0
           done
           exit 1
+
+  publish:
+    # Only on request, since a site on GitHub Pages is public even if its repository is not.
+    needs: record
+    if: always() && needs.record.result != 'skipped' && vars.KERNELGATE_PAGES == 'true'
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    permissions:
+      contents: read
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deployment.outputs.page_url }}
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          ref: ${{ github.ref }} # with tonight's runs
+          persist-credentials: false
+      - name: Export the site
+        run: pipx run nox -s export -- site
+      # A damaged file fails the export, but its site says so and must replace the last one.
+      - uses: actions/upload-pages-artifact@v4
+        if: always() && hashFiles('site/index.html') != ''
+        with:
+          path: site
+      - uses: actions/deploy-pages@v4
+        id: deployment
+        if: always() && hashFiles('site/index.html') != ''

@@ -1,13 +1,15 @@
-"""The axes of charts over commits."""
+"""The axes that several charts have."""
 
 import json
 import math
+from collections.abc import Iterable
 
 from kernelgate.dashboard.charts.styles import GREY, Row, Spec, quantity
 from kernelgate.dashboard.data.timeline import Timeline
 
 _MAX_LABELS = 24
 _LINEAR_RANGE = 20
+CASE_ROW_PIXELS = 31
 
 
 def commit_axis(timeline: Timeline) -> Spec:
@@ -27,6 +29,24 @@ def commit_axis(timeline: Timeline) -> Spec:
     }
     scale = {"domain": [shown.start - 0.5, shown.stop - 0.5], "nice": False, "zero": False}
     return quantity("place", "Commit (oldest to newest)", axis=axis, scale=scale)
+
+
+def case_axis(names: Iterable[str]) -> Spec:
+    """Each name stands above its row. Beside it, names would take all of a narrow chart."""
+    axis = {
+        "labelAlign": "left",
+        "labelBaseline": "bottom",
+        "labelOffset": -6,
+        "labelPadding": 0,
+        "labelLimit": 0,
+        "labelOverlap": False,
+        "labelFontSize": 12,
+        "ticks": False,
+        "domain": False,
+        "zindex": 1,
+    }
+    scale = {"domain": list(names), "paddingInner": 0.64, "paddingOuter": 0.35, "align": 1}
+    return {"field": "name", "type": "nominal", "title": None, "scale": scale, "axis": axis}
 
 
 def time_axis(title: str, rows: list[Row]) -> Spec:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from kernelgate.dashboard.charts import styles
 from kernelgate.dashboard.charts.styles import Spec, by_mark, chart, layer, quantity, tooltip
 from kernelgate.dashboard.data.headroom import Headroom
+from kernelgate.gate.units import describe_time
 
 _COLD, _WARM, _COPY = "kernel", "kernel, warm in L2", "plain copy of the same bytes"
 _STYLES = {
@@ -23,8 +24,9 @@ def bandwidth_chart(cases: Sequence[Headroom]) -> Spec:
             "mb": case.megabytes,
             "value": case.gb_per_s,
             "mark": _WARM if case.is_warm else _COLD,
-            "text": f"{case.megabytes:.4g} MB in {case.time_us:.2f} µs, {case.gb_per_s:.0f} GB/s",
-            "copy": f"{case.copy_us:.2f} µs, {case.copy_gb_per_s:.0f} GB/s",
+            "text": f"{case.megabytes:.4g} MB in {describe_time(case.time_us)}, "
+            f"{case.gb_per_s:.0f} GB/s",
+            "copy": f"{describe_time(case.copy_us)}, {case.copy_gb_per_s:.0f} GB/s",
         }
         for case in cases
     ]

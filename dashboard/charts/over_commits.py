@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from kernelgate.dashboard.charts.axes import commit_axis, error_axis, time_axis
+from kernelgate.dashboard.charts.names import short_names
 from kernelgate.dashboard.charts.styles import (
     BASELINE,
     EAGER,
@@ -23,10 +24,10 @@ from kernelgate.dashboard.charts.styles import (
     styles_of,
     tooltip,
 )
-from kernelgate.dashboard.data.packed import Origin
 from kernelgate.dashboard.data.series import Event, Sample
 from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.gate.comparability import Conditions, comparable_series
+from kernelgate.records.stored_run import Origin
 
 # A chart is some 1,000 pixels wide. Past this many commits, neighbours share a slot.
 MAX_SLOTS = 200
@@ -54,14 +55,16 @@ def history_chart(
     levels: Sequence[Level],
     events: Sequence[Event],
     *,
+    unit: str = "",
     is_error: bool = False,
 ) -> Spec:
     slots = MAX_SLOTS // 2 if is_error else MAX_SLOTS  # errors' charts stand in pairs
-    dots = _thinned([_dot(point) for point in points], timeline, slots)
+    dots = _thinned([_dot(point, unit) for point in points], timeline, slots)
     line = _thinned(_medians(points, Origin.COMMITTED, is_error), timeline, slots)
-    band = [row | {"mark": NOISE} for row in line if not is_error]
+    has_noise = any(point.noise for point in points)
+    band = [row | {"mark": NOISE} for row in line if has_noise]
     rules, flags = _rules(levels), _flags(events, timeline, slots // 3)
-    colour, shape = by_mark(styles_of([*dots, *band, *rules, *flags]), columns=3 if is_error else 0)
+    colour, shape = by_mark(styles_of([*dots, *band, *rules, *flags]))
     x = commit_axis(timeline)
     y = (error_axis if is_error else time_axis)(title, [*dots, *band, *rules])
     stretch = {"field": "stretch", "type": "nominal"}
@@ -107,15 +110,21 @@ def history_chart(
 
 def cases_chart(timeline: Timeline, title: str, points: Mapping[str, Sequence[Point]]) -> Spec:
     """One line for each case, through the medians of its committed runs."""
+    names = short_names(points)
     rows = [
-        row | {"commit": timeline.describe(row["place"]), "text": f"{row['value']:.4g}"}
+        row
+        | {
+            "case": case_id,
+            "commit": timeline.describe(row["place"]),
+            "text": f"{row['value']:.4g}",
+        }
         for case_id, of_case in points.items()
-        for row in _thinned(_medians(of_case, case_id, False), timeline, MAX_SLOTS // 4)
+        for row in _thinned(_medians(of_case, names[case_id], False), timeline, MAX_SLOTS // 4)
     ]
-    colour, shape = by_mark(dict(zip(points, SERIES_STYLES, strict=False)), columns=2)
+    colour, shape = by_mark(dict(zip(names.values(), SERIES_STYLES, strict=False)))
     x, y = commit_axis(timeline), quantity("value", title, scale={"zero": False})
     stretch = {"field": "stretch", "type": "nominal"}
-    details = {"mark": "Case", "commit": "Commit", "text": "Value"}
+    details = {"case": "Case", "commit": "Commit", "text": "Value"}
     line = layer("line", rows, {"type": "line"}, x=x, y=y, color=colour, detail=stretch)
     return chart([line, _dots(rows, x, y, colour, shape, details)], 420)
 
@@ -132,13 +141,13 @@ def _dots(
     return dots | {"params": [{"name": "nearest", "select": nearest}]}
 
 
-def _dot(point: Point) -> Row:
+def _dot(point: Point, unit: str) -> Row:
     place, run, result = point.sample
     return {
         "place": place,
         "value": point.value,
         "mark": run.origin,
-        "text": f"{point.value:.5g}" + ("" if result.outcome == "ok" else f" ({result.outcome})"),
+        "text": f"{point.value:.5g}{unit}" + f" ({result.outcome})" * (result.outcome != "ok"),
         "commit": f"{run.commit_label} {run.subject}".strip(),
         "origin": run.origin + (f", card {run.head.card_id}" if run.head.card_id else ""),
         "measured": run.measured,

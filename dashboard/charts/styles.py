@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from kernelgate.dashboard.data.packed import Origin
 from kernelgate.dashboard.data.series import Kind
+from kernelgate.records.stored_run import Origin
 
 Spec = dict[str, Any]
 Row = dict[str, Any]
@@ -16,6 +16,7 @@ SKY, PURPLE, GREY = "#56B4E9", "#CC79A7", "#8C8C8C"
 _LINE = "M-1.6,-0.25H1.6V0.25H-1.6Z"
 _DASHES = "M-1.6,-0.25H-0.3V0.25H-1.6ZM0.3,-0.25H1.6V0.25H0.3Z"
 _CROSS = "M-1,-0.6L-0.6,-1L0,-0.4L0.6,-1L1,-0.6L0.4,0L1,0.6L0.6,1L0,0.4L-0.6,1L-1,0.6L-0.4,0Z"
+_HOURGLASS = "M-0.8,-0.9H0.8L-0.8,0.9H0.8Z"
 
 NOISE, BASELINE, THRESHOLD = "noise band", "baseline", "threshold"
 EAGER, TOLERANCE = "eager PyTorch", "tolerance"
@@ -30,6 +31,7 @@ STYLES: dict[str, tuple[str, str]] = {
     EAGER: (GREEN, _LINE),
     TOLERANCE: (VERMILION, _DASHES),
     Kind.CHANGE_POINT: (VERMILION, "triangle-down"),
+    Kind.CARD_STEP: (GREY, _HOURGLASS),
     Kind.ACCEPTED: (GREEN, "triangle-right"),
     Kind.TOOLCHAIN: (GREY, "square"),
     Kind.BREAK: (GREY, "triangle-up"),
@@ -45,10 +47,11 @@ SERIES_STYLES = [
     (PURPLE, "cross"),
     (GREY, "triangle-right"),
 ]
+_SYMBOL_PIXELS, _CHARACTER_PIXELS = 34, 6  # of an entry in a legend
 _LEGEND = {
     "orient": "bottom",
     "offset": 6,
-    "labelLimit": 480,
+    "labelLimit": 0,
     "labelFontSize": 13,
     "labelOffset": 6,
     "symbolOpacity": 1,
@@ -64,7 +67,8 @@ def styles_of(rows: Iterable[Row]) -> dict[str, tuple[str, str]]:
 
 def by_mark(styles: Mapping[str, tuple[str, str]], **legend: Any) -> tuple[Spec, Spec]:
     """The colour and the shape of each row's `mark`, which share one legend."""
-    legend = _LEGEND | legend
+    entry = _SYMBOL_PIXELS + _CHARACTER_PIXELS * max(map(len, styles), default=0)
+    legend = _LEGEND | {"columns": {"expr": f"max(1, floor(width / {entry}))"}} | legend
     common = {"field": "mark", "type": "nominal", "title": None, "legend": legend}
     colours, shapes = ([style[part] for style in styles.values()] for part in (0, 1))
     return (

@@ -3,114 +3,93 @@
 import threading
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.packed import Origin, PackedRun
+from kernelgate.dashboard.data.damage import UnreadRun, unread_runs
 from kernelgate.errors import CannotJudge
-from kernelgate.records.baseline_files import case_files_of
-from kernelgate.records.files import read_run
-from kernelgate.records.history import commit_order
+from kernelgate.project import project_root
+from kernelgate.records.history import HistoryReader, Listing
 from kernelgate.records.schema import Device
-from kernelgate.records.store import Store
+from kernelgate.records.store import Store, store_for_reading, store_for_writing
+from kernelgate.records.stored_run import Stamp, StoredRun, stamp_of
 from kernelgate.settings import DEFAULTS, read_settings
 
 MAX_HISTORY_BYTES = 4 * 2**30  # some two million case results
-
-_Stamp = tuple[int, int]  # a file's size, and when it was last changed
 
 
 @dataclass(frozen=True)
 class Snapshot:
     store: Store
     cards: list[CardHistory]
-    problems: list[str]  # one for each file that could not be read
+    damaged: dict[Path, str]  # why, for each run that could not be read
+    unread_cards: list[str]  # the folders of those with no committed run that can be read
 
-
-@dataclass(frozen=True)
-class _Listing:
-    committed: dict[Path, _Stamp]
-    local: dict[Path, _Stamp]
-    rules: dict[Path, _Stamp]  # baselines and settings
+    @property
+    def problems(self) -> list[str]:
+        obstacles = dict.fromkeys(card.obstacle for card in self.cards if card.obstacle)
+        return [*obstacles, *self.damaged.values()]
 
 
 class Archive:
     """One serves every browser tab."""
 
-    def __init__(self, project: Path, store: Store, *local: Store) -> None:
-        self._project, self._store, self._local = project, store, local
+    def __init__(self, chosen_store: Path | None, *local: Store) -> None:
+        self._chosen, self._project = chosen_store, project_root(chosen_store)
+        self._store = Store(store_for_writing(chosen_store).root.absolute())
+        self._reader = HistoryReader(self._project, self._store, *local)
         self._lock = threading.Lock()
-        self._files: dict[tuple[Path, _Stamp], PackedRun | str] = {}
-        self._listing = _Listing({}, {}, {})
-        self._snapshot = Snapshot(store, [], [])
+        self._files: tuple[Listing, dict[Path, Stamp]] | None = None
+        self._snapshot = Snapshot(self._store, [], {}, [])
 
     def snapshot(self) -> Snapshot:
         """The very same object, until something changes on disk."""
         with self._lock:
-            listing = self._list()
-            if listing != self._listing:
-                self._snapshot, self._listing = self._read(listing), listing
+            files = self._list_files()
+            if files != self._files:
+                self._snapshot, self._files = self._read(files[0]), files
             return self._snapshot
 
     def is_current(self, snapshot: Snapshot) -> bool:
-        return snapshot is self._snapshot and self._list() == self._listing
+        return snapshot is self._snapshot and self._list_files() == self._files
 
-    def _list(self) -> _Listing:
-        mains = list(self._store.root.glob("*/*/baseline.json"))
-        rules = [
-            self._project / "pyproject.toml",
-            *mains,
-            *chain.from_iterable(map(case_files_of, mains)),
-        ]
-        local = [path for store in self._local for path in store.run_paths()]
-        return _Listing(_stamps(self._store.run_paths()), _stamps(local), _stamps(rules))
+    def _list_files(self) -> tuple[Listing, dict[Path, Stamp]]:
+        """The runs, and all that they are judged by."""
+        baselines = store_for_reading(self._chosen).baseline_files()
+        rules = {path: stamp_of(path) for path in (self._project / "pyproject.toml", *baselines)}
+        return self._reader.list_files(), rules
 
-    def _read(self, listing: _Listing) -> Snapshot:
-        stamps = listing.local | listing.committed  # so that a committed copy of a run wins
-        size = sum(size for size, _ in stamps.values())
-        if size > MAX_HISTORY_BYTES:
+    def _read(self, listing: Listing) -> Snapshot:
+        if listing.size > MAX_HISTORY_BYTES:
             raise CannotJudge(
-                f"the runs take {size / 2**30:.1f} GiB, and the limit is {MAX_HISTORY_BYTES >> 30} "
-                f"GiB. Move older ones out of {self._store.root}, and open them with --store."
+                f"the runs take {listing.size / 2**30:.1f} GiB, and the limit is "
+                f"{MAX_HISTORY_BYTES >> 30} GiB. Move older ones out of {self._store.root}, and "
+                "open them with --store."
             )
-        self._files = {
-            (path, stamp): self._files.get((path, stamp))
-            or _read_run(path, Origin.COMMITTED if path in listing.committed else Origin.LOCAL)
-            for path, stamp in stamps.items()
-        }
-        damaged = {path: one for (path, _), one in self._files.items() if isinstance(one, str)}
-        runs = {one.head.id: one for one in self._files.values() if isinstance(one, PackedRun)}
+        history = self._reader.read(listing)
+        # As for the gate, a project that has no baselines gets the package's. Never its runs.
+        baselines = store_for_reading(self._chosen)
+        damaged = [path for path in history.damaged if str(path) in listing.committed]
+        unread = unread_runs(damaged, history.runs, self._store.root)
         by_device = defaultdict(list)
-        for run in sorted(runs.values(), key=lambda run: commit_order(run.head)):
+        for run in history.runs:
             by_device[run.head.device].append(run)
-        cards = [self._card(device, runs, list(damaged)) for device, runs in by_device.items()]
-        obstacles = dict.fromkeys(card.obstacle for card in cards if card.obstacle)
-        return Snapshot(self._store, cards, [*obstacles, *damaged.values()])
+        cards = [
+            self._card(device, runs, baselines, unread.get(_folder_of(device), []))
+            for device, runs in by_device.items()
+        ]
+        judged = {_folder_of(card.device) for card in cards if card.committed}
+        return Snapshot(self._store, cards, history.damaged, sorted(unread.keys() - judged))
 
-    def _card(self, device: Device, runs: list[PackedRun], damaged: list[Path]) -> CardHistory:
-        folder = self._store.baseline_path(device).parent
-        unread = [path.stem for path in damaged if path.is_relative_to(folder)]
+    def _card(
+        self, device: Device, runs: list[StoredRun], baselines: Store, unread: list[UnreadRun]
+    ) -> CardHistory:
         try:
-            settings, baseline = read_settings(self._project), self._store.read_baseline(device)
+            settings, baseline = read_settings(self._project), baselines.read_baseline(device)
         except CannotJudge as error:
             return CardHistory(device, runs, None, DEFAULTS, unread, obstacle=str(error))
         return CardHistory(device, runs, baseline, settings, unread)
 
 
-def _stamps(paths: list[Path]) -> dict[Path, _Stamp]:
-    stamps = {}
-    for path in paths:
-        try:
-            status = path.stat()
-            stamps[path] = status.st_size, status.st_ctime_ns
-        except OSError:
-            stamps[path] = 0, 0  # reading it will say what is wrong
-    return stamps
-
-
-def _read_run(path: Path, origin: Origin) -> PackedRun | str:
-    try:
-        return PackedRun.of(read_run(path), origin)
-    except CannotJudge as error:
-        return str(error)
+def _folder_of(device: Device) -> str:
+    return f"{device.arch}/{device.folder_name}"

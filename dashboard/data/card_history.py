@@ -3,28 +3,29 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from kernelgate.dashboard.data.packed import PackedRun
+from kernelgate.dashboard.data.damage import UnreadRun
 from kernelgate.gate.judgement import Judgement, Verdict
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.schema import Baseline, CaseResult, Device, Run
+from kernelgate.records.stored_run import StoredRun
 from kernelgate.settings import Settings
 
 
 @dataclass(eq=False)
 class CardHistory:
     device: Device
-    runs: list[PackedRun]  # in commit order
+    runs: list[StoredRun]  # in commit order
     baseline: Baseline | None
     settings: Settings
-    unread_run_ids: list[str] = field(default_factory=list)  # of damaged files in its folder
+    unread: list[UnreadRun] = field(default_factory=list)  # the damaged files in its folder
     obstacle: str = ""  # why the baseline or the settings could not be read
 
     @cached_property
-    def committed(self) -> list[PackedRun]:
+    def committed(self) -> list[StoredRun]:
         return [run for run in self.runs if run.is_committed]
 
     @cached_property
-    def places(self) -> dict[PackedRun, int]:
+    def places(self) -> dict[StoredRun, int]:
         return {run: place for place, run in enumerate(self.runs)}
 
     @cached_property
@@ -33,7 +34,8 @@ class CardHistory:
 
     @cached_property
     def case_ids(self) -> list[str]:
-        return sorted(set().union(*(run.cases for run in self.runs)))
+        lists = {run.outline.case_ids: run.cases for run in self.runs}  # most are the same
+        return sorted(set().union(*lists.values()))
 
     def judge(self, run: Run) -> Judgement:
         judgement = judge(run, self.baseline, self.settings)

@@ -3,11 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.packed import Origin, PackedRun
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.comparability import Conditions, why_incomparable
@@ -15,7 +14,9 @@ from kernelgate.gate.figures import figures_of
 from kernelgate.gate.judgement import Verdict
 from kernelgate.gate.speed import time_flaw
 from kernelgate.gate.verdicts import judge
+from kernelgate.records.history import commit_order
 from kernelgate.records.schema import CaseResult, Run
+from kernelgate.records.stored_run import Origin, StoredRun
 from kernelgate.settings import Settings
 
 
@@ -24,14 +25,14 @@ class Side:
     """A card at a commit. Of several runs there, the last that has a case stands for it."""
 
     card: CardHistory
-    runs: list[PackedRun]
+    runs: list[StoredRun]
 
     @property
-    def last(self) -> PackedRun:
+    def last(self) -> StoredRun:
         return self.runs[-1]
 
     @property
-    def sources(self) -> dict[str, PackedRun]:
+    def sources(self) -> dict[str, StoredRun]:
         return {case_id: run for run in self.runs for case_id in run.cases}
 
 
@@ -81,19 +82,27 @@ def sides_of(card: CardHistory) -> dict[str, Side]:
 def differences(a: Side, b: Side) -> list[Difference]:
     """The largest first."""
     of_a, of_b = a.sources, b.sources
+    lost, added = _lacking(b, a), _lacking(a, b)
     found = []
     for case_id in of_b | of_a:
         if case_id in of_a and case_id in of_b:
             found.append(_difference(case_id, of_a[case_id], of_b[case_id], b.card.settings))
         elif run := of_a.get(case_id):
-            found.append(Difference(case_id, a_us=_time_us(run, case_id), note="only in A"))
+            only = Difference(case_id, a_us=_time_us(run, case_id), note="only in A")
+            is_lost = case_id in lost
+            found.append(replace(only, verdict=Verdict.MISSING, is_fault=True) if is_lost else only)
         else:
-            time_us = _time_us(of_b[case_id], case_id)
-            found.append(Difference(case_id, b_us=time_us, note="only in B"))
-    return sorted(found, key=lambda difference: -difference.size)
+            time_us, verdict = _time_us(of_b[case_id], case_id), Verdict.NEW * (case_id in added)
+            found.append(Difference(case_id, b_us=time_us, verdict=verdict, note="only in B"))
+    return sorted(found, key=lambda one: (one.verdict != Verdict.MISSING, -one.size))
 
 
-def runs_between(a: Side, b: Side) -> Sequence[PackedRun]:
+def is_newer(a: Side, b: Side) -> bool:
+    """By commit. Two runs of one state of the code are of the same age."""
+    return commit_order(a.last.head)[:3] > commit_order(b.last.head)[:3]
+
+
+def runs_between(a: Side, b: Side) -> Sequence[StoredRun]:
     """On B's card: the committed runs after the older side, up to the newer one's last."""
     places = {run.commit_key: place for place, run in enumerate(b.card.runs)}
     if a.last.commit_key not in places:
@@ -102,7 +111,20 @@ def runs_between(a: Side, b: Side) -> Sequence[PackedRun]:
     return [run for run in b.card.runs[start + 1 : end + 1] if run.is_committed]
 
 
-def _difference(case_id: str, a: PackedRun, b: PackedRun, settings: Settings) -> Difference:
+def _lacking(side: Side, other: Side) -> set[str]:
+    """The other's cases that this side was asked for and does not have, as the gate sees it."""
+    if side.card.device != other.card.device or other.sources.keys() <= side.sources.keys():
+        return set()
+    return {
+        case.id
+        for theirs in set(other.sources.values())
+        for ours in side.runs
+        for case in judge(ours.whole(), as_baseline(theirs.whole())).cases
+        if case.verdict is Verdict.MISSING
+    }
+
+
+def _difference(case_id: str, a: StoredRun, b: StoredRun, settings: Settings) -> Difference:
     before, now = a.case(case_id), b.case(case_id)
     verdict, note = "", ""
     if a.head.device == b.head.device:
@@ -128,7 +150,7 @@ def _difference(case_id: str, a: PackedRun, b: PackedRun, settings: Settings) ->
     )
 
 
-def _time_us(run: PackedRun, case_id: str) -> float | None:
+def _time_us(run: StoredRun, case_id: str) -> float | None:
     return figures_of(run.case(case_id), run.head.device).time_us
 
 
@@ -149,16 +171,16 @@ def _fault(before: CaseResult, now: CaseResult) -> str:
 
 def _mismatch(
     conditions: Callable[[Run, CaseResult], Conditions],
-    a: PackedRun,
+    a: StoredRun,
     before: CaseResult,
-    b: PackedRun,
+    b: StoredRun,
     now: CaseResult,
 ) -> str:
     sides = conditions(b.head, now), conditions(a.head, before)
     return why_incomparable(sides[0].on_any_card(), sides[1].on_any_card(), before_name="A")
 
 
-def _time_obstacle(a: PackedRun, before: CaseResult, b: PackedRun, now: CaseResult) -> str:
+def _time_obstacle(a: StoredRun, before: CaseResult, b: StoredRun, now: CaseResult) -> str:
     if a.head.device.is_interpreter or b.head.device.is_interpreter:
         return "the interpreter's times are not compared"
     mismatch = _mismatch(Conditions.of_time, a, before, b, now)

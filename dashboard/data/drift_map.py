@@ -5,15 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
 from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.gate.comparability import Conditions
-from kernelgate.gate.drift import describe_drift, describe_other_bits, outputs_with_other_bits
+from kernelgate.gate.drift import describe_other_bits, find_drift, outputs_with_other_bits
 from kernelgate.records.schema import CaseResult, Precision, Run
+from kernelgate.records.stored_run import StoredRun
 
 MAX_COLUMNS = 120
 
@@ -34,6 +34,7 @@ _RANKS = {state: rank for rank, state in enumerate(State)}
 
 class Shade(NamedTuple):
     rank: int
+    growth: float  # of the figure that `detail` names, as a factor
     state: State
     detail: str
 
@@ -49,7 +50,7 @@ class Stretch(NamedTuple):
 class DriftRow:
     case_id: str
     stretches: list[Stretch]
-    bit_changes: list[range]  # the columns in which the bits differ from the run before
+    bit_changes: list[Stretch]  # the columns in which the bits differ from the run before
 
     @property
     def urgency(self) -> tuple[int, int]:
@@ -71,11 +72,12 @@ def drift_map(card: CardHistory, commits: int | None) -> tuple[Timeline, list[Dr
     return timeline, sorted(checked, key=lambda row: row.urgency, reverse=True)
 
 
-def _spans_of_equal_bits(runs: Sequence[PackedRun]) -> dict[str, list[slice]]:
+def _spans_of_equal_bits(runs: Sequence[StoredRun]) -> dict[str, list[slice]]:
     """By case. Few bits change from one run to the next, and only those cost anything here."""
     spans: dict[str, list[slice]] = defaultdict(list)
     starts: dict[str, int] = {}
-    for place, (before, now) in enumerate(pairwise([{}, *(run.bits for run in runs), {}])):
+    bits = chain([{}], (run.bits for run in runs), [{}])
+    for place, (before, now) in enumerate(pairwise(bits)):
         for case_id in dict(now.items() ^ before.items()):
             if case_id in before:
                 spans[case_id].append(slice(starts[case_id], place))
@@ -97,7 +99,8 @@ def _row(case_id: str, shades: Iterable[tuple[int, Shade, bool]], columns: list[
     ):
         spanned = [columns[column] for _, column in group]
         stretches.append(Stretch(range(spanned[0].start, spanned[-1].stop), shade))
-    return DriftRow(case_id, stretches, [columns[column] for column in sorted(changed)])
+    bit_changes = [Stretch(columns[column], cells[column]) for column in sorted(changed)]
+    return DriftRow(case_id, stretches, bit_changes)
 
 
 def _shades(
@@ -138,13 +141,14 @@ def _shade(
 def _shade_of_output(name: str, now: Precision, before: Precision, threshold: float) -> Shade:
     if now.digest == before.digest:
         return _shaded(State.SAME)
-    if drift := describe_drift(now, before, threshold):
+    if drift := find_drift(now, before, threshold):
         doubled = now.rel_l2 is None or now.rel_l2 >= 2 * (before.rel_l2 or 0)
-        return _shaded(State.DOUBLED if doubled else State.MORE, f"{name}: {drift}")
-    if describe_drift(before, now, threshold):
-        return _shaded(State.LESS, name)
-    return _shaded(State.OTHER, f"{name}: {describe_other_bits(now, before, threshold)}")
+        return _shaded(State.DOUBLED if doubled else State.MORE, f"{name}: {drift}", drift.factor)
+    if drift := find_drift(before, now, threshold):
+        return _shaded(State.LESS, f"{name}: {drift.figure} is smaller", drift.factor)
+    growth = now.rel_l2 / before.rel_l2 if now.rel_l2 and before.rel_l2 else 1
+    return _shaded(State.OTHER, f"{name}: {describe_other_bits(now, before, threshold)}", growth)
 
 
-def _shaded(state: State, detail: str = "") -> Shade:
-    return Shade(_RANKS[state], state, detail)
+def _shaded(state: State, detail: str = "", growth: float = 1) -> Shade:
+    return Shade(_RANKS[state], growth, state, detail)

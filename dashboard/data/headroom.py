@@ -1,4 +1,4 @@
-"""How far each case is from the speed of a copy."""
+"""How far each case is from the speed of a copy, and how much it computes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,6 +14,16 @@ class Headroom:
     time_us: float
     copy_us: float
     is_warm: bool
+    flops: int  # 0 if the case declares none
+    least_us: float  # of the kernel and the peers that compute the same
+
+    @property
+    def tflop_per_s(self) -> float:
+        return self.flops / self.time_us / 1e6
+
+    @property
+    def flops_per_byte(self) -> float:
+        return self.flops / self.megabytes / 1e6
 
     @property
     def gb_per_s(self) -> float:
@@ -33,6 +43,12 @@ def headroom_of(results: Iterable[CaseResult], device: Device) -> list[Headroom]
             result.time.median_us,
             result.peers[COPY].median_us,
             bool(result.rotation and result.rotation.warm),
+            result.flops,
+            min(
+                one.median_us
+                for name, one in [("", result.time), *result.peers.items()]
+                if name != COPY and one.median_us > 0
+            ),
         )
         for result in results
         if device.is_gpu

@@ -8,17 +8,20 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.gate.causes import Pair
-from kernelgate.gate.changes import Change, error_changes, time_changes
+from kernelgate.gate.changes import TIME_FIGURE, Change, error_changes, time_changes
+from kernelgate.gate.credit import CARD
 from kernelgate.gate.drift import outputs_with_other_bits
 from kernelgate.gate.speed import time_flaw, time_threshold
+from kernelgate.gate.units import describe_step
 from kernelgate.records.schema import Acceptance, CaseResult, Run
+from kernelgate.records.stored_run import StoredRun
 
 
 class Kind(StrEnum):
     CHANGE_POINT = "change point"
+    CARD_STEP = "step of the card alone"
     ACCEPTED = "baseline accepted"
     TOOLCHAIN = "toolchain changed"
     BREAK = "method or inputs changed"
@@ -35,7 +38,7 @@ class Event(NamedTuple):
 
 class Sample(NamedTuple):
     place: int
-    run: PackedRun
+    run: StoredRun
     result: CaseResult
 
 
@@ -56,7 +59,7 @@ class Series:
 
     @classmethod
     def of(
-        cls, card: CardHistory, case_id: str, runs: Sequence[PackedRun], commits: int | None
+        cls, card: CardHistory, case_id: str, runs: Sequence[StoredRun], commits: int | None
     ) -> "Series":
         runs = [run for run in runs if case_id in run.cases]
         timeline = Timeline(runs, commits)
@@ -72,7 +75,8 @@ class Series:
         results = {sample.run.head.id: sample.result for sample in self.samples}
         shown, device = self.timeline.shown, self.card.device
         end = shown.stop
-        for age, acceptance in enumerate(reversed(self._acceptances)):
+        timed = [one for one in self.acceptances if self.case_id in one.cases]
+        for age, acceptance in enumerate(reversed(timed)):
             current = None if age else self.card.accepted.get(self.case_id)
             result = current or results.get(acceptance.run_id)
             start = max(self.timeline.place_of(acceptance), shown.start)
@@ -101,11 +105,22 @@ class Series:
                 events.append(Event(place, Kind.BITS, _with_causes(name, pair), name))
         return self._with_common(events)
 
+    def cost_events(self) -> list[Event]:
+        return self._with_common([])
+
+    @cached_property
+    def acceptances(self) -> list[Acceptance]:
+        """All that changed its baseline in any way, oldest first."""
+        return [
+            acceptance
+            for acceptance in (self.card.baseline.acceptances if self.card.baseline else [])
+            if self.case_id in (*acceptance.cases, *acceptance.untimed_cases)
+        ]
+
     def _with_common(self, events: list[Event]) -> list[Event]:
         events += [
             Event(self.timeline.place_of(acceptance), Kind.ACCEPTED, acceptance.reason)
-            for acceptance in (self.card.baseline.acceptances if self.card.baseline else [])
-            if self.case_id in (*acceptance.cases, *acceptance.untimed_cases)
+            for acceptance in self.acceptances
         ]
         for place, pair in self._pairs:
             if tools := pair.toolchain_changes():
@@ -120,17 +135,15 @@ class Series:
 
     def _change_point(self, change: Change) -> Event:
         before, after = change.before, change.after
-        ends = " → ".join("not finite" if one is None else f"{one:.4g}" for one in (before, after))
         size = f" ({after / before - 1:+.1%})" if before and after is not None else ""
-        text = _with_causes(f"{change.figure}: {ends}{size}", change.pair)
-        return Event(
-            self.timeline.place(change.pair.run.id), Kind.CHANGE_POINT, text, change.output
-        )
-
-    @cached_property
-    def _acceptances(self) -> list[Acceptance]:
-        acceptances = self.card.baseline.acceptances if self.card.baseline else []
-        return [acceptance for acceptance in acceptances if self.case_id in acceptance.cases]
+        if change.figure == TIME_FIGURE and before and after:
+            step = f"time: {describe_step(before, after)}"
+        else:
+            ends = ("not finite" if one is None else f"{one:.4g}" for one in (before, after))
+            step = f"{change.figure}: {' → '.join(ends)}"
+        text = _with_causes(f"{step}{size}. Cause: {change.cause}", change.pair)
+        kind = Kind.CARD_STEP if change.cause == CARD else Kind.CHANGE_POINT
+        return Event(self.timeline.place(change.pair.run.id), kind, text, change.output)
 
     @cached_property
     def _results(self) -> list[tuple[Run, CaseResult]]:

@@ -1,4 +1,4 @@
-"""How a card stands now: each case's latest verdict, and since when the failures have failed."""
+"""How a card stands now: each case's latest verdict, and the last night's steps."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,24 +7,20 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.packed import PackedRun
+from kernelgate.dashboard.data.onsets import Onset, onsets_of
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Step, Verdict
+from kernelgate.records.stored_run import StoredRun
 
 _WORST_FIRST = [Status.FAILED, Status.UNJUDGED, Status.PASSED]
 
 
 @dataclass(frozen=True)
-class Onset:
-    first: PackedRun  # of the unbroken line of runs with today's verdict
-    before: PackedRun | None  # the last with another
-
-
-@dataclass(frozen=True)
 class Standing:
-    latest: PackedRun
+    latest: StoredRun
     judgement: Judgement
-    sources: dict[str, PackedRun]  # the run that gave each case its verdict
+    sources: dict[str, StoredRun]  # the run that gave each case its verdict
     onsets: dict[str, Onset] = field(default_factory=dict)
+    night: StoredRun | None = None  # the last run that has a night's steps
 
     @cached_property
     def cases(self) -> list[CaseVerdict]:
@@ -50,7 +46,7 @@ def standing_of(card: CardHistory) -> Standing:
     return _standings[card]
 
 
-def standing_at(card: CardHistory, run: PackedRun) -> Standing:
+def standing_at(card: CardHistory, run: StoredRun) -> Standing:
     judgement = card.judge(run.whole())
     return Standing(run, judgement, {case.id: run for case in judgement.cases})
 
@@ -69,7 +65,7 @@ def _standing(card: CardHistory) -> Standing:
     """A run of a subset must not hide what the run before it found in the other cases."""
     latest = card.committed[-1]
     verdicts: dict[str, CaseVerdict] = {}
-    sources: dict[str, PackedRun] = {}
+    sources: dict[str, StoredRun] = {}
     notes: list[str] = []
     passed_a_whole_run = False
     for run in reversed(card.committed):
@@ -91,33 +87,19 @@ def _standing(card: CardHistory) -> Standing:
         notes.append(f"Cases of the baseline that no committed run has: {len(lacking)}.")
     elif passed_a_whole_run:
         head = replace(head, selection=replace(head.selection, keyword="", group="all"))
-    judgement = Judgement(head, list(verdicts.values()), tuple(notes), _doubts(card, sources))
-    return Standing(latest, judgement, sources, _onsets(card, judgement, sources))
+    night = next((run for run in reversed(card.committed) if run.head.steps), None)
+    # Tests that failed at an older commit say nothing about this one.
+    counts = night and (night.commit_key == latest.commit_key or night in sources.values())
+    steps = *(steps_of(night) if night and counts else ()), *_doubts(card, [*sources.values()])
+    judgement = Judgement(head, list(verdicts.values()), tuple(notes), steps)
+    return Standing(latest, judgement, sources, onsets_of(card, judgement, sources), night)
 
 
-def _doubts(card: CardHistory, sources: dict[str, PackedRun]) -> tuple[Step, ...]:
+def steps_of(night: StoredRun) -> list[Step]:
+    return [Step(step.name, Status(step.status), step.details) for step in night.head.steps]
+
+
+def _doubts(card: CardHistory, sources: list[StoredRun]) -> list[Step]:
     """An older run's pass must not stand in for a newer one that cannot be read."""
-    oldest = min((run.head.id for run in sources.values()), default="")  # ids begin with the time
-    if any(run_id > oldest for run_id in card.unread_run_ids):
-        return (Step("a newer run's file", Status.UNJUDGED),)
-    return ()
-
-
-def _onsets(
-    card: CardHistory, judgement: Judgement, sources: dict[str, PackedRun]
-) -> dict[str, Onset]:
-    failing = {case.id: case.verdict for case in judgement.cases if case.status is Status.FAILED}
-    onsets = {case_id: Onset(sources[case_id], None) for case_id in failing}
-    for run in reversed(card.committed):
-        if not failing:
-            break
-        for case in card.judge(run.with_cases(failing)).cases:
-            # A busy card's night says neither that the fault was there, nor that it was not.
-            if case.id not in failing or case.verdict is Verdict.NOT_COMPARABLE:
-                continue
-            if case.verdict is failing[case.id]:
-                onsets[case.id] = Onset(run, None)
-            else:
-                onsets[case.id] = Onset(onsets[case.id].first, run)
-                del failing[case.id]
-    return onsets
+    is_doubtful = any(one.may_be_newer_than(run.head) for run in {*sources} for one in card.unread)
+    return [Step("a newer run's file", Status.UNJUDGED)] * is_doubtful

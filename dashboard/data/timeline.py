@@ -3,16 +3,16 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.records.history import commit_order
 from kernelgate.records.schema import Acceptance
+from kernelgate.records.stored_run import StoredRun
 
 
 class Timeline:
     """Each commit that has a run gets a place. `shown` holds the places of the last `commits`."""
 
-    def __init__(self, runs: Sequence[PackedRun], commits: int | None = None) -> None:
-        firsts: dict[str, PackedRun] = {}
+    def __init__(self, runs: Sequence[StoredRun], commits: int | None = None) -> None:
+        firsts: dict[str, StoredRun] = {}
         for run in runs:
             firsts.setdefault(run.commit_key, run)
         self.stops = list(firsts.values())
@@ -23,7 +23,7 @@ class Timeline:
     def place(self, run_id: str) -> int:
         return self._by_run[run_id]
 
-    def shows(self, run: PackedRun) -> bool:
+    def shows(self, run: StoredRun) -> bool:
         return self._by_run[run.head.id] in self.shown
 
     def place_of(self, acceptance: Acceptance) -> int:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.packed import PackedRun
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.comparability import Conditions, why_incomparable
 from kernelgate.gate.figures import figures_of
 from kernelgate.gate.speed import time_flaw
 from kernelgate.records.schema import COPY, CaseResult
+from kernelgate.records.stored_run import StoredRun
 
 TREND_RUNS = 30
 
@@ -23,10 +23,10 @@ class Trend:
     times: list[float]  # for each commit, oldest first
     errors: list[float]
     speedups: dict[str, float]
-    peers_from: PackedRun | None  # if not from the run itself
+    peers_from: StoredRun | None  # if not from the run itself
 
 
-def trend_of(card: CardHistory, run: PackedRun, result: CaseResult) -> Trend:
+def trend_of(card: CardHistory, run: StoredRun, result: CaseResult) -> Trend:
     earlier = list(_earlier(card, run, result))
     times, errors = defaultdict(list), defaultdict(list)
     for source, case in reversed([(run, result), *earlier]):
@@ -40,8 +40,8 @@ def trend_of(card: CardHistory, run: PackedRun, result: CaseResult) -> Trend:
 
 
 def _earlier(
-    card: CardHistory, run: PackedRun, now: CaseResult
-) -> Iterator[tuple[PackedRun, CaseResult]]:
+    card: CardHistory, run: StoredRun, now: CaseResult
+) -> Iterator[tuple[StoredRun, CaseResult]]:
     """Comparable results of committed runs, newest first."""
     count, conditions = 0, Conditions.of_time(run.head, now)
     for place in range(card.places[run] - 1, -1, -1):
@@ -55,8 +55,8 @@ def _earlier(
 
 
 def _speedups(
-    run: PackedRun, now: CaseResult, earlier: list[tuple[PackedRun, CaseResult]]
-) -> tuple[dict[str, float], PackedRun | None]:
+    run: StoredRun, now: CaseResult, earlier: list[tuple[StoredRun, CaseResult]]
+) -> tuple[dict[str, float], StoredRun | None]:
     """A borrowed peer's time is held against today's, so that a slowdown since then shows."""
     for source, case in [(run, now), *earlier]:
         if Pair(now, case, run.head, source.head).toolchain_changes():

@@ -4,18 +4,20 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from kernelgate.dashboard import tables
 from kernelgate.dashboard.charts.changes import changes_chart
+from kernelgate.dashboard.content.columns import CASE, VERDICT, number, text, time
 from kernelgate.dashboard.data.comparison import (
     Difference,
     Side,
     differences,
+    is_newer,
     runs_between,
     sides_of,
 )
-from kernelgate.dashboard.parts import show_chart, show_text, warn_if_uncommitted
-from kernelgate.dashboard.tables import number, text
-from kernelgate.dashboard.view import View
+from kernelgate.dashboard.parts import about_card, show_chart, show_text, warn_if_uncommitted
+from kernelgate.dashboard.tables import show_table
+from kernelgate.dashboard.view import RUN_DIGITS, View, key_named
+from kernelgate.records.stored_run import StoredRun
 from kernelgate.report.wording import INTERPRETER_NOTE
 
 _SAME = "same"
@@ -30,6 +32,8 @@ def show(view: View) -> None:
         st.info(INTERPRETER_NOTE)
     if a == b:
         st.info("A and B are the same. Choose another commit or card for one of them.")
+    if is_newer(a, b):
+        st.info("**A is newer than B**, so what is slower here has become faster since.")
     found = differences(a, b)
     _show_differences(found, a, b)
     if any(one.time_change for one in found):
@@ -44,7 +48,7 @@ def _choose_sides(view: View) -> tuple[Side, Side]:
     card_column, a_column, b_column = st.columns([2, 3, 3])
     sides = sides_of(view.card)
     with b_column:
-        b_key = view.filters.one("b", "B, on the sidebar's card", _labels(sides), _newest(sides))
+        b_key = _choose_key(view, "b", "B, on the sidebar's card", sides, _newest(sides))
     b = sides[b_key]
     cards = {_SAME: view.card} | {card.device.label: card for card in view.cards}
     with card_column:
@@ -57,16 +61,18 @@ def _choose_sides(view: View) -> tuple[Side, Side]:
         sides = sides_of(cards[label])
         default = b_key if b_key in sides else _newest(sides)
     with a_column:
-        return sides[view.filters.one("a", "A", _labels(sides), default)], b
+        return sides[_choose_key(view, "a", "A", sides, default)], b
 
 
-def _labels(sides: dict[str, Side]) -> dict[str, str]:
-    def label(side: Side) -> str:
-        run = side.last
-        mark = "" if run.is_committed else f" ({run.origin}, {run.head.id[-8:]})"
-        return f"{run.commit_label}{mark} {run.subject[:80]}"
+def _choose_key(view: View, name: str, label: str, sides: dict[str, Side], default: str) -> str:
+    runs = {key: side.last for key, side in reversed(sides.items())}
+    labels = {key: _describe(run) for key, run in runs.items()}
+    return view.filters.one(name, label, labels, default, resolve=lambda x: key_named(x, runs))
 
-    return {key: label(side) for key, side in reversed(sides.items())}
+
+def _describe(run: StoredRun) -> str:
+    mark = "" if run.is_committed else f" ({run.origin}, {run.head.id[-RUN_DIGITS:]})"
+    return f"{run.commit_label}{mark} {run.subject[:80]}"
 
 
 def _newest(sides: dict[str, Side]) -> str:
@@ -92,22 +98,20 @@ def _show_differences(found: Sequence[Difference], a: Side, b: Side) -> None:
             "Error %": one.error.change and 100 * one.error.change,
             "Changed with it": ", ".join(one.changed),
             "Note": one.note,
-            "A": _source(a),
-            "B": _source(b),
         }
         for one in found
     ]
     columns = {
-        "Case": text(350, pinned=True),
-        "Verdict": tables.verdict(),
-        **dict.fromkeys([a_time, b_time], number("%.2f")),
+        "Case": CASE,
+        "Verdict": VERDICT,
+        **dict.fromkeys([a_time, b_time], time()),
         "Time %": number("%+.1f", "From A to B; above zero is slower"),
         "Output": text(help="The one whose error changed most"),
         **dict.fromkeys(["A error", "B error"], number("%.2e", "Relative L2, against float64")),
         "Error %": number("%+.1f", "From A to B; above zero is less precise"),
-        **dict.fromkeys(["Changed with it", "Note", "A", "B"], text()),
+        **dict.fromkeys(["Changed with it", "Note"], text()),
     }
-    tables.show_table("comparison", rows, columns)
+    show_table("comparison", rows, columns, {"A": _source(a), "B": _source(b)})
     if any(one.verdict for one in found):
         st.caption(
             "Verdicts are the gate's, with A as the baseline. Cards of one model differ by a few "
@@ -126,7 +130,8 @@ def _show_surroundings(a: Side, b: Side) -> None:
         for name in of_a | of_b
         if of_a.get(name) != of_b.get(name)
     ]
-    tables.show_table("surroundings", rows, dict.fromkeys(["What", "A", "B"], text()))
+    about = {"Side A": _source(a), "Side B": _source(b)}
+    show_table("surroundings", rows, dict.fromkeys(["What", "A", "B"], text()), about)
     if same := [name for name in of_a if of_a[name] == of_b.get(name)]:
         show_text(f"The same: {', '.join(same)}")
 
@@ -161,7 +166,7 @@ def _show_commits_between(a: Side, b: Side) -> None:
     if commits:
         st.subheader("Measured commits from one to the other", anchor=False)
         columns = dict.fromkeys(["Commit", "Subject", "Baseline accepted"], text())
-        tables.show_table("commits", list(commits.values()), columns)
+        show_table("commits", list(commits.values()), columns, about_card(b.card))
 
 
 if __name__ == "__main__":

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from kernelgate.dashboard import tables
 from kernelgate.dashboard.charts.bandwidth import bandwidth_chart
+from kernelgate.dashboard.charts.roofline import roofline_chart
+from kernelgate.dashboard.content.columns import CASE, number, text, time
 from kernelgate.dashboard.data.headroom import headroom_of
 from kernelgate.dashboard.data.standing import Standing
-from kernelgate.dashboard.parts import show_chart, warn_if_uncommitted
-from kernelgate.dashboard.tables import number, text
+from kernelgate.dashboard.parts import about_card, show_chart, warn_if_uncommitted
+from kernelgate.dashboard.tables import show_table
 from kernelgate.dashboard.view import View
 from kernelgate.errors import CannotJudge
-from kernelgate.records.schema import CaseResult, CompiledKernel
+from kernelgate.records.schema import BuildBaseline, CaseResult
 from kernelgate.report.markdown import markdown_text
 
 _RESOURCES = {
@@ -37,10 +38,21 @@ def show(view: View) -> None:
 
 def _show_bandwidth(view: View, results: Sequence[CaseResult], standing: Standing) -> None:
     cases = headroom_of(results, view.card.device)
+    charted = {case.case_id for case in cases}
+    others = Counter(case.verdict for case in standing.cases if case.id not in charted)
+    if others and view.card.device.is_gpu:
+        tally = ", ".join(f"{count} {verdict}" for verdict, count in others.items())
+        st.warning(f"Cases that are left out, as they have no valid time: {tally}.")
     if not cases:
         st.info("Bandwidth needs times taken on a GPU, and there are none here.")
         return
     show_chart(bandwidth_chart(cases))
+    if any(case.flops for case in cases):
+        show_chart(roofline_chart(cases))
+        st.caption(
+            "The cases that declare their FLOPs. The flat roof is the best that any of them or "
+            "their peers reached. The card's own limit may be far higher."
+        )
     launches = {result.id: result.launches for result in results}
     rows = [
         {
@@ -51,6 +63,7 @@ def _show_bandwidth(view: View, results: Sequence[CaseResult], standing: Standin
             "% of copy": 100 * case.copy_us / case.time_us,
             "GB/s": case.gb_per_s,
             "Copy GB/s": case.copy_gb_per_s,
+            "TFLOP/s": case.tflop_per_s or None,
             "L2": "warm" if case.is_warm else "",
             **{
                 title: max((getattr(one, field) for one in launches[case.case_id]), default=None)
@@ -62,17 +75,18 @@ def _show_bandwidth(view: View, results: Sequence[CaseResult], standing: Standin
         for case in cases
     ]
     columns = {
-        "Case": text(350, pinned=True),
+        "Case": CASE,
         "MB": number("%.3f", "Each input and output once"),
-        **dict.fromkeys(["µs", "Copy µs"], number("%.2f")),
+        **dict.fromkeys(["µs", "Copy µs"], time()),
         **dict.fromkeys(["% of copy", "GB/s", "Copy GB/s"], number("%.0f")),
+        "TFLOP/s": number("%.1f"),
         "L2": text(help="A warm case is too small to be pushed out of the cache"),
         **dict.fromkeys(
             _AS_LAUNCHED.values(), number("%d", "The most of its launches in this run")
         ),
         **dict.fromkeys(["Commit", "Run"], text()),
     }
-    tables.show_table("headroom", rows, columns)
+    show_table("headroom", rows, columns, about_card(view.card))
 
 
 def _show_builds(view: View, triton_of_run: str | None) -> None:
@@ -98,13 +112,13 @@ def _show_builds(view: View, triton_of_run: str | None) -> None:
     if build:
         commit = build.acceptances[-1].commit if build.acceptances else None
         st.caption(f"From the build baseline{f', accepted at {commit.label}' if commit else ''}.")
-        _show_architectures(build.kernels)
-        _show_kernels(build.kernels, resource)
+        _show_architectures(build)
+        _show_kernels(build, resource)
 
 
-def _show_architectures(kernels: Sequence[CompiledKernel]) -> None:
+def _show_architectures(build: BuildBaseline) -> None:
     by_arch = defaultdict(list)
-    for kernel in kernels:
+    for kernel in build.kernels:
         by_arch[kernel.arch].append(kernel)
     rows = [
         {
@@ -120,22 +134,22 @@ def _show_architectures(kernels: Sequence[CompiledKernel]) -> None:
     ]
     counts = ["Kernels", "That spill", *(f"Most {label.lower()}" for label in _RESOURCES.values())]
     columns = {"Architecture": text()} | dict.fromkeys(counts, number("%d"))
-    tables.show_table("architectures", rows, columns)
+    show_table("architectures", rows, columns, {"Triton": build.triton})
 
 
-def _show_kernels(kernels: Sequence[CompiledKernel], resource: str) -> None:
+def _show_kernels(build: BuildBaseline, resource: str) -> None:
     """A case may launch one kernel twice, compiled differently. Each launch has its row."""
     launched: Counter[tuple[str, str, str]] = Counter()
     figures: dict[tuple[str, str, int], dict[str, int]] = defaultdict(dict)
-    for kernel in kernels:
+    for kernel in build.kernels:
         launched[key := (kernel.case, kernel.kernel, kernel.arch)] += 1
         figures[kernel.case, kernel.kernel, launched[key]][kernel.arch] = getattr(kernel, resource)
     largest_first = sorted(figures.items(), key=lambda item: -max(item[1].values()))
     rows = [{"Case": case, "Kernel": name, **by_arch} for (case, name, _), by_arch in largest_first]
-    archs = sorted({kernel.arch for kernel in kernels}, key=_by_age)
-    columns = {"Case": text(pinned=True), "Kernel": text()}
+    archs = sorted({kernel.arch for kernel in build.kernels}, key=_by_age)
+    columns = {"Case": CASE, "Kernel": text()}
     columns |= dict.fromkeys(archs, number("%d", _RESOURCES[resource]))
-    tables.show_table(f"kernels-{resource}", rows, columns)
+    show_table(f"kernels-{resource}", rows, columns, {"Triton": build.triton})
 
 
 def _by_age(arch: str) -> tuple[bool, int, str]:

@@ -1,21 +1,24 @@
 """Did anything get slower or less precise, on which card, at which commit, and why?"""
 
-from collections import defaultdict
-from datetime import UTC, datetime, timedelta
+from collections.abc import Sequence
+from datetime import UTC, datetime
 
 import streamlit as st
 
-from kernelgate.dashboard.case_table import show_cases
+from kernelgate.dashboard.content import case_table, verdicts
+from kernelgate.dashboard.content.columns import Row
 from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.standing import Onset, standing_at, standing_of
-from kernelgate.dashboard.parts import age_of, show_text, warn_if_uncommitted
+from kernelgate.dashboard.data.moves import largest_moves
+from kernelgate.dashboard.data.standing import standing_at, standing_of
+from kernelgate.dashboard.parts import about_card, age_of, show_text, warn_if_uncommitted
+from kernelgate.dashboard.tables import show_table
 from kernelgate.dashboard.view import View
-from kernelgate.gate.judgement import CaseVerdict, Status, Verdict
+from kernelgate.gate.judgement import Status, Verdict
 from kernelgate.report.markdown import markdown_text
-from kernelgate.report.wording import INTERPRETER_NOTE, conclusion_of, explain
+from kernelgate.report.wording import INTERPRETER_NOTE, conclusion_of
 
-_STALE_AFTER = timedelta(hours=36)  # a night was missed
-_MAX_FINDINGS = 4
+_MAX_FINDINGS, _MAX_LINKS_IN_A_FINDING = 8, 12
+_ALL = ""
 _BANNERS = {
     Status.FAILED: (st.error, ":material/cancel:"),
     Status.UNJUDGED: (st.warning, ":material/help:"),
@@ -26,40 +29,34 @@ _BANNERS = {
 def show(view: View) -> None:
     st.header("Overview", anchor=False)
     for card in view.cards:
-        _show_banner(card)
-        _show_findings(view, card)
+        if card.committed:
+            _show_banner(card)
+            _show_findings(view, card)
+        elif not card.unread:
+            _say_that_nothing_is_committed(card)
         _show_newer_uncommitted_run(view, card)
+    st.subheader(f"Cases on {markdown_text(view.card.device.label)}", anchor=False)
+    _show_cases(view)
 
-    left, right = st.columns([3, 2], vertical_alignment="bottom")
-    left.subheader(f"Cases on {markdown_text(view.card.device.label)}", anchor=False)
-    with right:
-        standing = view.choose_standing()
-    if standing is not standing_of(view.card) or not view.card.committed:
-        warn_if_uncommitted(standing.latest)
-        show_text(f"This run, as the gate judges it today. {conclusion_of(standing.judgement)}")
-    if view.card.device.is_interpreter:
-        st.info(INTERPRETER_NOTE)
-    show_cases(view.card, standing)
+
+def _say_that_nothing_is_committed(card: CardHistory) -> None:
+    name = markdown_text(card.device.label)
+    advice = "" if card.device.is_host else " Commit, and run `kernelgate bench --record`."
+    st.info(f"**No committed run** on {name}, only local runs or dirty trees.{advice}")
 
 
 def _show_banner(card: CardHistory) -> None:
-    name = markdown_text(card.device.label)
-    if not card.committed:
-        advice = "" if card.device.is_host else " Commit, and run `kernelgate bench --record`."
-        st.info(f"**No committed run** on {name}, only local runs or dirty trees.{advice}")
-        return
     standing = standing_of(card)
-    run = standing.latest
-    oldest = min(standing.sources.values(), key=lambda one: one.head.measured_at, default=run)
-    parts = [f"**{conclusion_of(standing.judgement)}** on {name}", f"measured {age_of(run)}"]
-    if oldest.head.measured_at < run.head.measured_at:
+    run, oldest = standing.latest, verdicts.oldest_measurement(standing)
+    parts = [
+        f"**{conclusion_of(standing.judgement)}** on {markdown_text(card.device.label)}",
+        f"measured {age_of(run.head.measured_at)}",
+    ]
+    if oldest < run.head.measured_at:
         parts[-1] += f", some cases {age_of(oldest)}"
-    if card.device.is_interpreter:
-        parts.append(":gray-badge[precision only, no GPU]")
-    elif datetime.now(UTC) - oldest.head.measured_at > _STALE_AFTER:
+    if not card.device.is_interpreter and datetime.now(UTC) - oldest > verdicts.STALE_AFTER:
         parts.append(":orange-badge[:material/schedule: stale]")
-    if card.device.is_host:
-        parts.append(":gray-badge[imported host times]")
+    parts += [f":gray-badge[{badge}]" for badge in verdicts.badges_of(card)]
     banner, icon = _BANNERS[standing.judgement.status]
     commit = markdown_text(f"{run.commit_label} {run.subject}"[:200])
     banner(f"{' · '.join(parts)}  \nat {commit}", icon=icon)
@@ -67,69 +64,104 @@ def _show_banner(card: CardHistory) -> None:
 
 def _show_findings(view: View, card: CardHistory) -> None:
     standing = standing_of(card)
-    if not card.committed:
-        return
-    for note in standing.judgement.notes:
+    if night := verdicts.describe_night(standing):
+        st.caption(night)
+    for note in verdicts.notes_of(standing):
         st.caption(markdown_text(note))
-    if standing.judgement.lacks_only_a_baseline:
-        st.caption("`kernelgate accept RUN --reason TEXT` makes a run the baseline.")
-        return
-    # One commit usually breaks several cases in the same way, and that is one finding.
-    findings = defaultdict(list)
-    for case in standing.cases:
-        if case.status is not Status.PASSED:
-            findings[case.verdict, standing.onsets.get(case.id)].append(case)
-    for (_, onset), cases in list(findings.items())[:_MAX_FINDINGS]:
-        _show_finding(view, card, cases, onset)
-    if rest := sum(map(len, list(findings.values())[_MAX_FINDINGS:])):
+    findings = verdicts.findings_of(standing)
+    rest = sum(len(finding.case_ids) for finding in findings)
+    for finding in findings[:_MAX_FINDINGS]:
+        worst, *others = finding.case_ids[:_MAX_LINKS_IN_A_FINDING]
+        rest -= 1 + len(others)
+        with st.container(border=True, gap="xxsmall"):
+            _link_to_case(view, card, worst, finding.verdict)
+            for line in finding.lines:
+                show_text(line)
+            for case_id in others:
+                _link_to_case(view, card, case_id, finding.verdict)
+    if rest:
         link = view.filters.shared(card=card.device.label)
         st.page_link(
             "views/overview.py", label=f"{rest} more in this card's table", query_params=link
         )
 
 
-def _show_finding(
-    view: View, card: CardHistory, cases: list[CaseVerdict], onset: Onset | None
-) -> None:
-    worst, *others = cases
-    page = "precision" if worst.verdict in (Verdict.DRIFT, Verdict.WRONG) else "speed"
-    label = f"**{worst.verdict.capitalize()}:** {markdown_text(worst.id[:200])}"
-    with st.container(border=True, gap="xxsmall"):
-        st.page_link(
-            f"views/{page}.py",
-            label=label + (f" and {len(others)} more" if others else ""),
-            icon=":material/show_chart:",
-            query_params=view.filters.shared(card=card.device.label, case=worst.id),
-        )
-        if onset:
-            show_text(_since(onset))
-        if why := explain(worst):
-            show_text(why)
-
-
-def _since(onset: Onset) -> str:
-    first, before = onset.first, onset.before
-    commit = f"{first.commit_label} “{first.subject}”" if first.subject else first.commit_label
-    if before is None:
-        return f"Since {commit}, the first run that could tell"
-    if before.commit_key == first.commit_key:
-        return f"Since {first.measured}, though {commit} had been measured before"
-    old, new = before.head.commit, first.head.commit
-    if old and new and new.depth > old.depth + 1:
-        return f"Since a commit after {old.label}, up to {commit}. Only these two were measured"
-    return f"Since {commit}. The run before it was at {before.commit_label}"
+def _link_to_case(view: View, card: CardHistory, case_id: str, verdict: Verdict) -> None:
+    topic = verdicts.topic_of(verdict)
+    query = view.filters.shared(card=card.device.label, case=case_id)
+    st.page_link(
+        "views/precision.py" if topic == "precision" else "views/speed.py",
+        label=f"**{verdict.capitalize()}:** {markdown_text(case_id[:200])}",
+        icon=":material/show_chart:",
+        query_params=query | {"show": "costs"} if topic == "costs" else query,
+    )
 
 
 def _show_newer_uncommitted_run(view: View, card: CardHistory) -> None:
     """Whoever has just run `bench` looks for that run."""
     run = card.runs[-1]
     if not run.is_committed:
-        verdicts = conclusion_of(standing_at(card, run).judgement)
+        conclusion = conclusion_of(standing_at(card, run).judgement)
+        age = age_of(run.head.measured_at)
         st.page_link(
             "views/overview.py",
-            label=f":gray-badge[{run.origin}] {verdicts} · {run.commit_label} · {age_of(run)}",
+            label=f":gray-badge[{run.origin}] {conclusion} · {run.commit_label} · {age}",
             query_params=view.filters.shared(card=card.device.label, run=run.head.id),
         )
+
+
+def _show_cases(view: View) -> None:
+    card = view.card
+    search_column, operation_column, run_column = st.columns([2, 2, 3])
+    with run_column:
+        standing = view.choose_standing()
+    is_latest = bool(card.committed) and standing is standing_of(card)
+    if not is_latest:
+        warn_if_uncommitted(standing.latest)
+        show_text(f"This run, as the gate judges it today. {conclusion_of(standing.judgement)}")
+    if card.device.is_interpreter:
+        st.info(INTERPRETER_NOTE)
+    rows, columns = case_table.case_table(card, standing)
+    groups = case_table.by_operation(rows)
+    with search_column:
+        words = view.filters.text("search", "Search names and verdicts").casefold().split()
+    with operation_column:
+        options = {_ALL: "All"} | {name: f"{name} ({len(groups[name])})" for name in sorted(groups)}
+        operation = view.filters.one("operation", "Operation", options)
+    found = [
+        row
+        for row in (groups[operation] if operation else rows)
+        if all(word in f"{row['Case']} {row['Verdict']}".casefold() for word in words)
+    ]
+    if rows and not found:
+        st.info("No case matches that.")
+    show_table("cases", found, columns, about_card(card))
+    if note := case_table.note_on_borrowed_peers(found):
+        st.caption(note)
+    left, right = st.columns(2, gap="large")
+    with left:
+        _show_operations(card, rows)
+    if is_latest:
+        with right:
+            _show_moves(view)
+
+
+def _show_operations(card: CardHistory, rows: Sequence[Row]) -> None:
+    summaries, columns = case_table.operation_rows(rows), case_table.OPERATION_COLUMNS
+    if summaries:
+        st.subheader("By operation", anchor=False)
+        show_table("operations", summaries, columns, about_card(card))
+
+
+def _show_moves(view: View) -> None:
+    st.subheader(verdicts.MOVES_TITLE, anchor=False)
+    moves = largest_moves(view.card, standing_of(view.card))
+    with st.container(gap="xxsmall"):
+        for move in moves:
+            _link_to_case(view, view.card, move.case_id, move.verdict)
+            show_text(verdicts.describe_move(move))
+    if not moves:
+        st.caption(verdicts.NO_MOVES)
 
 
 if __name__ == "__main__":

@@ -1,23 +1,25 @@
 """A case's error over commits, and a map of all cases."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
+from urllib.parse import urlencode
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from kernelgate.dashboard import tables
 from kernelgate.dashboard.charts.heat_map import heat_map
-from kernelgate.dashboard.charts.over_commits import Level, Point, history_chart
-from kernelgate.dashboard.charts.styles import EAGER, TOLERANCE
+from kernelgate.dashboard.content.case_figures import (
+    ERROR_NOTE,
+    error_figure,
+    outputs_of,
+    why_no_errors,
+)
+from kernelgate.dashboard.content.columns import number, text
 from kernelgate.dashboard.data.drift_map import drift_map
 from kernelgate.dashboard.data.error_figures import ERROR_FIGURES, ErrorFigure
-from kernelgate.dashboard.data.series import Event, Kind, Sample, Series
-from kernelgate.dashboard.parts import show_chart, show_events
-from kernelgate.dashboard.tables import number, text
+from kernelgate.dashboard.data.series import Event, Series
+from kernelgate.dashboard.parts import about_case, show_chart, show_events, show_figure
+from kernelgate.dashboard.tables import show_table
 from kernelgate.dashboard.view import View
-from kernelgate.records.schema import CaseResult
 from kernelgate.report.markdown import markdown_text
 from kernelgate.report.wording import QUANTISATION_TITLE
 
@@ -48,10 +50,8 @@ def _show_one_case(view: View) -> None:
     events = series.precision_events()
     figure = _show_outputs(view, controls, series, figures, events) if figures else None
     if not figure:
-        st.info("No output of this case was checked in these commits.")
-    if events:
-        st.subheader("Events", anchor=False)
-        show_events("precision-events", series.timeline, events)
+        st.info(why_no_errors(series))
+    show_events("precision-events", series, events)
     if figure:
         _show_runs(series, figure)
 
@@ -66,7 +66,7 @@ def _show_outputs(
     left, middle, right = controls
     with left:
         figure = ERROR_FIGURES[view.filters.one("figure", "Error figure", figures)]
-    outputs = _by_output(series.shown, figure)
+    outputs = outputs_of(series, figure)
     with middle:
         names = {_ALL: "All"} | {key: key for key in outputs}
         chosen = view.filters.one("output", "Output", names)
@@ -77,58 +77,11 @@ def _show_outputs(
         for column, key in zip(st.columns(min(len(shown), 2)), shown[start:], strict=False):
             with column:
                 st.markdown(markdown_text(key))
-                _show_output(series, *outputs[key], figure, events, with_tolerance)
+                show_figure(error_figure(series, outputs[key], figure, events, with_tolerance))
     if chosen == _ALL and len(outputs) > len(shown):
         st.info(f"These are {len(shown)} of {len(outputs)} outputs. Choose one to see the others.")
-    st.caption(
-        f"{QUANTISATION_TITLE}."
-        if figure.is_quantisation
-        else "Errors are against float64, and eager PyTorch's is recorded as relative L2 error. An "
-        "element may be atol + rtol·|reference| from the rounding reference. The line is one of "
-        "those two terms, so a correct kernel can lie above it."
-    )
+    st.caption(f"{QUANTISATION_TITLE}." if figure.is_quantisation else ERROR_NOTE)
     return figure
-
-
-def _by_output(
-    samples: Sequence[Sample], figure: ErrorFigure
-) -> dict[str, tuple[str, list[Sample]]]:
-    outputs: dict[tuple[str, str], list[Sample]] = defaultdict(list)
-    for sample in samples:
-        for name in figure.outputs(sample.result):
-            checked = sample.result.outputs.get(name)
-            outputs[name, checked.dtype if checked else "unchecked"].append(sample)
-    return {f"{name} ({dtype})": (name, found) for (name, dtype), found in outputs.items()}
-
-
-def _show_output(
-    series: Series,
-    name: str,
-    samples: Sequence[Sample],
-    figure: ErrorFigure,
-    events: Sequence[Event],
-    with_tolerance: bool,
-) -> None:
-    points, marks = [], [event for event in events if event.output in ("", name)]
-    for sample in samples:
-        if (value := figure.value(sample.result, name)) is None:
-            marks.append(Event(sample.place, Kind.FAULT, "the error is not finite"))
-        else:
-            points.append(Point(sample, value))
-    levels = list(_levels(EAGER, samples, lambda result: figure.eager(result, name)))
-    if with_tolerance:
-        levels += _levels(TOLERANCE, samples, lambda result: figure.tolerated(result, name))
-    title = f"{figure.label} ({figure.unit})"
-    show_chart(history_chart(series.timeline, title, points, levels, marks, is_error=True))
-
-
-def _levels(
-    mark: str, samples: Sequence[Sample], value_of: Callable[[CaseResult], float | None]
-) -> Iterator[Level]:
-    for value, group in groupby(samples, lambda sample: value_of(sample.result)):
-        places = [sample.place for sample in group]
-        if value is not None:
-            yield Level(mark, range(min(places), max(places) + 1), value)
 
 
 def _show_map(view: View) -> None:
@@ -144,10 +97,16 @@ def _show_map(view: View) -> None:
         return
     st.caption(
         "Committed runs against today's baseline, by the gate's rule, and the worst case first. "
-        "A case that the baseline lacks is held against its first run here."
+        "A case that the baseline lacks is held against its first run here. A click on a "
+        "cell opens its case."
         + (f" These are {_MAX_MAP_ROWS} of {len(rows)} cases." if len(rows) > _MAX_MAP_ROWS else "")
     )
-    show_chart(heat_map(timeline, rows[:_MAX_MAP_ROWS]))
+    shared = view.filters.shared(card=view.card.device.label)
+
+    def link_to(case_id: str) -> str:
+        return f"./precision?{urlencode(shared | {'case': case_id})}"
+
+    show_chart(heat_map(timeline, rows[:_MAX_MAP_ROWS], link_to))
 
 
 def _show_runs(series: Series, figure: ErrorFigure) -> None:
@@ -176,7 +135,7 @@ def _show_runs(series: Series, figure: ErrorFigure) -> None:
         **dict.fromkeys(["rtol", "atol"], number("%.2e")),
         **dict.fromkeys(["Bits", "Measured", "Subject"], text()),
     }
-    tables.show_table("precision-runs", rows, columns)
+    show_table("precision-runs", rows, columns, about_case(series))
 
 
 if __name__ == "__main__":

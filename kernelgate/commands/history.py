@@ -1,4 +1,4 @@
-"""`changes` and `dashboard`: the commands that show history."""
+"""`changes`, `export` and `dashboard`: the commands that show history."""
 
 import importlib.util
 import os
@@ -9,13 +9,15 @@ from pathlib import Path
 import kernelgate
 from kernelgate.commands.context import project_settings
 from kernelgate.commands.right_place import refuse_wrong_store
+from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.changes import find_changes
 from kernelgate.gate.judgement import Status
 from kernelgate.patterns import named_by
+from kernelgate.project import project_root
 from kernelgate.records.files import write_report
 from kernelgate.records.history import read_history
-from kernelgate.records.store import local_stores, store_for_reading
+from kernelgate.records.store import local_stores, store_for_reading, store_for_writing
 from kernelgate.report.changes import changes_json, print_changes
 
 
@@ -23,18 +25,34 @@ def changes(options: Namespace) -> Status:
     refuse_wrong_store(options.store)
     store = store_for_reading(options.store)
     # This project's everyday runs do not belong in another project's history.
-    history = read_history(store, *(() if options.store else local_stores()))
-    if not history.runs and not history.problems:
+    local = () if options.store else local_stores()
+    history = read_history(store, *local, project=project_root(options.store))
+    if not history.runs and not history.damaged:
         raise CannotJudge(f"no runs in {store.root}. Run `kernelgate bench --record`.")
-    ids = {case.id for run in history.runs for case in run.cases}
+    if store != store_for_writing(options.store):
+        print_line("This project has no baselines/, so these include kernelgate's own runs.")
+    ids = set().union(*(run.cases for run in history.runs))
     chosen = named_by(options.cases, ids, "in the history")
     found = find_changes(history.runs, chosen, project_settings())
     print_changes(found, len(history.runs))
     if options.json:
         write_report(options.json, changes_json(found))
-    if history.problems:
-        raise CannotJudge("\n".join(f"left out: {problem}" for problem in history.problems))
-    return Status.PASSED
+    return _pass_unless_left_out(list(history.damaged.values()))
+
+
+def export(options: Namespace) -> Status:
+    from kernelgate.dashboard.data.archive import Archive
+    from kernelgate.dashboard.website.export import write_site
+
+    refuse_wrong_store(options.store)
+    snapshot = Archive(options.store).snapshot()
+    if not (snapshot.damaged or any(card.committed for card in snapshot.cards)):
+        raise CannotJudge(
+            f"no run from a clean tree in {snapshot.store.root}. Run `kernelgate bench --record`."
+        )
+    size = write_site(snapshot, options.folder)
+    print_line(f"Wrote {options.folder / 'index.html'}; the site takes {size / 1e6:.1f} MB.")
+    return _pass_unless_left_out(snapshot.problems)
 
 
 def dashboard(options: Namespace) -> Status:
@@ -46,3 +64,9 @@ def dashboard(options: Namespace) -> Status:
     port = [f"--server.port={options.port}"] if options.port else []
     store = ["--", f"--store={options.store}"] if options.store else []
     os.execv(sys.executable, [sys.executable, "-m", "streamlit", "run", str(app), *port, *store])
+
+
+def _pass_unless_left_out(problems: list[str]) -> Status:
+    if problems:
+        raise CannotJudge("\n".join(f"left out: {problem}" for problem in problems))
+    return Status.PASSED

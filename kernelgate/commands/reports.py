@@ -2,9 +2,12 @@
 
 import argparse
 import shlex
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from kernelgate.commands.context import project_settings
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.builds import BuildJudgement
@@ -33,7 +36,12 @@ def report(judgement: Judgement, options: argparse.Namespace) -> None:
 
 
 def write_reports(judgement: Judgement, options: argparse.Namespace) -> None:
-    forms = {"json": json_report, "markdown": markdown_report, "junit": junit_report}
+    markdown = partial(markdown_report, site_url=project_settings().site_url)
+    forms: dict[str, Callable[[Judgement], str]] = {
+        "json": json_report,
+        "markdown": markdown,
+        "junit": junit_report,
+    }
     for name, form in forms.items():
         if path := getattr(options, name):
             write_report(path, form(judgement))

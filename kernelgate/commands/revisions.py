@@ -13,7 +13,7 @@ from kernelgate.errors import CannotJudge
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.judgement import CaseVerdict, Status, Verdict, status_of, worst
 from kernelgate.gate.verdicts import judge
-from kernelgate.project import path_named
+from kernelgate.project import path_named, project_root
 from kernelgate.records.git import commit_of
 from kernelgate.records.history import read_history
 from kernelgate.records.schema import Commit, Device, Run
@@ -92,7 +92,8 @@ def backfill(options: Namespace) -> Status:
     commits = commits_in(repository, options.range)
     committed = store_for_writing(options.store)
     store = committed if options.record else _revisions_store()
-    history = read_history(committed, *(() if options.record else local_stores())).runs
+    local = () if options.record else local_stores()
+    history = read_history(committed, *local, project=project_root()).runs
     statuses = []
     for commit in commits:
         try:

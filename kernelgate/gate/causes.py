@@ -67,6 +67,21 @@ class Pair:
         return self.now.source_digest != self.before.source_digest
 
     @property
+    def code_changed(self) -> bool | None:
+        """By the most exact thing that both records hold. `None` if they hold nothing."""
+        now, before = self.now, self.before
+        if _launch_changes(now.launches, before.launches):
+            return True
+        # The work's digest covers every timed call, so it differs with their number.
+        digests = [(now.work_digest, before.work_digest)] * (now.rotation == before.rotation)
+        digests += [(now.own_source_digest, before.own_source_digest)]
+        digests += [(now.source_digest, before.source_digest)]
+        for new, old in digests:
+            if new and old:
+                return new != old
+        return False if self.run.commit and self.run.commit == self.origin.commit else None
+
+    @property
     def has_other_bits(self) -> bool:
         now, before = (
             {name: output.digest for name, output in result.outputs.items()}

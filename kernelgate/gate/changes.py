@@ -8,11 +8,14 @@ from itertools import pairwise
 
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.comparability import Conditions, comparable_series
-from kernelgate.gate.drift import describe_drift
+from kernelgate.gate.credit import TimeSeries, cause_of, cause_of_error
+from kernelgate.gate.drift import REL_L2, find_drift
 from kernelgate.gate.speed import time_flaw, time_threshold
-from kernelgate.gate.steps import find_steps
 from kernelgate.records.schema import CaseResult, Run
+from kernelgate.records.stored_run import StoredRun
 from kernelgate.settings import Settings
+
+TIME_FIGURE = "time, µs"
 
 _Series = list[tuple[Run, CaseResult]]
 
@@ -23,15 +26,18 @@ class Change:
     figure: str
     before: float | None
     after: float | None
+    cause: str
     output: str = ""  # whose error it is
 
 
-def find_changes(runs: Sequence[Run], case_ids: set[str], settings: Settings) -> list[Change]:
-    """`runs` are in commit order, and so is the result."""
-    results = [(run, case) for run in runs for case in run.cases if case.id in case_ids]
-    changes = [*time_changes(results, settings), *error_changes(results, settings)]
-    places = {run.id: place for place, run in enumerate(runs)}
-    return sorted(changes, key=lambda change: (places[change.pair.run.id], change.pair.now.id))
+def find_changes(runs: Sequence[StoredRun], case_ids: set[str], settings: Settings) -> list[Change]:
+    """`runs` are in commit order, and so is the result. One case is in memory at a time."""
+    changes = []
+    for case_id in sorted(case_ids):
+        results = [(run.head, run.case(case_id)) for run in runs if case_id in run.cases]
+        changes += [*time_changes(results, settings), *error_changes(results, settings)]
+    places = {run.head.id: place for place, run in enumerate(runs)}
+    return sorted(changes, key=lambda change: places[change.pair.run.id])
 
 
 def time_changes(results: _Series, settings: Settings) -> list[Change]:
@@ -63,19 +69,25 @@ def _time_changes(series: _Series, settings: Settings) -> Iterator[Change]:
     timed = [(run, case) for run, case in series if not time_flaw(case, device)]
     if device.is_interpreter or not timed:
         return
-    times = [case.time.median_us for _, case in timed if case.time]
     threshold = statistics.median(time_threshold(case, device, settings) for _, case in timed)
-    for step in find_steps(times, threshold):
+    spread = settings.for_case(timed[0][1].id, "card_spread")
+    for step in TimeSeries(timed, threshold, spread).steps():
         (earlier, old), (run, new) = timed[step.last_before], timed[step.first_after]
-        yield Change(Pair(new, old, run, earlier), "time, µs", step.before, step.after)
+        pair = Pair(new, old, run, earlier)
+        yield Change(pair, TIME_FIGURE, step.before, step.after, cause_of(pair, step.size, spread))
 
 
 def _error_changes(series: _Series, settings: Settings) -> Iterator[Change]:
     """Errors have no noise, so the gate's own rule finds their steps, up or down."""
+    threshold = settings.for_case(series[0][1].id, "error_threshold")
     for (earlier, old), (run, new) in pairwise(series):
-        threshold = settings.for_case(new.id, "error_threshold")
         for name, now in new.outputs.items():
-            before = old.outputs[name]
-            if describe_drift(now, before, threshold) or describe_drift(before, now, threshold):
-                pair = Pair(new, old, run, earlier)
-                yield Change(pair, f"rel. L2 error of {name}", before.rel_l2, now.rel_l2, name)
+            if drift := find_drift(now, old.outputs[name], threshold):
+                ends: tuple[float | None, float | None] = drift.before, drift.now
+            elif drift := find_drift(old.outputs[name], now, threshold):
+                ends = drift.now, drift.before
+            else:
+                continue
+            pair = Pair(new, old, run, earlier)
+            figure = "rel. L2 error" if drift.figure == REL_L2 else drift.figure
+            yield Change(pair, f"{figure} of {name}", *ends, cause_of_error(pair), name)

@@ -1,6 +1,7 @@
 """Has an output's error against float64 grown? See docs/gate.md."""
 
 import math
+from typing import NamedTuple
 
 from kernelgate.gate.comparability import Conditions, why_incomparable
 from kernelgate.records.schema import LOST_ERROR, CaseResult, Precision, Run
@@ -17,6 +18,25 @@ _STEPS |= {"complex128": _STEPS["float64"], "complex64": _STEPS["float32"]}
 # An output of few elements can be exact by luck, so errors of a few such steps are no evidence.
 _FEW_ELEMENTS = 32
 _IDLE_STEPS, _USUAL_STEPS = 4.0, 0.25
+REL_L2 = "relative L2 error"
+
+
+class Drift(NamedTuple):
+    """The first figure of an output that has grown too much."""
+
+    figure: str
+    before: float
+    now: float | None  # None is not finite
+
+    @property
+    def factor(self) -> float:
+        return self.now / self.before if self.before and self.now is not None else math.inf
+
+    def __str__(self) -> str:
+        if self.now is None:
+            return f"{self.figure} is no longer finite"
+        form = "d" if isinstance(self.now, int) else ".3g"
+        return f"{self.figure} grew from {self.before:{form}} to {self.now:{form}}"
 
 
 def outputs_with_other_bits(where: Run, now: CaseResult, before: CaseResult) -> list[str]:
@@ -32,23 +52,18 @@ def allowed_growth(output: Precision, threshold: float) -> float:
     return max(threshold, min(scatter, _MOST_GROWTH))
 
 
-def describe_drift(now: Precision, before: Precision, threshold: float) -> str:
-    """Empty if there is none."""
+def find_drift(now: Precision, before: Precision, threshold: float) -> Drift | None:
     if now.digest == before.digest or _is_rounding(now, before, threshold):
-        return ""
+        return None
     growth = 1 + allowed_growth(now, threshold)
     for label, error, accepted_error, factor in (
-        ("relative L2 error", now.rel_l2, before.rel_l2, growth),
+        (REL_L2, now.rel_l2, before.rel_l2, growth),
         ("mean error", now.mean_abs, before.mean_abs, growth),
         ("max error", now.max_abs, before.max_abs, max(growth, _MAX_ERROR_FACTOR)),
     ):
-        if accepted_error is None:
-            continue
-        if error is None:
-            return f"{label} is no longer finite"
-        if error > accepted_error * factor:
-            return f"{label} grew from {accepted_error:.3g} to {error:.3g}"
-    return _describe_lost(now, before)
+        if accepted_error is not None and (error is None or error > accepted_error * factor):
+            return Drift(label, accepted_error, error)
+    return _lost_values(now, before)
 
 
 def describe_other_bits(now: Precision, before: Precision, threshold: float) -> str:
@@ -67,7 +82,7 @@ def describe_lacking_figure(now: Precision, before: Precision, threshold: float)
     """For other bits: why a baseline from an earlier release cannot judge them, if so."""
     if now.masked and before.masked is None:
         return "the baseline's errors count its mask values"
-    is_unknown = before.flushed is None and not describe_drift(now, before, threshold)
+    is_unknown = before.flushed is None and not find_drift(now, before, threshold)
     if is_unknown and (now.flushed or 0) > _STRAY_ZEROS:
         return f"{now.flushed} elements are wrongly zero, and the baseline has no such count"
     return ""
@@ -82,21 +97,21 @@ def _is_rounding(now: Precision, before: Precision, threshold: float) -> bool:
     return by_luck or now.rel_l2 <= _IDLE_STEPS * one_step
 
 
-def _describe_lost(now: Precision, before: Precision) -> str:
+def _lost_values(now: Precision, before: Precision) -> Drift | None:
     """Small values weigh nothing in the other figures, even if they are flushed to zero."""
     largest = math.inf if before.max_rel is None else before.max_rel
     # Where sums cancel, any kernel loses some by chance. Elsewhere, one is evidence.
     may_cancel = largest > LOST_ERROR / 16 or now.elements < 2 * _FEW_ELEMENTS
     lost, earlier = now.lost or 0, 0 if largest <= LOST_ERROR else before.lost
     if earlier is not None and lost > earlier + may_cancel * _chance(lost, earlier):
-        return f"elements that are off by more than {LOST_ERROR:.0%} grew from {earlier} to {lost}"
+        return Drift(f"elements that are off by more than {LOST_ERROR:.0%}", earlier, lost)
     # Only sums in 16 bits give an exact zero by chance, and then the baseline has some too.
     flushed, earlier = now.flushed or 0, 0 if largest < 1 else before.flushed
     if earlier is not None and flushed > earlier + (
         _chance(flushed, earlier) if earlier else _STRAY_ZEROS
     ):
-        return f"elements that are wrongly zero grew from {earlier} to {flushed}"
-    return ""
+        return Drift("elements that are wrongly zero", earlier, flushed)
+    return None
 
 
 def _chance(count: int, earlier: int) -> float:

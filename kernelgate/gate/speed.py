@@ -2,6 +2,7 @@
 
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.judgement import Speed, Status, Verdict, status_of
+from kernelgate.gate.units import describe_step
 from kernelgate.records.schema import COPY, CaseResult, Device, Retrial, Timing
 from kernelgate.settings import Settings
 
@@ -86,14 +87,15 @@ def _first_verdict(
         return Verdict.PASS, ", from the baseline's very launches on another card"
     if change < 0:
         return Verdict.FASTER, ""
-    if trouble := _card_trouble(pair, change, threshold):
+    if trouble := card_trouble(pair, change, threshold):
         return Verdict.NOT_COMPARABLE, f", but {trouble}"
     if only_the_card:
         return Verdict.NOT_COMPARABLE, ", from the baseline's very launches: this card is slow"
     return Verdict.SLOWER, ""
 
 
-def _card_trouble(pair: Pair, change: float, threshold: float) -> str:
+def card_trouble(pair: Pair, change: float, threshold: float) -> str:
+    """Why a slower time may be the card's doing, if the records show a reason."""
     now, before = pair.now, pair.before
     assert now.time
     if reasons := pair.new_throttling():
@@ -132,7 +134,7 @@ def _second_verdict(
         if pair.on_same_card and not pair.before.work_digest:
             return Verdict.NOT_COMPARABLE, f"{why}: the cause is outside the repository"
         return Verdict.PASS, f"{why}: the difference is the card's"
-    if (like_another_card and not pair.on_same_card) or _card_trouble(
+    if (like_another_card and not pair.on_same_card) or card_trouble(
         pair, new / accepted_us - 1, threshold
     ):
         return Verdict.NOT_COMPARABLE, f"{why}: the cause is the card or the toolchain"
@@ -141,8 +143,3 @@ def _second_verdict(
 
 def _noise(timing: Timing) -> float:
     return timing.iqr_us / timing.median_us
-
-
-def describe_step(before_us: float, now_us: float) -> str:
-    digits = 2 if min(before_us, now_us) >= 1 else 4
-    return f"{before_us:.{digits}f} → {now_us:.{digits}f} µs"

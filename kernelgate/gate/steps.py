@@ -12,6 +12,9 @@ import numpy as np
 # and normal, which that of timings is not.
 _PENALTY = 4.0
 _LEAST_RUNS = 2  # on each side of a step
+_NEAREST_RUNS = 3
+# A level that is left again this soon is a burst of noise. In a short history it is shorter.
+_BURST_RUNS, _BURST_SHARE = 10, 1 / 20
 _MEDIAN_JUMP = math.sqrt(2) * statistics.NormalDist().inv_cdf(0.75)  # of unit normal noise
 
 
@@ -21,6 +24,15 @@ class LevelChange(NamedTuple):
     before: float
     after: float
 
+    @property
+    def size(self) -> float:
+        return abs(math.log(self.after / self.before))
+
+
+def noise_of(jumps: Sequence[float]) -> float:
+    """Of single times, from the jumps between neighbours' logarithms, whatever their level."""
+    return statistics.median_low(map(abs, jumps)) / _MEDIAN_JUMP
+
 
 def find_steps(times: Sequence[float], threshold: float) -> list[LevelChange]:
     """Those larger than `threshold`, which is a share. The times must be above zero."""
@@ -28,22 +40,43 @@ def find_steps(times: Sequence[float], threshold: float) -> list[LevelChange]:
     kept = [place for place in range(len(logs)) if not _is_odd_one_out(logs, place, least)]
     if len(kept) < 2 * _LEAST_RUNS or max(logs) - min(logs) <= least:
         return []
-    # Jumps between neighbours show the noise, whatever the level.
-    noise = statistics.median_low(abs(new - old) for old, new in pairwise(logs)) / _MEDIAN_JUMP
+    noise = noise_of([new - old for old, new in pairwise(logs)])
     penalty = _PENALTY * math.log(len(kept)) * max(noise, least / 20, 1e-6) ** 2
     edges = _best_edges([logs[place] - logs[kept[0]] for place in kept], penalty)
-    while True:
-        levels = [
-            statistics.median(times[place] for place in kept[start:end])
-            for start, end in pairwise(edges)
-        ]
-        sizes = [abs(math.log(new / old)) for old, new in pairwise(levels)]
-        if not sizes or min(sizes) > least:
-            return [
-                LevelChange(kept[edge - 1], kept[edge], *sides)
-                for edge, sides in zip(edges[1:-1], pairwise(levels), strict=True)
-            ]
-        del edges[1 + sizes.index(min(sizes))]
+    stretches = [kept[start:end] for start, end in pairwise(edges)]
+    lasting = min(_BURST_RUNS, int(len(times) * _BURST_SHARE))
+    while len(stretches) > 1:
+        steps = [_step(times, *sides, least) for sides in pairwise(stretches)]
+        smallest = min(range(len(steps)), key=lambda number: steps[number].size)
+        if steps[smallest].size <= least:
+            stretches[smallest : smallest + 2] = [stretches[smallest] + stretches[smallest + 1]]
+        elif bursts := [
+            (len(stretch), number)
+            for number, stretch in enumerate(stretches[1:-1], start=1)
+            if len(stretch) < lasting and _turns_back(steps[number - 1], steps[number])
+        ]:
+            del stretches[min(bursts)[1]]
+        else:
+            return steps
+    return []
+
+
+def _step(times: Sequence[float], before: list[int], after: list[int], least: float) -> LevelChange:
+    """Between the stretches' medians or, if a slow trend brings those close, between their ends."""
+    whole, near = (
+        LevelChange(
+            before[-1],
+            after[0],
+            statistics.median(times[place] for place in before[-runs:]),
+            statistics.median(times[place] for place in after[:runs]),
+        )
+        for runs in (len(times), _NEAREST_RUNS)
+    )
+    return whole if whole.size > least else near
+
+
+def _turns_back(first: LevelChange, second: LevelChange) -> bool:
+    return (first.after > first.before) != (second.after > second.before)
 
 
 def _best_edges(signal: Sequence[float], penalty: float) -> list[int]:

@@ -8,9 +8,9 @@ from kernelgate.gate.causes import Pair
 from kernelgate.gate.comparability import Conditions, why_incomparable
 from kernelgate.gate.costs import costs_of, ungated_costs
 from kernelgate.gate.drift import (
-    describe_drift,
     describe_lacking_figure,
     describe_other_bits,
+    find_drift,
     outputs_with_other_bits,
 )
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict, status_of
@@ -115,7 +115,7 @@ def _judge_case(
         if lack := describe_lacking_figure(now, before, threshold):
             kind = kind if status_of(kind) is Status.FAILED else Verdict.NOT_COMPARABLE
             reasons.append(f"{name}: {lack}. Accept a run of the baseline's code, or this one")
-        elif drift := describe_drift(now, before, threshold):
+        elif drift := find_drift(now, before, threshold):
             kind = Verdict.DRIFT
             reasons.append(f"{name}: {drift}")
         else:

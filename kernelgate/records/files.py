@@ -35,18 +35,31 @@ def read_document(path: Path) -> AnyDocument:
 
 
 def read_run(path: Path) -> Run:
-    document = read_document(path)
-    if not isinstance(document, Run):
-        raise CannotJudge(f"{path} is a {document.kind_name}, where a run was expected")
-    return document
+    return parse_run(read_text(path, MAX_FILE_BYTES), path)
 
 
 def read_text(path: Path, most_bytes: int) -> str:
+    return as_text(read_bytes(path, most_bytes), path)
+
+
+def read_bytes(path: Path, most_bytes: int) -> bytes:
     with naming_damage(path), (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
-        content = file.read(most_bytes + 1)
-        if len(content) > most_bytes:
-            raise CannotJudge(f"{path} is larger than the limit of {most_bytes >> 20} MiB")
+        content: bytes = file.read(most_bytes + 1)
+    if len(content) > most_bytes:
+        raise CannotJudge(f"{path} is larger than the limit of {most_bytes >> 20} MiB")
+    return content
+
+
+def as_text(content: bytes, path: Path) -> str:
+    with naming_damage(path):
         return content.decode("utf-8-sig")
+
+
+def parse_run(text: str, path: Path) -> Run:
+    document = parse_document(text, path)
+    if not isinstance(document, Run):
+        raise CannotJudge(f"{path} is a {document.kind_name}, where a run was expected")
+    return document
 
 
 def parse_document(text: str, path: Path) -> AnyDocument:
@@ -102,14 +115,14 @@ def write_report(path: Path, text: str) -> None:
         raise CannotJudge(f"cannot write {path}: {error.strerror}") from error
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     """Leave either the old file or the whole new one, whatever happens."""
     draft = path.parent / f".{secrets.token_hex(8)}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("x", encoding="utf-8") as file:
+        with draft.open("xb") as file:
             try:
-                file.write(text)
+                file.write(content.encode() if isinstance(content, str) else content)
                 file.flush()
                 os.fsync(file.fileno())
                 draft.replace(path)

@@ -2,37 +2,70 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 
 from kernelgate.errors import CannotJudge
-from kernelgate.records.files import read_run
+from kernelgate.project import project_root
+from kernelgate.records.index import IndexFile
 from kernelgate.records.schema import Run
 from kernelgate.records.store import Store
+from kernelgate.records.stored_run import Outline, Stamp, StoredRun, read_outline, stamp_of
 
 
 @dataclass(frozen=True)
 class History:
-    runs: list[Run]
-    local_ids: frozenset[str]  # of runs that are not in the committed store
-    problems: list[str]  # one for each file that could not be read
+    runs: list[StoredRun]
+    damaged: dict[Path, str]  # why, for each file that could not be read
 
 
-def read_history(store: Store, *local: Store) -> History:
-    problems: list[str] = []
+@dataclass(frozen=True)
+class Listing:
+    committed: dict[str, Stamp]
+    local: dict[str, Stamp]
 
-    def runs_in(source: Store) -> dict[str, Run]:
-        runs = {}
-        for path in source.run_paths():
+    @property
+    def size(self) -> int:
+        return sum(size for size, _ in (self.committed | self.local).values())
+
+
+class HistoryReader:
+    """Reads only the files that are new or have changed since the project's index was written."""
+
+    def __init__(self, project: Path, store: Store, *local: Store) -> None:
+        self._stores = [Store(one.root.absolute()) for one in (store, *local)]
+        self._index = IndexFile(project, self._stores)
+        self._outlines = self._index.read()
+
+    def list_files(self) -> Listing:
+        committed, *local = ({one: stamp_of(one) for one in x.run_files()} for x in self._stores)
+        return Listing(committed, {one: stamp for x in local for one, stamp in x.items()})
+
+    def read(self, listing: Listing) -> History:
+        outlines: dict[str, Outline] = {}
+        damaged = {}
+        # In this order, so that a committed copy of a run wins.
+        for file, stamp in [*sorted(listing.local.items()), *sorted(listing.committed.items())]:
+            known = self._outlines.get(file)
             try:
-                run = read_run(path)
-                runs[run.id] = run
+                outlines[file] = (
+                    known if known and known.stamp == stamp else read_outline(Path(file), stamp)
+                )
             except CannotJudge as error:
-                problems.append(str(error))
-        return runs
+                damaged[Path(file)] = str(error)
+        if outlines != self._outlines:
+            self._index.write(outlines)
+            self._outlines = outlines
+        runs = {
+            outline.head.id: StoredRun(file, outline, is_local=file not in listing.committed)
+            for file, outline in outlines.items()
+        }
+        return History(sorted(runs.values(), key=lambda run: commit_order(run.head)), damaged)
 
-    committed = runs_in(store)
-    everyday = {run_id: run for source in local for run_id, run in runs_in(source).items()}
-    runs = sorted((everyday | committed).values(), key=commit_order)
-    return History(runs, frozenset(everyday.keys() - committed.keys()), problems)
+
+def read_history(store: Store, *local: Store, project: Path | None = None) -> History:
+    """`project` keeps the index. By default it is the one that holds `store`."""
+    reader = HistoryReader(project or project_root(store.root), store, *local)
+    return reader.read(reader.list_files())
 
 
 def commit_order(run: Run) -> tuple[datetime, int, bool, datetime]:

@@ -1,6 +1,7 @@
 """A folder of runs and baselines, and where a project keeps its own."""
 
 import fcntl
+import glob
 import os
 import secrets
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from pathlib import Path
 import kernelgate
 from kernelgate.errors import CannotJudge
 from kernelgate.project import project_root
-from kernelgate.records.baseline_files import read_baseline_at, write_baseline_at
+from kernelgate.records.baseline_files import case_files_of, read_baseline_at, write_baseline_at
 from kernelgate.records.files import (
     read_run,
     stored_form,
@@ -37,7 +38,20 @@ class Store:
 
     def run_paths(self) -> list[Path]:
         """In the order of measurement, with which their names begin."""
-        return sorted(self.root.glob("*/*/runs/*.json"), key=lambda path: path.name)
+        return sorted(map(Path, self.run_files()), key=lambda path: path.name)
+
+    def run_files(self) -> list[str]:
+        """As text and in no order, since making thousands of paths would slow the dashboard."""
+        return [
+            f"{folder}/{name}"
+            for folder in self.root.glob("*/*/runs")
+            for name in glob.glob("*.json", root_dir=folder)  # noqa: PTH207
+        ]
+
+    def baseline_files(self) -> list[Path]:
+        """Of runs and of builds."""
+        mains = [*self.root.glob("*/*/baseline.json"), *self.root.glob("builds/triton-*.json")]
+        return [file for main in mains for file in (main, *case_files_of(main))]
 
     def build_baseline_path(self, triton: str) -> Path:
         return self.root / "builds" / f"triton-{triton}.json"
@@ -98,14 +112,14 @@ def new_run_id(measured_at: datetime, commit: Commit | None, suffix: str = "") -
     return f"{measured_at:%Y%m%dT%H%M%S.%f}Z-{source}-{suffix or secrets.token_hex(4)}"
 
 
-def local_folder() -> Path:
+def local_folder(project: Path | None = None) -> Path:
     """For everyday runs and reports."""
-    return project_root() / ".kernelgate"
+    return (project or project_root()) / ".kernelgate"
 
 
-def prepare_local_folder() -> Path:
+def prepare_local_folder(project: Path | None = None) -> Path:
     """Create the local folder. It ignores itself, so it leaves any project's work tree clean."""
-    folder = local_folder()
+    folder = local_folder(project)
     if not (folder / ".gitignore").exists():
         write_atomically(folder / ".gitignore", "*\n")
     return folder

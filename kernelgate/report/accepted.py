@@ -6,7 +6,8 @@ from kernelgate.console import print_line
 from kernelgate.gate.accept import Move
 from kernelgate.gate.judgement import Verdict
 from kernelgate.gate.metrics import COSTS
-from kernelgate.gate.speed import describe_step, is_noisy, set_threshold, time_threshold
+from kernelgate.gate.speed import is_noisy, set_threshold, time_threshold
+from kernelgate.gate.units import describe_step
 from kernelgate.records.schema import Device
 from kernelgate.report.wording import UNCHECKED
 from kernelgate.settings import Settings

@@ -14,7 +14,7 @@ def print_changes(changes: Sequence[Change], runs: int) -> None:
     for device in dict.fromkeys(change.pair.run.device for change in changes):
         print_line(device.label, "bold")
         rows = [_row(change) for change in changes if change.pair.run.device == device]
-        header = ["Commits", "Subject", "Case", "Figure", "Changed with it"]
+        header = ["Commits", "Subject", "Case", "Figure", "Cause", "Changed with it"]
         print_table([*header, "Before", "After", "Change"], rows, left=len(header))
     print_line(f"Steps in {runs} runs: {len(changes)}", "bold")
 
@@ -27,6 +27,7 @@ def changes_json(changes: Sequence[Change]) -> str:
             "figure": change.figure,
             "before": change.before,
             "after": change.after,
+            "cause": change.cause,
             "run_id": change.pair.run.id,
             "commit": change.pair.run.commit,
             "previous_commit": change.pair.origin.commit,
@@ -44,6 +45,7 @@ def _row(change: Change) -> list[str]:
         pair.run.commit.subject[:_SUBJECT_CHARACTERS] if pair.run.commit else "",
         pair.now.id + _host_label(pair.run),
         change.figure,
+        change.cause,
         ", ".join(pair.changes()),
         *("not finite" if value is None else f"{value:.4g}" for value in (before, after)),
         f"{after / before - 1:+.1%}" if before and after is not None else "–",

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from kernelgate.console import printable
 from kernelgate.gate.judgement import Judgement, Status, Step
 from kernelgate.records.schema import Run
+from kernelgate.report.links import site_link
 from kernelgate.report.tables import tabulate, tabulate_quantisation
 from kernelgate.report.wording import (
     INTERPRETER_NOTE,
@@ -32,17 +33,25 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: i
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def markdown_report(judgement: Judgement) -> str:
+def markdown_report(judgement: Judgement, site_url: str = "") -> str:
+    """With the address of an exported site, each explained case links to its history there."""
     header, rows = tabulate(judgement)
+
+    def linked(text: str, case_id: str | None = None) -> str:
+        return f"[{text}]({site_url}{site_link(judgement.run.device, case_id)})"
+
+    def named(case_id: str) -> str:
+        return linked(markdown_text(case_id), case_id) if site_url else markdown_text(case_id)
+
     reasons = [
-        f"- **{case.verdict}** {', '.join(map(markdown_text, ids))}: "
-        + markdown_text(explain(case))
+        f"- **{case.verdict}** {', '.join(map(named, ids))}: {markdown_text(explain(case))}"
         for case, ids in grouped_reasons(judgement, [Status.FAILED, Status.UNJUDGED, Status.PASSED])
     ]
     notes = [f"- {markdown_text(note)}" for note in judgement.notes]
     blocks = [
         f"## {conclusion_of(judgement)}",
         markdown_text(describe_run(judgement.run)),
+        linked("Speed and precision over commits") if site_url else "",
         "\n".join([*markdown_of_steps(judgement.steps), *reasons, *notes]),
         markdown_table(
             [markdown_text(title) if title.startswith("vs ") else title for title in header],

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kernelgate.records.messages import Depth
 from kernelgate.records.schema import CaseResult, Commit, Run
+from kernelgate.records.stored_run import StoredRun
 from kernelgate.runner.choice import Choice
 from kernelgate.runner.measuring import measure_alone
 from kernelgate.runner.worker import worker_at
@@ -16,7 +17,7 @@ def measure_commit(
     commit: Commit,
     choice: Choice,
     depth: Depth,
-    history: Sequence[Run],
+    history: Sequence[StoredRun],
     case_seconds: float,
 ) -> Run | None:
     """`None` if the history has all that this would measure, so that a backfill can be resumed."""
@@ -26,9 +27,9 @@ def measure_commit(
         known = {
             case.id
             for run in history
-            if run.commit and (run.commit.id, run.commit.dirty) == (commit.id, False)
-            if (run.device, run.method) == (rig.device, rig.method)
-            for case in run.cases
+            if run.commit_key == commit.id[:12]
+            if (run.head.device, run.head.method) == (rig.device, rig.method)
+            for case in run.whole().cases
             if case.outcome == "ok" and (_has_had_peers(case) or not needs_peers)
         }
         if known >= {entry.id for entry in entries}:

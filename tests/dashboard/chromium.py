@@ -1,14 +1,19 @@
 """A real server, and a real browser to look at it."""
 
+import functools
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.support import ROOT, bare_environment, wait_for
+
+POINTS = ".points_marks path"
 
 _NAMES = ("chromium", "google-chrome", "chromium-browser")
 
@@ -65,3 +70,35 @@ def offer(page, label, option):
     found = page.get_by_role("option", name=option).first
     found.wait_for()
     return found
+
+
+@contextmanager
+def serving_files(folder):
+    handler = functools.partial(_QuietHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://localhost:{server.server_port}"
+        server.shutdown()
+
+
+class _QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *arguments):
+        pass
+
+
+def wait_for_points(tab, count):
+    from playwright.sync_api import expect
+
+    expect(tab.locator(POINTS)).to_have_count(count, timeout=30_000)
+
+
+def hover_for_tooltip(tab, mark, expected):
+    """Again and again, since a chart is drawn anew when the page's layout settles."""
+    tooltip = tab.locator("#vg-tooltip-element.visible")
+    for _ in range(50):
+        tab.mouse.move(0, 0)
+        mark.hover(force=True)
+        tab.wait_for_timeout(200)
+        if tooltip.count() and expected in tooltip.text_content():
+            return tooltip.text_content()
+    pytest.fail(f"no tooltip with {expected!r}")

@@ -1,8 +1,10 @@
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 
 from kernelgate.records.store import Store
+from tests.dashboard.chromium import chromium, open_tab
 
 
 @pytest.fixture
@@ -19,3 +21,21 @@ def store(tmp_path, monkeypatch):
 @pytest.fixture
 def local(store):
     return Store(store.root.parent / ".kernelgate")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def tab(browser):
+    """One in which nothing may go wrong, and from which nothing may leave this machine."""
+    with open_tab(browser) as opened:
+        errors, hosts = [], set()
+        opened.on("pageerror", errors.append)
+        opened.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
+        yield opened
+        assert opened.get_by_test_id("stException").count() == 0
+    assert (errors, hosts - {None}) == ([], {"localhost"})

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kernelgate.gate.accept import accept
 from kernelgate.records.files import to_json
-from kernelgate.records.schema import Rotation, Timing
+from kernelgate.records.schema import NightStep, Rotation, Timing
 from kernelgate.records.store import new_run_id
 from tests.support import H100, H200, clocks, commit, launch, precision, result, run
 
@@ -46,6 +46,7 @@ def write_history(store, nights, cases):
                 device=device,
                 card_id=digest(device, length=8),
                 versions={"torch": "2.11.0", "triton": f"3.{6 + night // 120}.0", "driver": "580"},
+                steps=[NightStep(name=name, status="passed") for name in ("build", "tests")],
             )
             made = replace(made, id=new_run_id(moment, source, made.card_id))
             store.run_path(made).parent.mkdir(parents=True, exist_ok=True)
@@ -75,6 +76,9 @@ def _result(number, night, pace, is_bad, noise):
     return result(
         case_id(number),
         bytes_moved=(10 + number) * 2_600_000,
+        flops=10**8 * 4 ** (number // 2 % 4) * (number % 2),
+        sweep=f"operation_{number % 2}",
+        parameters={"rows": 10 + number},
         input_digest=digest(number),
         outputs={name: precision(error, digest=bits, eager_rel_l2=2.3e-3) for name in names},
         time=timing(floor * (1.02 + 0.3 * 0.8 ** (version % 8)) * (1.06 if slowed else 1)),
@@ -82,6 +86,7 @@ def _result(number, night, pace, is_bad, noise):
         rotation=Rotation(sets=16, calls=16, warm=False, placements=7),
         clocks=clocks(),
         host_us=round(noise.uniform(60, 90), 3),
+        peak_bytes=(10 + number) * 1_300_000,
         source_digest=code,
         launches=[launch(assembly_hash=code, registers=72 if slowed else 40)],
         work_digest=code,

@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from urllib.parse import parse_qsl
 
 from kernelgate.gate.accept import accept
 from tests.support import ROOT, START, commit, run
@@ -11,11 +12,14 @@ VIEWS = [
     ("overview", {}),
     ("speed", {}),
     ("speed", {"show": "several"}),
+    ("speed", {"show": "costs"}),
     ("precision", {}),
     ("precision", {"show": "map"}),
+    ("sweeps", {}),
     ("compare", {}),
     ("headroom", {}),
 ]
+CRASH = {"outcome": "crashed", "message": "boom", "time": None, "outputs": {}, "peers": {}}
 
 
 def night(store, number, *cases, reason="", **changes):
@@ -74,6 +78,12 @@ def titles(app):
 
 def texts(elements):
     return "\n".join(one.value for one in elements)
+
+
+def links(app):
+    """In the page itself: each label, with its page and its query."""
+    found = [link.proto for link in app.main.get("page_link")]
+    return [(one.label, one.page, dict(parse_qsl(one.query_string))) for one in found]
 
 
 def charts(app):

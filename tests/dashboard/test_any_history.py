@@ -6,6 +6,9 @@ import shutil
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from kernelgate.dashboard.data.archive import Archive
+from kernelgate.dashboard.data.standing import standing_of
+from kernelgate.dashboard.website.case_page import packed_case
 from kernelgate.errors import CannotJudge
 from kernelgate.records.schema import HOST_ARCH, Device, Selection
 from tests.dashboard.support import VIEWS, charts, night, show
@@ -38,6 +41,10 @@ cases = st.builds(
     quantisation_errors=st.dictionaries(one_of("qx"), st.just(quantisation_error())),
     input_digest=one_of(["inputs", "inputs", "other"]),
     bytes_moved=one_of([0, 10**6]),
+    flops=one_of([0, 10**9]),
+    peak_bytes=one_of([None, 0, 10**6]),
+    sweep=st.just("sweep"),
+    parameters=st.dictionaries(one_of("nm"), one_of([0, 1, 2.5, "wide"])),
 ) | st.builds(result, one_of("ab"), one_of([20.0, 30.0]))
 runs = st.fixed_dictionaries(
     {
@@ -76,3 +83,6 @@ def test_every_page_shows_and_charts_only_finite_numbers(store, local, device, h
         app = show(page, **query)
         assert app.header
         json.dumps(charts(app), allow_nan=False)
+    snapshot = Archive(None).snapshot()
+    for card in filter(lambda card: card.committed, snapshot.cards):
+        assert all(packed_case(card, case) for case in standing_of(card).cases)

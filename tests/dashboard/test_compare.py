@@ -25,16 +25,16 @@ def test_the_last_two_commits_are_compared_with_the_largest_change_first(store):
     )
     app = show("compare")
     assert table(app, "Case", "Verdict", "Time %", "Error %") == [
+        ["gone", "missing", None, None],
         ["wrong", "wrong", None, None],
         ["halved", "faster", -50, 0],
         ["slower", "slower", pytest.approx(60), 0],
         ["drift", "precision drift", 0, pytest.approx(10)],
         ["same", "pass", 0, 0],
-        ["added", "", None, None],
-        ["gone", "", None, None],
+        ["added", "new", None, None],
     ]
-    assert "spilled bytes 0 → 8" in table(app, "Changed with it")[2]
-    assert table(app, "Note")[-2:] == ["only in B", "only in A"]
+    assert "spilled bytes 0 → 8" in table(app, "Changed with it")[3]
+    assert table(app, "Note")[::6] == ["only in A", "only in B"]
     assert marks(charts(app)[0], "bars", "case")[:2] == ["halved", "slower"]
 
 
@@ -118,3 +118,20 @@ def test_a_local_run_is_compared_only_on_request_and_is_marked(store, local):
     choose(app, "B, on the sidebar's card", f"{key(2)}-local")
     assert "B is from a **local run**" in texts(app.warning)
     assert (table(app, "Time %"), box(app, "A").value) == ([50], key(1))
+
+
+def test_a_case_that_a_subset_was_not_asked_for_is_not_missing(store):
+    night(store, 1, result("a"), result("b"))
+    night(store, 2, result("a"), selection=Selection(path="cases", keyword="a"))
+    assert table(show("compare"), "Case", "Verdict") == [["a", "pass"], ["b", ""]]
+
+
+@pytest.mark.parametrize("digits", [7, 12, 40])
+def test_a_link_may_give_a_short_hash_and_a_newer_a_is_pointed_out(store, local, digits):
+    for number in (1, 2, 3):
+        night(store, number, result(us=10.0 * number + 10))
+    night(local, 2, result(us=99.0))
+    app = show("compare", a=commit(2).id[:digits], b=commit(1).id[:digits])
+    assert (table(app, "A µs", "B µs"), len(app.warning)) == ([[30, 20]], 0)
+    assert "A is newer than B" in texts(app.info)
+    assert (table(show(run=commit(2).id[:digits]), "µs"), len(show("compare").info)) == ([30], 0)

@@ -2,12 +2,16 @@
 
 import csv
 import io
+import itertools
 import json
+import shutil
 import sys
 
 import pytest
 
 from kernelgate.cli import main
+from kernelgate.dashboard.charts.names import MAX_CHARACTERS, short_names
+from kernelgate.dashboard.content.columns import as_csv
 from kernelgate.records.store import Store
 from tests.dashboard.generated import write_history
 from tests.dashboard.support import (
@@ -26,7 +30,7 @@ from tests.dashboard.support import (
     url_of,
     y_axis,
 )
-from tests.support import AWKWARD_TEXT, H100, H200, commit, precision, python, result, timing
+from tests.support import AWKWARD_TEXT, H100, H200, ROOT, commit, precision, python, result, timing
 
 every_view = pytest.mark.parametrize(
     ("page", "query"), VIEWS, ids=["-".join([page, *query.values()]) for page, query in VIEWS]
@@ -73,7 +77,7 @@ def test_damaged_files_are_named_and_the_rest_shows(store, page, query):
     app = show(page, **query)
     said = texts(app.warning) + texts(app.text)
     assert all(f"1999-{number}.json" in said for number in range(6))
-    assert app.dataframe or charts(app)
+    assert app.dataframe or charts(app) or "No sweep" in texts(app.info)
 
 
 @every_view
@@ -94,12 +98,12 @@ def test_users_text_is_never_taken_for_markdown(store, page, query):
     assert AWKWARD_TEXT in markdown
     assert all("``" in before.rpartition("\n")[2] for before in markdown.split(AWKWARD_TEXT)[:-1])
     for chart in charts(app):  # an expression is code
-        assert not any(AWKWARD_TEXT in json.dumps(one["encoding"]["x"]) for one in chart["layer"])
+        assert not any(
+            AWKWARD_TEXT in json.dumps(one["encoding"].get("x")) for one in chart["layer"]
+        )
 
 
 def test_a_csv_has_every_digit_and_no_formula(store):
-    from kernelgate.dashboard.tables import as_csv
-
     cells = ["=1+1", "+x", "-x", "@x", " =x", "\t=x", 'a,"b"\nc', "µ", -1.23456789e-7, None]
     content = as_csv(["=title"], [{"=title": cell} for cell in cells]).decode("utf-8-sig")
     read = [row[0] for row in csv.reader(io.StringIO(content, newline=""))]
@@ -136,7 +140,7 @@ def test_changing_the_card_drops_the_other_cards_run(store):
     made = night(store, 1, result(), reason="First")
     night(store, 1, result(), device=H200, reason="First")
     app = choose(show(run=made.id), "Card", H200.label)
-    assert (url_of(app), len(app.warning)) == ({"card": H200.label}, 0)
+    assert (url_of(app), len(app.warning)) == ({"card": H200.label, "search": ""}, 0)
 
 
 def test_new_changed_and_removed_files_show_without_a_restart(store, tmp_path):
@@ -151,15 +155,24 @@ def test_new_changed_and_removed_files_show_without_a_restart(store, tmp_path):
     assert table(again(app), "µs") == [20]
 
 
-def test_only_new_files_are_read_again(store, monkeypatch):
-    from kernelgate.dashboard.data import archive
+def test_a_new_project_shows_none_of_the_packages_runs_and_then_its_own(store, tmp_path):
+    store.root.rmdir()
+    app = show()
+    assert ("No runs in" in texts(app.info), len(app.success)) == (True, 0)
+    elsewhere = Store(tmp_path / "elsewhere")
+    assert main(["import", str(elsewhere.run_path(night(elsewhere, 1, result())))]) == 0
+    assert table(again(app), "Case", "Verdict") == [["norm", "new"]]
 
-    night(store, 1, result())
-    app, read, real = show(), [], archive.read_run
-    monkeypatch.setattr(archive, "read_run", lambda path: read.append(path) or real(path))
-    added = night(store, 2, result())
-    again(again(app))
-    assert read == [store.run_path(added)]
+
+def test_long_ids_keep_the_part_in_which_they_differ(store):
+    stem = "tests/benchmarks/test_attention.py::test_decode[batch16-{}-heads32-dim128-page16-{}]"
+    ids = [stem.format(*parts) for parts in itertools.product(("k4096", "k512"), ("bf16", "fp8"))]
+    ids += [stem.format("causal", "bf16"), "short"]
+    names = short_names(ids)
+    assert (len(set(names.values())), max(map(len, names.values()))) == (6, MAX_CHARACTERS)
+    assert all(part in names[one] for one in ids for part in ("k512", "causal") if part in one)
+    night(store, 1, *map(result, ids))
+    assert sorted(table(show(), "Whole id", "Case")) == sorted(map(list, names.items()))
 
 
 def test_a_history_over_the_limit_is_refused_unread(store):
@@ -207,6 +220,7 @@ def test_imported_history_shows_its_times_and_claims_nothing_else(store, tmp_pat
 
 
 def test_the_projects_own_history_shows_on_every_page_without_torch(store):
+    shutil.copytree(ROOT / "baselines", store.root, dirs_exist_ok=True)
     script = f"""
 import sys
 from streamlit.testing.v1 import AppTest
@@ -217,5 +231,5 @@ for card in app.sidebar.selectbox[0].options:
         assert not app.switch_page(f"views/{{page}}.py").run().exception, (card, page)
 print(len(app.sidebar.selectbox[0].options) > 1, "torch" in sys.modules)
 """
-    done = python("-c", script)
+    done = python("-c", script, cwd=store.root.parent)
     assert done.stdout == "True False\n", done.stderr

@@ -1,8 +1,9 @@
 import pytest
 
+from kernelgate.dashboard.data.archive import Archive
 from kernelgate.records.schema import BuildBaseline, CompiledKernel, Rotation
-from tests.dashboard.support import charts, choose, marks, night, show, table, texts
-from tests.support import INTERPRETER, launch, result
+from tests.dashboard.support import CRASH, charts, choose, marks, night, show, table, texts
+from tests.support import INTERPRETER, launch, result, timing
 
 
 def kernel(arch, registers, spill_bytes=0):
@@ -60,3 +61,31 @@ def test_a_lacking_or_damaged_build_baseline_is_named(store):
     build(store, "3.6.0").write_text("{")
     app = show("headroom")
     assert ("triton-3.6.0.json" in texts(app.warning), len(charts(app))) == (True, 1)
+
+
+def test_what_is_left_out_is_counted(store):
+    night(store, 1, *map(result, "abc"), reason="First")
+    night(store, 2, result("a"), result("b", **CRASH))
+    assert "no valid time: 1 crashed, 1 missing" in texts(show("headroom").warning)
+
+
+def test_cases_with_flops_are_under_a_roofline_of_what_was_measured(store):
+    faster_peer = {"copy": timing(20.0), "cublas": timing(80.0)}
+    matmul = result("matmul", us=100.0, flops=40 * 10**9, peers=faster_peer)
+    night(store, 1, matmul, result("norm", copy_us=25.0))
+    app = show("headroom")
+    roofline = charts(app)[1]
+    assert marks(roofline, "points", "case", "intensity", "value") == [("matmul", 800, 400)]
+    roofs = [(100, 250), (200, 500), (200, 500), (1600, 500)]
+    assert marks(roofline, "roofs", "intensity", "value") == roofs
+    assert table(app, "TFLOP/s") == [400, None]
+
+
+def test_an_open_page_notices_a_new_build_baseline(store):
+    night(store, 1, result())
+    build(store, "3.6.0", kernel("sm_90", 40))
+    archive = Archive(store.root)
+    shown = archive.snapshot()
+    assert archive.is_current(shown)
+    build(store, "3.6.0", kernel("sm_90", 40, spill_bytes=8))
+    assert not archive.is_current(shown)

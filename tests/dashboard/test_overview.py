@@ -3,13 +3,23 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from kernelgate.gate.verdicts import judge
-from kernelgate.records.schema import Selection
+from kernelgate.records.git import describe_commit
+from kernelgate.records.schema import NightStep, Selection
 from kernelgate.report.wording import explain
-from tests.dashboard.support import box, choose, night, show, table, texts, titles
-from tests.support import H100, H200, INTERPRETER, clocks, commit, launch, result, timing
+from tests.dashboard.support import CRASH, box, choose, links, night, show, table, texts, titles
+from tests.support import (
+    H100,
+    H200,
+    INTERPRETER,
+    clocks,
+    commit,
+    commit_everything,
+    launch,
+    result,
+    timing,
+)
 
 SUBSET = Selection(path="cases", keyword="some")
-CRASH = {"outcome": "crashed", "message": "boom", "time": None, "outputs": {}, "peers": {}}
 
 
 def test_it_says_what_failed_on_which_card_at_which_commit_and_why(store):
@@ -124,6 +134,99 @@ def test_the_onset_is_that_of_the_last_line_of_failures_and_skips_a_busy_night(s
     assert table(show(), "Since") == ["0000005"]
 
 
+@pytest.mark.parametrize(
+    ("fault", "between"),
+    [
+        (result(us=30.0), result(**CRASH)),
+        (result(us=30.0), result(outcome="misdeclared", time=None)),
+        (result(us=30.0), result(us=30.0, error=2e-3)),
+        (result(us=30.0), result("another")),
+        (result(error=2e-3), result(outcome="wrong")),
+        (result(outcome="wrong"), result(**CRASH)),
+        (result(peak_bytes=10**7), result(peak_bytes=10**7, us=30.0)),
+    ],
+)
+def test_a_night_with_another_fault_does_not_end_a_series(store, fault, between):
+    night(store, 1, result(peak_bytes=10**6), reason="First")
+    for number, case in enumerate([fault, fault, between, fault], start=2):
+        night(store, number, case)
+    assert table(show(), "Since") == ["0000002"]
+
+
+def test_nights_that_could_not_be_judged_are_counted(store):
+    night(store, 1, result(), reason="First")
+    for number in (2, 3):
+        night(store, number, result(us=30.0, clocks=clocks(throttle_reasons=4)))
+    night(store, 4, result(us=30.0))
+    expected = (
+        "after 0000001, up to 0000004 “Change 4”. The 2 runs between them could not be judged"
+    )
+    assert expected in texts(show().text)
+
+
+def test_each_failing_case_has_a_link_to_the_charts_of_its_fault(store):
+    names = ["a", "b", "c", "rough", "large"]
+    night(store, 1, *(result(name, peak_bytes=10**6) for name in names), reason="First")
+    slower = [result(name, us=30.0) for name in "abc"]
+    night(store, 2, *slower, result("rough", error=2e-3), result("large", peak_bytes=2 * 10**6))
+    found = [(query["case"], page, query.get("show")) for _, page, query in links(show())[:5]]
+    assert sorted(found) == [
+        *((name, "speed", None) for name in "abc"),
+        ("large", "speed", "costs"),
+        ("rough", "precision", None),
+    ]
+
+
+def test_cases_are_grouped_by_operation_and_can_be_searched(store):
+    names = ["rope-1", "norm-1", "rope-2", "a.py::test_it[x-1]", "norm-2"]
+    night(store, 1, *map(result, names), reason="First")
+    night(store, 2, *map(result, names[:-1]), result("norm-2", us=36.0))
+    app = show()
+    assert table(app, "Case") == ["norm-2", "a.py::test_it[x-1]", "norm-1", "rope-1", "rope-2"]
+    assert table(app, "Operation", "Verdicts", "Lowest % of copy") == [
+        ["norm", "1 slower, 1 pass", 50],
+        ["a.py::test_it", "1 pass", 90],
+        ["rope", "2 pass", 90],
+    ]
+    assert table(choose(app, "Operation", "rope"), "Case") == ["rope-1", "rope-2"]
+    assert table(show(search="PASS norm"), "Case") == ["norm-1"]
+    assert "No case matches" in texts(show(search="nothing").info)
+
+
+def test_the_weeks_largest_moves_are_listed_even_if_they_were_accepted(store):
+    def cases(old, faster, slower):
+        return result("old", us=old), result("faster", us=faster), result("slower", us=slower)
+
+    night(store, 1, *cases(90.0, 40.0, 20.0))
+    night(store, 2, *cases(20.0, 40.0, 20.0))
+    night(store, 5, *cases(20.0, 30.0, 20.0))
+    night(store, 10, *cases(20.1, 20.0, 22.0), reason="Tuned")
+    app = show()
+    assert [label for label, _, _ in links(app)] == ["**Faster:** `faster`", "**Slower:** `slower`"]
+    assert "40.00 → 20.00 µs (-50.0%) since 0000002" in texts(app.text)
+
+
+def test_a_nights_failing_tests_fail_its_commit_and_no_later_one(store):
+    steps = [
+        NightStep(name="build", status="passed"),
+        NightStep(name="tests", status="failed", details=("pytest exited with 1",)),
+    ]
+    night(store, 1, result(), reason="First", steps=steps)
+    app = show()
+    assert "**Failed: 1 pass; tests: failed**" in app.error[0].value
+    assert "at 0000001: build passed, tests failed.\n`tests: pytest exited" in texts(app.caption)
+    night(store, 2, result())
+    app = show()
+    assert (len(app.success), "That is an earlier commit" in texts(app.caption)) == (1, True)
+
+
+def test_a_case_without_a_reference_is_never_shown_as_checked(store):
+    night(store, 1, result(outputs={}, unchecked=True), reason="First")
+    app = show()
+    assert (table(app, "Precision"), "1 unchecked" in app.success[0].value) == (["unchecked"], True)
+    assert "no reference" in texts(show("precision").info)
+
+
 def test_a_missing_case_has_been_missing_since_the_run_that_lost_it(store):
     night(store, 1, result("a"), result("b"), reason="First")
     night(store, 2, result("a"), selection=SUBSET)
@@ -200,6 +303,29 @@ def test_an_older_pass_does_not_stand_in_for_a_damaged_run(store):
     store.run_path(night(store, 3, result(us=30.0))).write_text("{")
     app = show()
     assert (len(app.success), "Could not judge" in texts(app.warning)) == (0, True)
+
+
+@pytest.mark.parametrize("known_from", ["another run", "git"])
+def test_a_damaged_run_of_an_older_commit_leaves_the_verdict(store, tmp_path, known_from):
+    commit_everything(tmp_path)
+    older = describe_commit(tmp_path, "HEAD") if known_from == "git" else commit(1)
+    if known_from != "git":
+        night(store, 1, result())
+    night(store, 2, result(), reason="First", commit=commit(2, date=older.date + timedelta(days=1)))
+    backfilled = night(store, 3, result(), commit=older)
+    store.run_path(backfilled).write_text("{")
+    app = show()
+    assert (len(app.success), backfilled.id in app.warning[0].value) == (1, True)
+
+
+@pytest.mark.parametrize("has_another_card", [True, False])
+def test_a_card_whose_runs_are_all_damaged_cannot_be_judged(store, has_another_card):
+    if has_another_card:
+        night(store, 1, result(), reason="First")
+    store.run_path(night(store, 1, result(), device=H200, reason="First")).write_text("{")
+    app = show()
+    assert "**Could not judge** `sm_90/nvidia-h200`" in app.warning[0].value
+    assert (len(app.success), "No runs" in texts(app.info)) == (has_another_card, False)
 
 
 @pytest.mark.parametrize("damaged", ["pyproject.toml", "baselines/sm_90/*/baseline.json"])

@@ -1,3 +1,5 @@
+from urllib.parse import parse_qsl, urlsplit
+
 import pytest
 
 from kernelgate.records.schema import Precision, Selection
@@ -12,7 +14,7 @@ from tests.dashboard.support import (
     texts,
     y_axis,
 )
-from tests.support import precision, quantisation_error, result
+from tests.support import H100, precision, quantisation_error, result
 
 
 def with_outputs(name="norm", **outputs):
@@ -141,3 +143,21 @@ def test_the_heat_map_keeps_one_bad_night_among_hundreds(store):
     (chart,) = charts(show("precision", show="map"))
     assert marks(chart, "cells", "mark", "place") == [("same bits", 199.5)]
     assert marks(chart, "bits", "middle") == [200]
+
+
+def test_a_cell_names_the_output_that_grew_most_and_opens_its_case(store):
+    night(store, 1, with_outputs("a b", k=precision(), q=precision()), reason="First")
+    night(store, 2, with_outputs("a b", k=precision(1.8e-3), q=precision(1.05e-3)))
+    (chart,) = charts(show("precision", show="map"))
+    details = "k: relative L2 error grew from 0.001 to 0.0018"
+    assert (marks(chart, "cells", "text")[-1], marks(chart, "bits", "text")) == (details, [details])
+    (link,) = {*marks(chart, "cells", "link"), *marks(chart, "bits", "link")}
+    assert dict(parse_qsl(urlsplit(link).query)) == {"card": H100.label, "case": "a b"}
+
+
+def test_a_step_names_the_figure_that_grew_even_with_a_new_timing_method(store):
+    night(store, 1, result())
+    night(store, 2, with_outputs(out=precision(max_abs=0.028)), method="graph/2")
+    assert table(show("precision"), "Details")[0].startswith(
+        "max error of out: 0.008 → 0.028 (+250.0%)"
+    )

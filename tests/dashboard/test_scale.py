@@ -4,21 +4,27 @@ import json
 import re
 import shutil
 import statistics
+import time
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 import pytest
 
+from kernelgate.cli import main
+from kernelgate.records.history import read_history
 from kernelgate.records.store import Store
-from tests.dashboard.chromium import chromium, offer, open_tab, serving
+from kernelgate.report.links import site_link
+from tests.dashboard.chromium import POINTS, offer, open_tab, serving, serving_files
 from tests.dashboard.generated import case_id, commit_id, write_history
 from tests.support import H100, python
 
 pytestmark = pytest.mark.scale
 
 NIGHTS, CASES, STARTS = 365, 100, 3
-FIRST_PAGE_S, FILTER_S, MEGABYTES = 4, 0.5, 500
+FIRST_PAGE_S, FILTER_S, MEGABYTES = 2, 0.5, 500
+TEN_YEARS_FIRST_PAGE_S = 4
+SITE_S, SITE_MEGABYTES = 2, 20
 MAX_MARKS = 5000
 
 
@@ -49,8 +55,10 @@ VIEWS = {
     "Overview": ("overview", {}, [CARD]),
     "Speed": ("speed", {}, [case(19), ALL, CARD]),
     "Speed, several": ("speed", {"show": "several"}, [ALL, CARD]),
+    "Speed, costs": ("speed", {"show": "costs"}, [case(19), ALL, CARD]),
     "Precision": ("precision", {}, [case(59), ALL, CARD]),
     "Heat map": ("precision", {"show": "map"}, [ALL, CARD]),
+    "Sweeps": ("sweeps", {}, [CARD]),
     "Compare": ("compare", {}, [OLD, CARD]),
     "Headroom": ("headroom", {}, [CARD]),
 }
@@ -94,7 +102,7 @@ def peak_megabytes(process):
 
 
 def visit(browser, store, page, query, changes):
-    """Twice, each time with a server that has read nothing: alone, and then with a browser."""
+    """Twice, each time with a new server and the index built: alone, and then with a browser."""
     queries = json.dumps([query, *(change.query for change in changes)])
     done = python(Path(__file__).with_name("timed_visit.py"), store.root, page, queries)
     assert done.returncode == 0, done.stderr
@@ -111,40 +119,75 @@ def visit(browser, store, page, query, changes):
     return Figures(first, slowest, megabytes, drawn[0], max(drawn[1:]), marks)
 
 
-def measure(browser, folder, nights):
-    store = Store(folder)
-    write_history(store, nights, CASES)
+def measure(browser, store, nights):
+    started = time.perf_counter()
+    read_history(store)
     print(f"\n{nights} runs × {CASES} cases × 2 cards; the median of {STARTS}")
+    print(f"Building the index took {time.perf_counter() - started:.1f} s")
     print(f"{'':15}", *(f"{name:>14}" for name in Figures._fields))
     figures = {}
     for name, view in VIEWS.items():
         visits = [visit(browser, store, *view) for _ in range(STARTS)]
         figures[name] = Figures(*map(statistics.median, zip(*visits, strict=True)))
         print(f"{name:15}", *(f"{figure:14.2f}" for figure in figures[name]))
-    shutil.rmtree(folder)
     return figures
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
+def generated(folder, nights):
+    write_history(Store(folder), nights, CASES)
+    yield Store(folder)
+    shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="module")
-def one_year(browser, tmp_path_factory):
-    return measure(browser, tmp_path_factory.mktemp("one-year"), NIGHTS)
+def one_year(tmp_path_factory):
+    yield from generated(tmp_path_factory.mktemp("one-year"), NIGHTS)
 
 
-def test_a_year_of_nights_is_quick_and_small(one_year):
-    for name, figures in one_year.items():
+@pytest.fixture(scope="module")
+def ten_years(tmp_path_factory):
+    yield from generated(tmp_path_factory.mktemp("ten-years"), 10 * NIGHTS)
+
+
+def test_a_year_of_nights_is_quick_and_small(browser, one_year):
+    for name, figures in measure(browser, one_year, NIGHTS).items():
         assert figures.first_s <= FIRST_PAGE_S, name
         assert figures.filter_s <= FILTER_S, name
         assert figures.megabytes <= MEGABYTES, name
 
 
-def test_ten_years_cost_at_most_ten_times_as_much(browser, one_year, tmp_path):
-    for name, (*costs, marks) in measure(browser, tmp_path, 10 * NIGHTS).items():
-        growth = [cost / before for cost, before in zip(costs, one_year[name], strict=False)]
-        assert max(growth) <= 10, (name, growth)
-        assert marks <= MAX_MARKS, name
+def test_a_years_site_is_quick_and_small(browser, one_year, tmp_path):
+    assert main(["export", str(tmp_path), f"--store={one_year.root}"]) == 0
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) <= SITE_MEGABYTES * 1e6
+    # This case has the most charts, and other bits every night.
+    pages = {"": ".figures td", site_link(H100, case_id(59)): f".chart:last-of-type {POINTS}"}
+    with serving_files(tmp_path) as address:
+        for link, last in pages.items():
+            seconds = []
+            for _ in range(STARTS):
+                with open_tab(browser) as tab:
+                    tab.goto(f"{address}/{link}")
+                    tab.locator(last).first.wait_for(state="attached")
+                    seconds.append(tab.evaluate("performance.now()") / 1e3)
+            print(f"{link or 'The overview'} was drawn in {statistics.median(seconds):.2f} s")
+            assert statistics.median(seconds) <= SITE_S
+
+
+def test_ten_years_are_still_quick_and_small(browser, ten_years):
+    for name, figures in measure(browser, ten_years, 10 * NIGHTS).items():
+        assert figures.first_s <= TEN_YEARS_FIRST_PAGE_S, name
+        assert figures.filter_s <= 10 * FILTER_S, name
+        assert figures.megabytes <= MEGABYTES, name
+        assert figures.marks <= MAX_MARKS, name
+
+
+def test_changes_holds_one_case_in_memory_at_a_time(ten_years):
+    script = f"""
+import resource
+from kernelgate.cli import main
+assert main(["changes", "--store={ten_years.root}"]) == 0
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6)
+"""
+    megabytes = float(python("-c", script).stdout.split()[-1])
+    print(f"\nchanges took {megabytes:.0f} MB")
+    assert megabytes <= MEGABYTES

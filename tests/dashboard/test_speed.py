@@ -15,7 +15,7 @@ from tests.dashboard.support import (
     texts,
     y_axis,
 )
-from tests.support import INTERPRETER, commit, result, timing
+from tests.support import H100, H200, INTERPRETER, commit, result, timing
 
 
 def test_time_and_speedup_are_charted_in_commit_order(store):
@@ -73,7 +73,8 @@ def test_the_baseline_shows_even_if_its_run_is_gone(store):
 def test_change_points_are_those_of_kernelgate_changes_whatever_is_shown(store):
     for number in range(1, 41):
         triton = "3.6.0" if number < 11 else "3.7.0"
-        night(store, number, result(us=20.0 if number < 11 else 22.0), versions={"triton": triton})
+        case = result(us=20.0 if number < 11 else 22.0, work_digest="same")
+        night(store, number, case, versions={"triton": triton})
     (change,) = find_changes(read_history(store).runs, {"norm"}, DEFAULTS)
     for commits in ("30", "all"):  # the step is at the first of the 30
         assert table(show("speed", commits=commits), "Event", "Commit", "Details") == [
@@ -81,7 +82,8 @@ def test_change_points_are_those_of_kernelgate_changes_whatever_is_shown(store):
             [
                 "change point",
                 change.pair.run.commit.label,
-                "time, µs: 20 → 22 (+10.0%). Changed with it: Triton 3.6.0 → 3.7.0",
+                "time: 20.00 → 22.00 µs (+10.0%). Cause: toolchain. "
+                "Changed with it: Triton 3.6.0 → 3.7.0",
             ],
         ]
 
@@ -147,3 +149,51 @@ def test_the_interpreters_times_are_never_charted(store, tab):
     night(store, 1, result(), device=INTERPRETER)
     app = show("speed", show=tab)
     assert (charts(app), "GPU" in texts(app.info)) == ([], True)
+
+
+def test_a_step_of_the_card_alone_is_no_change_point(store):
+    for number, (card, us) in enumerate([("a", 20.0)] * 2 + [("b", 20.8)] * 2):
+        night(store, number, result(us=us, work_digest="same"), card_id=card)
+    assert table(show("speed"), "Event", "Commit") == [["step of the card alone", "0000002"]]
+
+
+def test_an_open_page_keeps_its_case_when_a_failing_run_arrives(store):
+    for device in (H100, H200):
+        night(store, 1, result("a", us=90.0), result("b"), device=device, reason="First")
+    app = show("speed")
+    night(store, 2, result("a", us=90.0), result("b", us=30.0), device=H200)
+    views = again(app), show("speed")
+    chosen = [(box(one, "Card").value, box(one, "Case").value) for one in views]
+    assert chosen == [(H100.label, "a"), (H200.label, "b")]
+
+
+def test_a_line_that_ends_early_says_why(store):
+    night(store, 1, result())
+    for number in (2, 3):
+        night(store, number, result(peers={"copy": timing(18.0)}))
+    assert "ends at 0000001. Later runs that lack a time for both" in texts(show("speed").caption)
+    assert "Lines that end early" in texts(show("speed", show="several").caption)
+    for number in (4, 5):
+        night(store, number, result(), commit=commit(number, dirty=True))
+    assert "The last 2 points are each from a dirty tree" in texts(show("speed").caption)
+
+
+def test_seconds_are_shown_as_seconds(store):
+    night(store, 1, result(us=2_969_899.0), reason="First")
+    night(store, 2, result(us=3_200_000.0))
+    app = show("speed")
+    assert y_axis(charts(app)[0])["title"].startswith("Time (s;")
+    assert marks(charts(app)[0], "points", "text") == ["2.9699 s", "3.2 s"]
+    assert "2.970 → 3.200 s" in texts(show().text)
+    shown = app.dataframe[-1].proto.arrow_data.styler.display_values
+    assert (b"2.970 s" in shown, table(app, "µs")) == (True, [3_200_000, 2_969_899])
+
+
+def test_peak_memory_and_host_cost_are_charted_beside_their_thresholds(store):
+    night(store, 1, result())
+    night(store, 2, result(peak_bytes=10**7, host_us=20.0), reason="First")
+    night(store, 3, result(peak_bytes=2 * 10**7, host_us=22.0))
+    memory, host = charts(show("speed", show="costs"))
+    assert marks(memory, "points", "place", "value") == [(1, 10), (2, 20)]
+    assert marks(memory, "levels", "mark", "value") == [("threshold", 10.2), ("baseline", 10)]
+    assert (marks(host, "line", "value"), marks(host, "levels", "value")) == ([20, 22], [30, 20])

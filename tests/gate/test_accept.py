@@ -157,7 +157,7 @@ def test_a_mishap_during_a_write_leaves_the_store_valid(mishap, code, store, mea
     measure(result(us=25.0))
     script = f"from kernelgate.cli import main\n{mishap}\nraise SystemExit(main({ACCEPT}))"
     assert python("-c", script, cwd=tmp_path).returncode == code
-    assert (times(store), read_history(store).problems) == ({"norm": 20}, [])
+    assert (times(store), read_history(store).damaged) == ({"norm": 20}, {})
     assert (main(ACCEPT), times(store)) == (0, {"norm": 25})
 
 

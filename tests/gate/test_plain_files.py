@@ -116,7 +116,7 @@ def test_import_stores_each_once_or_none_at_all(store, capsys):
     assert (main(["import", *files, "cut.json"]), store.run_paths()) == (2, [])
     assert "cut.json is damaged" in capsys.readouterr().err
     assert (main(["import", *files]), main(["import", files[0]])) == (0, 0)
-    newest, *others = read_history(store).runs
+    newest, *others = (run.whole() for run in read_history(store).runs)
     assert (len(others), newest.commit.date) == (2, datetime(2026, 1, 1, tzinfo=UTC))
     assert newest.measured_at == datetime(2026, 1, 2, 3, 4, 5, 6, tzinfo=UTC)
     assert (newest.cases[0].id, newest.cases[0].time.median_us) == ("bench.py::test_it", 1000)

@@ -9,7 +9,7 @@ import torch
 from msgspec.structs import replace
 
 from kernelgate.gate.accept import as_baseline
-from kernelgate.gate.drift import describe_drift
+from kernelgate.gate.drift import find_drift
 from kernelgate.gate.verdicts import judge
 from kernelgate.measure import Case, TensorFactory, Tolerance
 from kernelgate.measure.own_source import own_source_digest
@@ -285,7 +285,7 @@ def test_equally_accurate_sums_are_hardly_ever_drift():
     make, counts = TensorFactory("cpu"), [1] * 300 + [2, 4, 16] * 60 + [128] * 20
     pairs = [orders_of_summing(make, sums, torch.float32) for sums in counts]
     assert sum(a.digest != b.digest for a, b in pairs) > len(pairs) / 2
-    alarms = [describe_drift(*order, 0.02) for a, b in pairs for order in ((a, b), (b, a))]
+    alarms = [find_drift(*order, 0.02) for a, b in pairs for order in ((a, b), (b, a))]
     assert sum(map(bool, alarms)) <= 2
 
 
@@ -293,7 +293,7 @@ def test_a_scalar_that_loses_digits_is_drift():
     x = TensorFactory("cpu").normal((4096,), torch.float32).abs()
     sums = x.sum(), x.half().sum().float()
     before, now = (measure_precision(one, x.sum(), x.double().sum(), BF16) for one in sums)
-    assert describe_drift(now, before, 0.02).startswith("relative L2 error grew")
+    assert find_drift(now, before, 0.02).figure == "relative L2 error"
 
 
 def test_growth_that_passes_is_given_with_its_allowance():

@@ -93,9 +93,9 @@ def test_history_is_in_commit_order_and_survives_a_damaged_file(tmp_path):
     store.run_path(backfilled).with_name("broken.json").write_text("{")
 
     history = read_history(store, local)
-    assert history.runs == runs
-    assert history.local_ids == {runs[3].id}
-    assert ["broken.json" in problem for problem in history.problems] == [True]
+    assert [one.whole() for one in history.runs] == runs
+    assert [one.is_local for one in history.runs] == [False, False, False, True]
+    assert ["broken.json" in why for why in history.damaged.values()] == [True]
 
 
 def holds(read, stored):

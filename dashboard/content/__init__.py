@@ -1,0 +1,1 @@
+"""What both the app and the exported site show. Nothing here imports Streamlit."""

@@ -1,0 +1,112 @@
+"""What a table's columns hold, and the table as CSV and as HTML."""
+
+import csv
+import io
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from typing import Any, Literal
+
+from kernelgate.console import printable
+from kernelgate.gate.judgement import Verdict, status_of
+from kernelgate.gate.units import describe_time
+
+Row = Mapping[str, Any]
+
+TABLE_STYLE = Path(__file__).with_name("table.css").read_text(encoding="utf-8")
+# In per cent. Were each sparkline scaled to fit, noise would look like a regression.
+TREND_REACH = 10
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: Literal["case", "text", "number", "time", "verdict", "trend"]
+    template: str = ""  # rounds only what is shown; sorting and the CSV have every digit
+    help: str | None = None
+    width: int | None = None
+
+
+CASE, VERDICT = Column("case"), Column("verdict", width=125)
+
+
+def number(template: str, help: str | None = None) -> Column:
+    return Column("number", template, help)
+
+
+def time(template: str = "%.2f", help: str | None = None) -> Column:
+    """In microseconds, which its title names."""
+    return Column("time", template, help)
+
+
+def text(width: int | None = None, help: str | None = None) -> Column:
+    return Column("text", help=help, width=width)
+
+
+def used_columns(rows: Sequence[Row], columns: Mapping[str, Column]) -> dict[str, Column]:
+    """The titles are the rows' keys. A column in which no row has anything is left out."""
+    return {
+        title: column
+        for title, column in columns.items()
+        if any(row.get(title) not in (None, "") for row in rows)
+    }
+
+
+def without_unit(title: str) -> str:
+    """For a column of times whose cells have their own units."""
+    return "Time" if title == "µs" else title.removesuffix(" µs")
+
+
+def as_csv(titles: Sequence[str], rows: Sequence[Row]) -> bytes:
+    """With a byte-order mark, without which Excel garbles "µs"."""
+    file = io.StringIO()
+    lines = [titles, *([row.get(title) for title in titles] for row in rows)]
+    csv.writer(file).writerows([_as_text(cell) for cell in line] for line in lines)
+    return file.getvalue().encode("utf-8-sig")
+
+
+def as_html(
+    groups: Mapping[str, Sequence[Row]],
+    columns: Mapping[str, Column],
+    name_html: Callable[[str], str] | None = None,
+) -> str:
+    """The first column names each row. On a narrow screen, its figures stand under that name."""
+    used = used_columns([row for rows in groups.values() for row in rows], columns)
+    name, *titles = (title for title, column in used.items() if column.kind != "trend")
+    labels = {x: safe(without_unit(x) if used[x].kind == "time" else x) for x in (name, *titles)}
+    head = "".join(f'<th class="{used[x].kind}">{label}</th>' for x, label in labels.items())
+    bodies = []
+    for group, rows in groups.items():
+        lines = [f'<tr class="group"><th colspan="{len(labels)}">{safe(group)}</th></tr>']
+        lines += [
+            f'<tr><th scope="row">{(name_html or safe)(row[name])}</th>'
+            + "".join(_cell_html(row.get(x), used[x], labels[x]) for x in titles)
+            + "</tr>"
+            for row in rows
+        ]
+        bodies.append(f"<tbody>{''.join(lines if group else lines[1:])}</tbody>")
+    return f'<table class="figures"><thead><tr>{head}</tr></thead>{"".join(bodies)}</table>'
+
+
+def safe(users_text: str) -> str:
+    """As HTML, for an element or a quoted attribute."""
+    return escape(printable(users_text))
+
+
+def _cell_html(value: Any, column: Column, label: str) -> str:
+    if value in (None, ""):
+        return "<td></td>"
+    if column.kind == "verdict":
+        status = status_of(Verdict(value)).name.lower()
+        return f'<td class="verdict"><span class="{status}">{value}</span></td>'
+    if column.kind == "time":
+        value = describe_time(value)
+    shown = column.template % value if column.kind == "number" else safe(value)
+    return f'<td class="{column.kind}" data-title="{label}">{shown}</td>'
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a case's name or a commit's subject that begins like a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{cell}" if is_formula else cell

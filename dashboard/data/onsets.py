@@ -1,0 +1,57 @@
+"""Since when each failing case has failed in the way that it does now."""
+
+from dataclasses import dataclass, replace
+
+from kernelgate.dashboard.data.card_history import CardHistory
+from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict
+from kernelgate.records.stored_run import StoredRun
+
+
+@dataclass(frozen=True)
+class Onset:
+    first: StoredRun  # of the runs with this fault that no good run interrupts
+    before: StoredRun | None = None  # the last that is known not to have it
+    untold: int = 0  # the runs just before `first` that could not show it
+
+
+def onsets_of(
+    card: CardHistory, judgement: Judgement, sources: dict[str, StoredRun]
+) -> dict[str, Onset]:
+    failing = {case.id: case.verdict for case in judgement.cases if case.status is Status.FAILED}
+    onsets = {case_id: Onset(sources[case_id]) for case_id in failing}
+    for run in reversed(card.committed):
+        if not failing:
+            break
+        for case in card.judge(run.with_cases(failing)).cases:
+            if case.id not in failing or card.places[run] >= card.places[sources[case.id]]:
+                continue
+            onset, has_it = onsets[case.id], _has_fault(case, failing[case.id])
+            if has_it is None:
+                onsets[case.id] = replace(onset, untold=onset.untold + 1)
+            elif has_it:
+                onsets[case.id] = Onset(run)
+            else:
+                onsets[case.id] = replace(onset, before=run)
+                del failing[case.id]
+    return onsets
+
+
+def _has_fault(case: CaseVerdict, fault: Verdict) -> bool | None:
+    """`None` if this run cannot tell, as a crash or a busy card cannot about speed."""
+    speed = case.speed.verdict if case.speed else None
+    if fault in (case.verdict, speed, *case.costs_grown):
+        return True
+    if case.result is None:
+        return None
+    if fault is Verdict.SLOWER:
+        can_tell = speed not in (None, Verdict.NOT_COMPARABLE)
+    elif fault is Verdict.CRASHED:
+        can_tell = case.result.outcome in ("ok", "wrong")
+    elif fault is Verdict.WRONG:
+        can_tell = case.result.outcome == "ok"
+    elif fault is Verdict.MISSING:
+        can_tell = True
+    else:
+        was_compared = speed is not None or case.status is not Status.UNJUDGED
+        can_tell = case.result.outcome == "ok" and was_compared
+    return False if can_tell else None

@@ -1,0 +1,93 @@
+"""One case's page: its verdict, and the app's charts of it, packed into one file."""
+
+import json
+import zlib
+from typing import Any
+
+from kernelgate.dashboard.charts.styles import Spec
+from kernelgate.dashboard.content import case_figures
+from kernelgate.dashboard.content.case_figures import Figure
+from kernelgate.dashboard.content.columns import as_html, safe
+from kernelgate.dashboard.data.card_history import CardHistory
+from kernelgate.dashboard.data.error_figures import ERROR_FIGURES
+from kernelgate.dashboard.data.series import Event, Series
+from kernelgate.dashboard.data.standing import standing_of
+from kernelgate.dashboard.website.markup import banner, moment, paragraphs
+from kernelgate.gate.judgement import CaseVerdict
+from kernelgate.gate.metrics import COSTS
+from kernelgate.report.wording import INTERPRETER_NOTE, explain
+
+COMMITS = 365
+_MAX_OUTPUTS, _MAX_EVENTS = 8, 100
+_DIGITS = 6  # of a mark's position; its tooltip is text
+
+
+def packed_case(card: CardHistory, case: CaseVerdict) -> bytes:
+    """JSON, deflated here since not every file server compresses."""
+    series = Series.of(card, case.id, card.committed, COMMITS)
+    charts: list[Spec] = []
+
+    def place(title: str, figure: Figure) -> str:
+        charts.extend([_by_columns(figure.chart)] if figure.chart else [])
+        caption = f"<h3>{safe(title)}</h3>" * bool(title)
+        return caption + '<div class="chart"></div>' * bool(figure.chart) + paragraphs(figure.notes)
+
+    time_events, precision_events = series.time_events(), series.precision_events()
+    sections = {
+        "Speed": _speed(series, time_events),
+        "Precision": _precision(series, precision_events),
+    }
+    html = [_heading(card, case)]
+    for heading, figures in sections.items():
+        html += [f"<h2>{heading}</h2>", *(place(*figure) for figure in figures)]
+    if rows := case_figures.event_rows(series, [*time_events, *precision_events]):
+        table = as_html({"": rows[:_MAX_EVENTS]}, case_figures.EVENT_COLUMNS)
+        cut = f"These are the last {_MAX_EVENTS} of {len(rows)}." * (len(rows) > _MAX_EVENTS)
+        html += ["<h2>Events</h2>", table, paragraphs([cut])]
+    content = {"html": "".join(html), "charts": charts}
+    return zlib.compress(json.dumps(content, separators=(",", ":"), allow_nan=False).encode())
+
+
+def _heading(card: CardHistory, case: CaseVerdict) -> str:
+    run = standing_of(card).sources[case.id]
+    where = f"on {safe(card.device.label)} at {run.commit_label}"
+    verdict = (
+        f"<b>{case.verdict.capitalize()}</b> {where} · measured {moment(run.head.measured_at)}"
+    )
+    return f"<h1>{safe(case.id)}</h1>" + banner(case.status, verdict + paragraphs([explain(case)]))
+
+
+def _speed(series: Series, events: list[Event]) -> list[tuple[str, Figure]]:
+    if series.card.device.is_interpreter:
+        return [("", Figure(None, [INTERPRETER_NOTE]))]
+    figures = [case_figures.time_figure(series, events)]
+    for peer in case_figures.peers_of(series.shown)[:1]:
+        figures.append(case_figures.speedup_figure(series, peer, events))
+    costs = (case_figures.cost_figure(series, metric, series.cost_events()) for metric in COSTS)
+    return [("", figure) for figure in (*figures, *(cost for cost in costs if cost.chart))]
+
+
+def _precision(series: Series, events: list[Event]) -> list[tuple[str, Figure]]:
+    figure = ERROR_FIGURES["rel_l2"]
+    outputs = list(case_figures.outputs_of(series, figure).items())
+    notes = [case_figures.ERROR_NOTE if outputs else case_figures.why_no_errors(series)]
+    if len(outputs) > _MAX_OUTPUTS:
+        notes.append(f"These are {_MAX_OUTPUTS} of {len(outputs)} outputs.")
+    charts = [
+        (title, case_figures.error_figure(series, output, figure, events))
+        for title, output in outputs[:_MAX_OUTPUTS]
+    ]
+    return [*charts, ("", Figure(None, notes))]
+
+
+def _by_columns(chart: Spec) -> Spec:
+    """Rows take several times the space that columns do, even deflated. site.js undoes this."""
+    layers = []
+    for layer in chart["layer"]:
+        rows = layer["data"]["values"]
+        layers.append(layer | {"data": {x: [_rounded(row[x]) for row in rows] for x in rows[0]}})
+    return chart | {"layer": layers}
+
+
+def _rounded(value: Any) -> Any:
+    return float(f"{value:.{_DIGITS}g}") if isinstance(value, float) else value
