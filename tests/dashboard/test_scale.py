@@ -1,7 +1,6 @@
 """The dashboard's own benchmark. docs/dashboard.md gives its method and its figures."""
 
 import json
-import re
 import shutil
 import statistics
 import time
@@ -17,6 +16,7 @@ from kernelgate.records.store import Store
 from kernelgate.report.links import site_link
 from tests.dashboard.chromium import POINTS, offer, open_tab, serving, serving_files
 from tests.dashboard.generated import case_id, commit_id, write_history
+from tests.dashboard.timed_visit import peak_megabytes
 from tests.support import H100, python
 
 pytestmark = pytest.mark.scale
@@ -96,11 +96,6 @@ def seconds_until_drawn(tab):
     return tab.evaluate("watch.changed - watch.start") / 1e3
 
 
-def peak_megabytes(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
-
-
 def visit(browser, store, page, query, changes):
     """Twice, each time with a new server and the index built: alone, and then with a browser."""
     queries = json.dumps([query, *(change.query for change in changes)])
@@ -115,7 +110,7 @@ def visit(browser, store, page, query, changes):
             offer(tab, change.label, change.option).click()
             drawn.append(seconds_until_drawn(tab))
         marks = tab.locator(".stVegaLiteChart .role-mark > *").count()
-        megabytes = max(megabytes, peak_megabytes(server))
+        megabytes = max(megabytes, peak_megabytes(server.pid))
     return Figures(first, slowest, megabytes, drawn[0], max(drawn[1:]), marks)
 
 
@@ -183,10 +178,10 @@ def test_ten_years_are_still_quick_and_small(browser, ten_years):
 
 def test_changes_holds_one_case_in_memory_at_a_time(ten_years):
     script = f"""
-import resource
 from kernelgate.cli import main
+from tests.dashboard.timed_visit import peak_megabytes
 assert main(["changes", "--store={ten_years.root}"]) == 0
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6)
+print(peak_megabytes())
 """
     megabytes = float(python("-c", script).stdout.split()[-1])
     print(f"\nchanges took {megabytes:.0f} MB")

@@ -1,10 +1,16 @@
 """`python timed_visit.py STORE PAGE FILTERS`: the server's share of a visit, in a new process."""
 
 import json
-import resource
+import re
 import sys
 import time
 from pathlib import Path
+
+
+def peak_megabytes(process="self"):
+    """Not from getrusage, whose peak a process inherits from the one that started it."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
 
 
 def visit(store, page, queries):
@@ -24,7 +30,7 @@ def visit(store, page, queries):
         seconds.append(time.perf_counter() - started)
         started = time.perf_counter()
     first, *filters = seconds
-    return first, max(filters), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    return first, max(filters), peak_megabytes()
 
 
 if __name__ == "__main__":
