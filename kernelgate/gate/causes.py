@@ -68,18 +68,20 @@ class Pair:
 
     @property
     def code_changed(self) -> bool | None:
-        """By the most exact thing that both records hold. `None` if they hold nothing."""
+        """By the most exact thing that both records hold. `None` if they cannot tell."""
         now, before = self.now, self.before
         if _launch_changes(now.launches, before.launches):
             return True
         # The work's digest covers every timed call, so it differs with their number.
-        digests = [(now.work_digest, before.work_digest)] * (now.rotation == before.rotation)
-        digests += [(now.own_source_digest, before.own_source_digest)]
-        digests += [(now.source_digest, before.source_digest)]
-        for new, old in digests:
-            if new and old:
-                return new != old
-        return False if self.run.commit and self.run.commit == self.origin.commit else None
+        if now.work_digest and before.work_digest and now.rotation == before.rotation:
+            return not self.has_same_work
+        if _differ(now.own_source_digest, before.own_source_digest):
+            return True
+        if _differ(now.source_digest, before.source_digest):
+            # The kernel's own source leaves out what it reaches indirectly, such as an extension.
+            return None if now.own_source_digest and before.own_source_digest else True
+        is_one_commit = self.run.commit is not None and self.run.commit == self.origin.commit
+        return False if is_one_commit or (now.source_digest and before.source_digest) else None
 
     @property
     def has_other_bits(self) -> bool:
