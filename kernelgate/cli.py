@@ -8,6 +8,11 @@ from pathlib import Path
 
 import kernelgate
 from kernelgate.commands import history, revisions, stored, work_tree
+from kernelgate.commands.check import check as run_check
+from kernelgate.commands.comment import comment as post_comment
+from kernelgate.commands.explain import DEFAULT_ARCH
+from kernelgate.commands.explain import explain as run_explain
+from kernelgate.commands.init import init
 from kernelgate.commands.nightly import nightly as run_nightly
 from kernelgate.commands.reports import report_path
 from kernelgate.console import outlive_readers, printable
@@ -51,26 +56,36 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(command=function)
         return sub
 
+    command(init, "init", "Write the settings, a starting case and the workflows.")
     build = command(work_tree.build, "build", "Compile the cases with no GPU, and judge the code.")
     bench = command(work_tree.bench, "bench", "Check and time the cases, and judge the run.")
     gate = command(stored.gate, "gate", "Judge a stored run against its card's baseline.")
     accept = command(stored.accept, "accept", "Move the baseline to a stored run or build.")
     nightly = command(run_nightly, "nightly", "Bench, confirm suspects, record, and report.")
+    check = command(run_check, "check", "Judge a branch against its merge base, on this card.")
+    comment = command(post_comment, "comment", "Post check's reports on their pull request.")
     compare = command(revisions.compare, "compare", "Measure two commits in turn on this card.")
     bisect = command(revisions.bisect, "bisect", "Find the commit that made a case worse.")
+    explain = command(run_explain, "explain", "Show how a case's compiled code has changed.")
     backfill = command(revisions.backfill, "backfill", "Measure past commits.")
     changes = command(history.changes, "changes", "List the steps in the history.")
     imports = command(stored.import_runs, "import", "Add pytest-benchmark files to the history.")
     dashboard = command(history.dashboard, "dashboard", "Show speed and precision over commits.")
     export = command(history.export, "export", "Write the history as a static site.")
 
+    check.add_argument("base", metavar="BASE", help="the branch to merge into, such as origin/main")
+    check.set_defaults(store=None)
+    comment.add_argument("folder", type=Path, metavar="DIR", help="holds check's JSON reports")
     compare.add_argument("rev_a", metavar="REV_A", help="the commit to compare with")
     compare.add_argument("rev_b", metavar="REV_B", help="the commit to judge")
-    bisect.add_argument("case", metavar="CASE", help="a case's whole id")
+    for sub in (bisect, explain):
+        sub.add_argument("case", metavar="CASE", help="a case's whole id")
+    explain.add_argument("rev_a", nargs="?", metavar="REV_A", help="default: its baseline's commit")
+    explain.add_argument("rev_b", nargs="?", default="HEAD", metavar="REV_B", help="default: HEAD")
     backfill.add_argument("range", metavar="RANGE", help="such as v1.0..HEAD, or one commit")
     export.add_argument("folder", type=Path, metavar="DIR", help="where the site goes")
     imports.add_argument("files", nargs="+", type=Path, metavar="FILE")
-    for sub in (build, bench, nightly, compare, bisect, backfill):
+    for sub in (build, bench, nightly, check, compare, bisect, explain, backfill):
         sub.add_argument(
             "path",
             nargs="?",
@@ -87,11 +102,11 @@ def _parser() -> argparse.ArgumentParser:
             help="a run, a build or a pytest-benchmark file (default: the latest run made here)",
         )
 
-    for sub in (build, bench, nightly, compare, backfill):
+    for sub in (build, bench, nightly, check, compare, backfill):
         sub.add_argument(
             "-k", dest="keyword", default="", metavar="EXPR", help="choose by name, as in pytest"
         )
-    for sub in (bench, nightly, compare, backfill):
+    for sub in (bench, nightly, check, compare, backfill):
         sub.add_argument("--group", default="all", help="choose by group: smoke, headline, all")
     for sub in (accept, changes):
         sub.add_argument(
@@ -104,24 +119,30 @@ def _parser() -> argparse.ArgumentParser:
         )
     for sub in (bench, nightly, backfill):
         sub.add_argument("--no-peers", action="store_true", help="time only kernel and copy floor")
-    for sub in (bench, gate, nightly, compare, bisect, backfill):
+    for sub in (bench, gate, nightly, check, compare, bisect, backfill):
         sub.add_argument("--require-gpu", action="store_true", help="exit 2 if there is no GPU")
     for sub in (bench, backfill):
         sub.add_argument("--record", action="store_true", help="add runs to committed history")
     of_history = changes, imports, dashboard, export
-    for sub in (build, bench, gate, accept, nightly, bisect, backfill, *of_history):
+    for sub in (build, bench, gate, accept, nightly, bisect, explain, backfill, *of_history):
         sub.add_argument(
             "--store", type=Path, metavar="DIR", help="committed history (default: baselines/)"
         )
-    for sub in (build, bench, gate, compare, changes):
+    for sub in (build, bench, gate, check, compare, changes):
         sub.add_argument("--json", type=report_path, metavar="FILE", help="write the table as JSON")
-    for sub in (bench, gate, compare):
+    for sub in (bench, gate, check, compare):
         sub.add_argument("--markdown", type=report_path, metavar="FILE", help="or as Markdown")
         sub.add_argument("--junit", type=report_path, metavar="FILE", help="or as JUnit XML")
 
-    build.add_argument(
-        "--arch", nargs="+", action="extend", default=[], help="such as sm_90 (default: all six)"
-    )
+    for sub in (build, check):
+        sub.add_argument(
+            "--arch",
+            nargs="+",
+            action="extend",
+            default=[],
+            help="such as sm_90 (default: all six)",
+        )
+    explain.add_argument("--arch", default=DEFAULT_ARCH, help=f"default: {DEFAULT_ARCH}")
     build.add_argument(
         "--changed", action="store_true", help="compile only what differs from the baseline"
     )

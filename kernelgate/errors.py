@@ -1,4 +1,4 @@
-"""The one error that a command reports without a traceback."""
+"""The errors that a command reports without a traceback."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,14 @@ from pathlib import Path
 
 class CannotJudge(Exception):
     """A request could not be carried out, for the reason in the message. Commands exit with 2."""
+
+
+class NothingChosen(CannotJudge):
+    """Which is no fault at a commit from before the chosen cases were written."""
+
+
+class NothingToBuild(CannotJudge):
+    """Which is no fault in a project whose kernels are not Triton's."""
 
 
 def refuse_conflict_markers(path: Path, text: str) -> None:

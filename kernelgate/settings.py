@@ -27,6 +27,7 @@ class Override(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     cases: str = ""
+    build_command: str = ""
     case_timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
     time_threshold: Share = 0.02
     short_time_threshold: Share = 0.07

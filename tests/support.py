@@ -15,6 +15,7 @@ from kernelgate.records.schema import (
     CaseResult,
     Clocks,
     Commit,
+    CompiledKernel,
     Device,
     Launch,
     Precision,
@@ -80,6 +81,12 @@ def result(id="norm", us=20.0, copy_us=18.0, error=1e-3, **changes):
 def launch(**changes):
     made = Launch(kernel="_norm", assembly_hash="code", registers=40, spill_bytes=0, shared_bytes=0)
     return replace(made, **changes)
+
+
+def compiled_kernel(arch="sm_90", registers=40, spill_bytes=0, kernel="_norm"):
+    sizes = {"shared_bytes": 64, "load_bytes": 16, "store_bytes": 16}
+    names = {"case": "norm", "kernel": kernel, "binary_hash": "code"}
+    return CompiledKernel(arch=arch, registers=registers, spill_bytes=spill_bytes, **sizes, **names)
 
 
 def clocks(sm_mhz=1980, throttle_reasons=0):

@@ -75,6 +75,9 @@ def test_bench_gate_and_accept_work_and_write_only_to_the_current_folder(site, i
     kernelgate("accept", "--reason=Ours")
     (path,) = Store(tmp_path / "baselines").run_paths()
     assert read_run(path).commit is None
+    commit_everything(tmp_path)
+    kernelgate("init")
+    assert len(list(tmp_path.glob(".github/workflows/*"))) == 3
 
 
 def test_the_dashboard_serves_on_localhost_and_shows_and_exports_a_history(

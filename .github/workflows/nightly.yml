@@ -25,14 +25,15 @@ jobs:
         with:
           fetch-depth: 0 # suspects are measured again beside the baseline's commit
           persist-credentials: false
-      - name: Build, test, bench and judge
-        timeout-minutes: 110 # leaves time for the steps below
-        # The environment lies outside the work tree, which checkout cleans.
+      - name: Install
         run: |
-          python3 -m venv "$RUNNER_TEMP/nox"
-          "$RUNNER_TEMP/nox/bin/pip" install --quiet nox
-          "$RUNNER_TEMP/nox/bin/nox" --envdir "$RUNNER_TOOL_CACHE/kernelgate" -s nightly -- \
-            --require-gpu --reports "$RUNNER_TEMP/reports"
+          python3 -m venv "$RUNNER_TEMP/environment"
+          "$RUNNER_TEMP/environment/bin/pip" install --quiet \
+            --requirement .github/kernelgate-requirements.txt
+          echo "$RUNNER_TEMP/environment/bin" >>"$GITHUB_PATH"
+      - name: Bench, confirm and judge
+        timeout-minutes: 105 # leaves time for the steps below
+        run: kernelgate nightly --build --test --reports "$RUNNER_TEMP/reports"
       - name: Collect the run and the summary
         if: always()
         run: |
@@ -66,15 +67,27 @@ jobs:
         with:
           pattern: runs-*
           merge-multiple: true
+          path: ${{ runner.temp }}/runs
       - name: Commit the runs
+        env:
+          BRANCH: ${{ vars.KERNELGATE_RUNS_BRANCH || github.ref_name }}
         run: |
+          if git ls-remote --exit-code origin "refs/heads/$BRANCH"; then
+            git fetch --depth=1 origin "refs/heads/$BRANCH"
+            git switch --detach FETCH_HEAD
+          else
+            git switch --orphan "$BRANCH"
+          fi
+          if [ ! -d "$RUNNER_TEMP/runs/baselines" ]; then exit 0; fi
+          cp -r "$RUNNER_TEMP/runs/baselines" .
           git add baselines
           if git diff --cached --quiet; then exit 0; fi
           git config user.name "github-actions[bot]"
           git config user.email "41898282+github-actions[bot]@users.noreply.github.com"
           git commit --message "Record the nightly runs"
           for _ in 1 2 3; do
-            git pull --rebase && git push && exit 0
+            git push origin "HEAD:refs/heads/$BRANCH" && exit 0
+            git pull --rebase origin "refs/heads/$BRANCH"
           done
           exit 1
 
@@ -94,10 +107,23 @@ jobs:
     steps:
       - uses: actions/checkout@v7
         with:
-          ref: ${{ github.ref }} # with tonight's runs
+          ref: ${{ github.ref }} # with tonight's runs, unless they have a branch of their own
           persist-credentials: false
-      - name: Export the site
-        run: pipx run nox -s export -- site
+      - uses: actions/checkout@v7
+        if: vars.KERNELGATE_RUNS_BRANCH != ''
+        with:
+          ref: ${{ vars.KERNELGATE_RUNS_BRANCH }}
+          path: .nights
+          persist-credentials: false
+      - run: cp -r .nights/baselines .
+        if: vars.KERNELGATE_RUNS_BRANCH != ''
+      - name: Install
+        run: |
+          python3 -m venv "$RUNNER_TEMP/environment"
+          "$RUNNER_TEMP/environment/bin/pip" install --quiet --no-cache-dir \
+            --requirement .github/kernelgate-requirements.txt
+          echo "$RUNNER_TEMP/environment/bin" >>"$GITHUB_PATH"
+      - run: kernelgate export site
       # A damaged file fails the export, but its site says so and must replace the last one.
       - uses: actions/upload-pages-artifact@v4
         if: always() && hashFiles('site/index.html') != ''

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kernelgate.project import BUILT_IN_SUITE, project_root
 from kernelgate.records.messages import Depth
+from kernelgate.runner.building import run_build_command
 from kernelgate.runner.choice import Choice
 from kernelgate.settings import Settings, read_settings
 
@@ -25,3 +26,9 @@ def choice_of(options: Namespace) -> Choice:
 
 def depth_of(options: Namespace) -> Depth:
     return Depth.WITHOUT_PEERS if options.no_peers else Depth.WITH_PEERS
+
+
+def build_work_tree() -> None:
+    """An extension from before the last edit would be measured under this commit's name."""
+    if command := project_settings().build_command:
+        run_build_command(command, project_root(), "the work tree")

@@ -8,16 +8,15 @@ from pathlib import Path
 
 import msgspec
 
-from kernelgate.commands.context import choice_of, depth_of, project_settings
-from kernelgate.commands.reports import report, report_path
+from kernelgate.commands.context import build_work_tree, choice_of, depth_of, project_settings
+from kernelgate.commands.reports import report, report_no_verdicts, report_path
 from kernelgate.commands.right_place import refuse_enclosed_project
 from kernelgate.commands.work_tree import build_and_judge
 from kernelgate.console import print_line, printable
 from kernelgate.errors import CannotJudge
-from kernelgate.gate.judgement import Status, Step, worst
+from kernelgate.gate.judgement import Status, Step
 from kernelgate.gate.verdicts import judge
 from kernelgate.project import project_root
-from kernelgate.records.files import write_report
 from kernelgate.records.schema import Device, NightStep, Run
 from kernelgate.records.store import (
     Store,
@@ -27,9 +26,6 @@ from kernelgate.records.store import (
     store_for_writing,
 )
 from kernelgate.report.builds import build_as_step
-from kernelgate.report.data import json_of_steps
-from kernelgate.report.junit import junit_of_steps
-from kernelgate.report.markdown import markdown_of_steps
 from kernelgate.runner.bench import run_benchmarks
 from kernelgate.runner.confirm import confirm
 from kernelgate.runner.worker import Worker
@@ -45,12 +41,13 @@ def nightly(options: Namespace) -> Status:
     )
     steps: list[Step] = []
     # So that after a kill, last night's reports do not pass for tonight's.
-    _report_no_verdicts(steps, "the night did not finish", options)
+    report_no_verdicts("nightly", steps, "the night did not finish", options)
     (folder / "tests.xml").unlink(missing_ok=True)
     store = store_for_reading(options.store)  # before recording creates the project's
     try:
         with bench_in_progress():
             refuse_enclosed_project(options)
+            build_work_tree()
             settings, device = project_settings(), _require_gpu(options)
             if options.build:
                 steps.append(_build(options, device))
@@ -59,7 +56,7 @@ def nightly(options: Namespace) -> Status:
             run = _measure_and_record(options, store, steps)
         judgement = judge(run, store.read_baseline(run.device), settings)
     except CannotJudge as error:
-        if _report_no_verdicts(steps, str(error), options) is Status.FAILED:
+        if report_no_verdicts("nightly", steps, str(error), options) is Status.FAILED:
             print_line(f"{error}", "red")
             return Status.FAILED
         raise
@@ -132,13 +129,3 @@ def _stored(step: Step) -> NightStep:
     if others := len(step.details) - len(details):
         details.append(f"and {others} more, in the night's reports")
     return NightStep(name=step.name, status=step.status.value, details=tuple(details))
-
-
-def _report_no_verdicts(steps: list[Step], cause: str, options: Namespace) -> Status:
-    steps = [*steps, Step("cases", Status.UNJUDGED, tuple(cause.splitlines()))]
-    status = worst(step.status for step in steps)
-    lines = [f"## {status.value.capitalize()}", "", *markdown_of_steps(steps), ""]
-    write_report(options.json, json_of_steps(status, steps))
-    write_report(options.markdown, "\n".join(lines))
-    write_report(options.junit, junit_of_steps("nightly", steps))
-    return status

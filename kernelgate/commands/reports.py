@@ -11,14 +11,14 @@ from kernelgate.commands.context import project_settings
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.builds import BuildJudgement
-from kernelgate.gate.judgement import Judgement, Verdict
+from kernelgate.gate.judgement import Judgement, Status, Step, Verdict, worst
 from kernelgate.records.files import write_report
 from kernelgate.records.plain import read_given
 from kernelgate.records.schema import Build
 from kernelgate.report.builds import print_build_report
-from kernelgate.report.data import json_report
-from kernelgate.report.junit import junit_report
-from kernelgate.report.markdown import markdown_report
+from kernelgate.report.data import json_of_steps, json_report
+from kernelgate.report.junit import junit_of_steps, junit_report
+from kernelgate.report.markdown import markdown_of_steps, markdown_report
 from kernelgate.report.terminal import print_report
 
 
@@ -45,6 +45,23 @@ def write_reports(judgement: Judgement, options: argparse.Namespace) -> None:
     for name, form in forms.items():
         if path := getattr(options, name):
             write_report(path, form(judgement))
+
+
+def report_no_verdicts(
+    command: str, steps: list[Step], cause: str, options: argparse.Namespace
+) -> Status:
+    """Writes the reports that were asked for, so that no earlier ones pass for these."""
+    steps = [*steps, Step("cases", Status.UNJUDGED, tuple(cause.splitlines()))]
+    status = worst(step.status for step in steps)
+    lines = [f"## {status.value.capitalize()}", "", *markdown_of_steps(steps), ""]
+    for path, text in (
+        (options.json, json_of_steps(status, steps)),
+        (options.markdown, "\n".join(lines)),
+        (options.junit, junit_of_steps(command, steps)),
+    ):
+        if path:
+            write_report(path, text)
+    return status
 
 
 def report_build(judgement: BuildJudgement, path: Path, store: Path | None) -> None:

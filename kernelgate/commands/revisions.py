@@ -18,9 +18,8 @@ from kernelgate.records.git import commit_of
 from kernelgate.records.history import read_history
 from kernelgate.records.schema import Commit, Device, Run
 from kernelgate.records.store import (
-    Store,
     local_stores,
-    prepare_local_folder,
+    revisions_store,
     store_for_reading,
     store_for_writing,
 )
@@ -29,7 +28,7 @@ from kernelgate.report.wording import explain
 from kernelgate.runner import bisect as bisection
 from kernelgate.runner import compare as comparison
 from kernelgate.runner.backfill import measure_commit
-from kernelgate.runner.choice import NothingChosen, require_gpu
+from kernelgate.runner.choice import require_gpu
 from kernelgate.runner.origin import commit_of_baseline
 from kernelgate.runner.revisions import commits_in, find_commit, require_repository
 from kernelgate.runner.worker import Worker, worker_at
@@ -43,12 +42,9 @@ def compare(options: Namespace) -> Status:
         worker_at(repository, first, settings.case_timeout_s) as old,
         worker_at(repository, second, settings.case_timeout_s) as new,
     ):
-        new_entries, old_entries = choice.entries(new), []
-        with suppress(NothingChosen):  # they are all new, then
-            old_entries = choice.entries(old)
-        before, now = comparison.compare([(old, old_entries), (new, new_entries)], choice.selection)
+        before, now = comparison.compare_chosen(old, new, choice)
     for run in (before, now):
-        print_line(f"Stored {_revisions_store().add_run(run)}")
+        print_line(f"Stored {revisions_store().add_run(run)}")
     # Both sides were asked for the same cases, so one that only the first has is missing.
     judgement = judge(now, as_baseline(before), settings, is_whole=True)
     notes = [
@@ -91,7 +87,7 @@ def backfill(options: Namespace) -> Status:
     repository = require_repository(choice.path)
     commits = commits_in(repository, options.range)
     committed = store_for_writing(options.store)
-    store = committed if options.record else _revisions_store()
+    store = committed if options.record else revisions_store()
     local = () if options.record else local_stores()
     history = read_history(committed, *local, project=project_root()).runs
     statuses = []
@@ -126,11 +122,6 @@ def _tell_verdict(commit: Commit, case: CaseVerdict) -> None:
 def _tell(commit: Commit, text: str, status: Status) -> Status:
     print_line(f"{commit.label} {commit.subject}: {text}", STATUS_STYLES[status])
     return status
-
-
-def _revisions_store() -> Store:
-    prepare_local_folder()
-    return local_stores()[1]
 
 
 def _caveats(before: Run, now: Run, path: Path) -> list[str]:

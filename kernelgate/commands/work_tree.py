@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgate.commands.context import cases_path, choice_of, depth_of, project_settings
+from kernelgate.commands.context import (
+    build_work_tree,
+    cases_path,
+    choice_of,
+    depth_of,
+    project_settings,
+)
 from kernelgate.commands.reports import report, report_build
 from kernelgate.commands.right_place import (
     refuse_enclosed_project,
@@ -33,6 +39,7 @@ from kernelgate.runner.worker import Worker
 def build(options: Namespace) -> Status:
     refuse_wrong_store(options.store)
     refuse_enclosed_project(options)
+    build_work_tree()
     judgement = build_and_judge(options, options.arch, options.json, options.changed)
     if judgement.status is not Status.UNJUDGED:
         return judgement.status
@@ -77,6 +84,7 @@ def bench(options: Namespace) -> Status:
         settings = project_settings()
         refuse_wrong_store(options.store)
         refuse_enclosed_project(options)
+        build_work_tree()
         with Worker(settings.case_timeout_s) as worker:
             run = run_benchmarks(worker, choice_of(options), depth_of(options))
         print_line(f"Stored {Store(prepare_local_folder()).add_run(run)}")

@@ -16,8 +16,13 @@ from kernelgate.records.schema import CompiledKernel
 
 
 @contextmanager
-def compiling_only(arch: str, known: Sequence[CompiledKernel]) -> Iterator[list[CompiledKernel]]:
-    """Gives a list to which each launch adds its kernel. One that is `known` is not compiled."""
+def compiling_only(
+    arch: str, known: Sequence[CompiledKernel], kept: dict[str, Any] | None = None
+) -> Iterator[list[CompiledKernel]]:
+    """Gives a list to which each launch adds its kernel. One that is `known` is not compiled.
+
+    `kept` gets Triton's own result of each compilation, by its key.
+    """
     import triton
     from triton.runtime.autotuner import Autotuner
 
@@ -31,6 +36,8 @@ def compiling_only(arch: str, known: Sequence[CompiledKernel]) -> Iterator[list[
             return by_key[key]
         compiled = compile_anew(source, target=target, options=options)
         compiled.figures = read_resources(compiled, arch, key)
+        if kept is not None:
+            kept[key] = compiled
         return compiled
 
     def compile_only(function: Any, *arguments: Any, warmup: bool, **options: Any) -> Any:

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.progress import track
 
-from kernelgate.errors import CannotJudge
+from kernelgate.errors import CannotJudge, NothingToBuild
 from kernelgate.measure.arguments import make_arguments
 from kernelgate.measure.calls import bind, explaining_misfits
 from kernelgate.measure.case import Case, Misdeclared
@@ -45,8 +45,7 @@ def build(
 ) -> Build:
     """A kernel whose compiler input is that of a `known` one takes its figures, uncompiled."""
     archs = list(dict.fromkeys(archs or CARDS))
-    if unknown := [arch for arch in archs if arch not in CARDS]:
-        raise CannotJudge(f"cannot build for {unknown[0]!r}. Choose from: {', '.join(CARDS)}")
+    refuse_unknown(archs)
     path = (path or BUILT_IN_SUITE).resolve()
     commit = commit_of(path)
     workers = min(len(archs), len(os.sched_getaffinity(0)))
@@ -66,18 +65,28 @@ def build(
     )
     if not whole.kernels and not whole.failures:
         why = [f"{one.case} needs a GPU: {one.message}" for one in whole.skipped[:1]]
-        raise CannotJudge(
+        raise NothingToBuild(
             "\n".join(["no case launches a Triton kernel, so nothing was built", *why])
         )
     return whole
 
 
-def _build_for(
-    path: Path, arch: str, known: Sequence[CompiledKernel], chosen: Collection[str] | None
-) -> Build:
+def refuse_unknown(archs: Sequence[str]) -> None:
+    if unknown := [arch for arch in archs if arch not in CARDS]:
+        raise CannotJudge(f"cannot build for {unknown[0]!r}. Choose from: {', '.join(CARDS)}")
+
+
+def prepare_to_compile() -> None:
+    """Before Triton is imported."""
     os.environ.pop("TRITON_INTERPRET", None)
     # So that the code's hash does not depend on paths, comments or line numbers.
     os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
+
+
+def _build_for(
+    path: Path, arch: str, known: Sequence[CompiledKernel], chosen: Collection[str] | None
+) -> Build:
+    prepare_to_compile()
     import triton
 
     kernels: list[CompiledKernel] = []
@@ -86,15 +95,17 @@ def _build_for(
         for source, cases in load_suite(path).files.items():
             for case in [case for case in cases if chosen is None or case.id in chosen]:
                 try:
-                    _launch(case, launched)
+                    launch_offline(case, launched)
                 except Misdeclared as mistake:
                     raise CannotJudge(f"{case.id}: {mistake}") from mistake
                 except USER_CODE_FAILURES as error:
                     if _needs_a_device(error):
-                        message = _describe(error).partition("\n")[0]
+                        message = describe_error(error).partition("\n")[0]
                         skipped.append(BuildFailure(case=case.id, arch=arch, message=message))
                         continue
-                    failures.append(BuildFailure(case=case.id, arch=arch, message=_describe(error)))
+                    failures.append(
+                        BuildFailure(case=case.id, arch=arch, message=describe_error(error))
+                    )
                 kernels += [
                     replace(one, case=case.id, file=stable_name(source)) for one in launched
                 ]
@@ -110,7 +121,7 @@ def _build_for(
     )
 
 
-def _launch(case: Case, launched: list[CompiledKernel]) -> None:
+def launch_offline(case: Case, launched: list[CompiledKernel]) -> None:
     """Leaves in `launched` what the timed part of a call launches."""
     launched.clear()
     arguments = make_arguments(case, TensorFactory("meta", guarded=False))
@@ -138,6 +149,6 @@ def _too_large(kernel: CompiledKernel) -> BuildFailure:
     return BuildFailure(case=kernel.case, arch=kernel.arch, message=message)
 
 
-def _describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Triton names the faulty line in the outer error, and the fault in its cause."""
     return "".join(traceback.format_exception(error, limit=0)).strip()

@@ -1,9 +1,11 @@
 """Reading registers, spills and access widths out of a compiled Triton kernel."""
 
 import hashlib
+import os
 import re
 import subprocess
 import tempfile
+from pathlib import Path
 from typing import Any
 
 from kernelgate.records.schema import CompiledKernel
@@ -20,7 +22,7 @@ def read_resources(compiled: Any, arch: str, compile_key: str) -> CompiledKernel
         spill_bytes = _number(r"\.private_segment_fixed_size:\s*(\d+)", assembly)
         load_bytes, store_bytes = (widest_amd_access(assembly, way) for way in ("load", "store"))
     else:
-        usage = _resource_usage(compiled.asm["cubin"])
+        usage = _dump(compiled.asm["cubin"], "-res-usage")
         registers = _number(r"REG:(\d+)", usage)
         spill_bytes = _number(r"STACK:(\d+)", usage)  # not LOCAL, which stays 0
         load_bytes, store_bytes = (
@@ -59,15 +61,20 @@ def widest_amd_access(assembly: str, direction: str) -> int:
     return max((_AMD_WIDTHS[unit] for unit in re.findall(access, assembly)), default=0)
 
 
-def _resource_usage(cubin: bytes) -> str:
+def disassembly(cubin: bytes) -> str:
+    return _dump(cubin, "-sass")
+
+
+def _dump(cubin: bytes, option: str) -> str:
     from triton import knobs
 
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        return subprocess.check_output(
-            [knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
-        )
+        # cuobjdump runs nvdisasm, which Triton keeps beside it and not on the PATH.
+        environment = os.environ | {"NVDISASM_PATH": str(Path(knobs.nvidia.nvdisasm.path).parent)}
+        command = [knobs.nvidia.cuobjdump.path, option, file.name]
+        return subprocess.check_output(command, text=True, env=environment, stderr=subprocess.PIPE)
 
 
 def _number(pattern: str, text: str) -> int:

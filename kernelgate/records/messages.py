@@ -5,7 +5,16 @@ from datetime import datetime
 from enum import Enum, auto
 from pathlib import Path
 
-from kernelgate.records.schema import CaseResult, Commit, Device, Outcome, Run, Selection, Timing
+from kernelgate.records.schema import (
+    CaseResult,
+    Commit,
+    CompiledKernel,
+    Device,
+    Outcome,
+    Run,
+    Selection,
+    Timing,
+)
 from kernelgate.records.store import new_run_id
 
 _MAX_MESSAGE_CHARACTERS = 1000
@@ -82,3 +91,13 @@ class PeerTimes:
 
 def _storable(message: str) -> str:
     return message[:_MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One launch's machine code."""
+
+    kernel: CompiledKernel
+    warps: int
+    stages: int
+    instructions: list[str]

@@ -65,6 +65,11 @@ class Store:
     def read_baseline(self, device: Device) -> Baseline | None:
         return read_baseline_at(self.baseline_path(device), Baseline)
 
+    def read_baselines(self) -> list[Baseline]:
+        """Of every card."""
+        paths = sorted(self.root.glob("*/*/baseline.json"))
+        return [baseline for path in paths if (baseline := read_baseline_at(path, Baseline))]
+
     def read_build_baseline(self, triton: str) -> BuildBaseline | None:
         return read_baseline_at(self.build_baseline_path(triton), BuildBaseline)
 
@@ -128,6 +133,11 @@ def prepare_local_folder(project: Path | None = None) -> Path:
 def local_stores() -> tuple[Store, Store]:
     """The work tree's runs, and other commits'. Those must never pass for the latest run here."""
     return Store(local_folder()), Store(local_folder() / "revisions")
+
+
+def revisions_store() -> Store:
+    prepare_local_folder()
+    return local_stores()[1]
 
 
 def store_for_writing(chosen: Path | None) -> Store:

@@ -6,16 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from kernelgate.errors import CannotJudge
+from kernelgate.errors import CannotJudge, NothingChosen
 from kernelgate.project import stable_name
 from kernelgate.records.messages import Entry
 from kernelgate.records.schema import Selection
 from kernelgate.runner.plugin import ChoosingPlugin
 from kernelgate.runner.worker import Worker
-
-
-class NothingChosen(CannotJudge):
-    """Which is no fault at a commit from before the chosen cases were written."""
 
 
 def require_gpu(worker: Worker) -> None:

@@ -1,12 +1,22 @@
 """Measuring two commits in turn on one card, so that whatever the card does, it does to both."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
+from kernelgate.errors import NothingChosen
 from kernelgate.records.messages import Depth, Entry
 from kernelgate.records.schema import CaseResult, Run, Selection
+from kernelgate.runner.choice import Choice
 from kernelgate.runner.measuring import Side, measure_cases
 from kernelgate.runner.worker import Worker
+
+
+def compare_chosen(old: Worker, new: Worker, choice: Choice) -> list[Run]:
+    new_entries, old_entries = choice.entries(new), []
+    with suppress(NothingChosen):  # they are all new, then
+        old_entries = choice.entries(old)
+    return compare([(old, old_entries), (new, new_entries)], choice.selection)
 
 
 def compare(sides: Sequence[tuple[Worker, Sequence[Entry]]], selection: Selection) -> list[Run]:

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelgate.errors import CannotJudge
+from kernelgate.project import project_root
 from kernelgate.records.git import describe_commit, git, repository_of
 from kernelgate.records.schema import Commit
+from kernelgate.runner.building import cached_build, run_build_command
+from kernelgate.settings import read_settings
 
 MAX_RANGE_COMMITS = 1000
 
@@ -18,6 +21,12 @@ class Checkout:
     commit: Commit
     repository: Path
     copy: Path
+
+    @property
+    def project(self) -> Path:
+        """The current project's folder in the copy, or the copy's top if it has none."""
+        folder = self.inside(project_root())
+        return folder if folder.is_dir() else self.copy
 
     def inside(self, path: Path) -> Path:
         """Where a path of the work tree is in the copy."""
@@ -53,6 +62,18 @@ def is_ancestor(repository: Path, commit_id: str, tip: str) -> bool:
     return not git(repository, "rev-list", "-1", commit_id, f"^{tip}", "--")
 
 
+def merge_base(repository: Path, first: Commit, second: Commit) -> Commit:
+    try:
+        return describe_commit(
+            repository, git(repository, "merge-base", first.id, second.id).strip()
+        )
+    except CannotJudge as error:
+        raise CannotJudge(
+            f"{first.label} and {second.label} have no common ancestor here. If this clone is "
+            "shallow, run `git fetch --unshallow`."
+        ) from error
+
+
 def commits_in(repository: Path, revisions: str) -> list[Commit]:
     """Of a range such as `A..B`, oldest first. A lone revision is that commit alone."""
     ids = git(
@@ -67,12 +88,48 @@ def commits_in(repository: Path, revisions: str) -> list[Commit]:
 
 @contextmanager
 def checked_out(repository: Path, commit: Commit) -> Iterator[Checkout]:
-    """Through an index of its own, where `git worktree` would leave a trace after a kill."""
-    with tempfile.TemporaryDirectory(prefix="kernelgate-", ignore_cleanup_errors=True) as folder:
+    """Built by today's `build_command`, if there is one. Older commits may lack the setting."""
+    command = read_settings(project_root()).build_command
+
+    def checkout_in(folder: Path) -> Checkout:
         # Under the repository's name, which -k can match.
-        copy = Path(folder, "copy", repository.name).resolve()
-        copy.mkdir(parents=True)
+        return Checkout(commit, repository, (folder / "copy" / repository.name).resolve())
+
+    def build(folder: Path) -> None:
+        checkout = checkout_in(folder)
+        _copy_files(repository, commit.id, checkout.copy)
+        _copy_submodules(repository, commit.id, checkout.copy)
+        run_build_command(command, checkout.project, commit.label)
+
+    if command:
+        with cached_build((commit.id, command, project_root()), build) as built:
+            yield checkout_in(built)
+        return
+    with tempfile.TemporaryDirectory(prefix="kernelgate-", ignore_cleanup_errors=True) as folder:
+        _copy_files(repository, commit.id, checkout_in(Path(folder)).copy)
+        yield checkout_in(Path(folder))
+
+
+def _copy_files(repository: Path, commit_id: str, copy: Path) -> None:
+    """Through an index of its own, where `git worktree` would leave a trace after a kill."""
+    copy.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
         index = {"GIT_INDEX_FILE": f"{folder}/index"}
-        git(repository, "read-tree", commit.id, **index)
+        git(repository, "read-tree", commit_id, **index)
         git(repository, "checkout-index", "--all", f"--prefix={copy}/", **index)
-        yield Checkout(commit, repository, copy)
+
+
+def _copy_submodules(repository: Path, commit_id: str, copy: Path) -> None:
+    """Each as that commit names it, from the work tree's clone. Nothing is fetched."""
+    for entry in git(repository, "ls-tree", "-r", "-d", "-z", commit_id).split("\0")[:-1]:
+        about, _, name = entry.partition("\t")
+        _, kind, pinned = about.split()
+        clone = repository / name
+        # One that the work tree does without may not be needed. If it is, the build will say so.
+        if kind == "commit" and (clone / ".git").exists():
+            if not git(clone, "rev-list", "-1", "--ignore-missing", pinned):
+                raise CannotJudge(
+                    f"the submodule {name} lacks {pinned[:7]}. Run `git fetch` in it."
+                )
+            _copy_files(clone, pinned, copy / name)
+            _copy_submodules(clone, pinned, copy / name)

@@ -15,8 +15,8 @@ from typing import Any, Self
 
 import msgspec
 
-from kernelgate.errors import CannotJudge
-from kernelgate.project import PACKAGE, project_root, stable_name
+from kernelgate.errors import CannotJudge, NothingChosen
+from kernelgate.project import PACKAGE, stable_name
 from kernelgate.records.messages import Depth, Entry, Measurement, PeerTimes, Rig
 from kernelgate.records.schema import ALL_PEERS, CaseResult, Commit
 from kernelgate.runner.revisions import Checkout, checked_out
@@ -36,13 +36,12 @@ class _Process:
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed with the process)
         self._shown = 0
         folders = [checkout.repository, checkout.copy] if checkout else []
-        here = checkout.inside(project_root()) if checkout else None
         # It must find the modules that this process would, and this very kernelgate.
         search = [*(str(Path(entry).resolve()) for entry in sys.path), str(PACKAGE.parent)]
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-Pum", "kernelgate.runner.serve", str(theirs.fileno()), *folders],
-                cwd=checkout.copy if checkout and here and not here.is_dir() else here,
+                cwd=checkout.project if checkout else None,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(search), **variables},
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
@@ -91,7 +90,7 @@ class Worker:
         checkout: Checkout | None = None,
         variables: Mapping[str, str] = {},
     ) -> None:
-        self._checkout = checkout
+        self.checkout = checkout
         self.output = ""  # what the last case printed
         self._case_seconds = case_seconds
         self._variables = variables
@@ -113,13 +112,13 @@ class Worker:
 
     @property
     def commit(self) -> Commit | None:
-        return self._checkout.commit if self._checkout else None
+        return self.checkout.commit if self.checkout else None
 
     def list_cases(self, path: Path) -> list[Entry]:
         """`path` is the work tree's, even for a checkout."""
-        checkout = self._checkout
+        checkout = self.checkout
         if checkout and not checkout.inside(path).exists():
-            raise CannotJudge(f"{checkout.commit.label} has no {stable_name(path)}")
+            raise NothingChosen(f"{checkout.commit.label} has no {stable_name(path)}")
         if self._process is None and (obstacle := self._restart()):
             raise CannotJudge(obstacle)
         theirs = checkout.inside(path) if checkout else path
@@ -184,7 +183,7 @@ class Worker:
             raise CannotJudge(f"the process that loads the cases {lost}\n{self.output}") from lost
 
     def _ask(self, request: str, arguments: tuple[object, ...], seconds: float) -> Any:
-        process = self._process = self._process or _Process(self._checkout, self._variables)
+        process = self._process = self._process or _Process(self.checkout, self._variables)
         try:
             reply = process.ask(request, arguments, seconds)
         except _Lost:

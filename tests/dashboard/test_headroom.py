@@ -1,15 +1,10 @@
 import pytest
 
 from kernelgate.dashboard.data.archive import Archive
-from kernelgate.records.schema import BuildBaseline, CompiledKernel, Rotation
+from kernelgate.records.schema import BuildBaseline, Rotation
 from tests.dashboard.support import CRASH, charts, choose, marks, night, show, table, texts
 from tests.support import INTERPRETER, launch, result, timing
-
-
-def kernel(arch, registers, spill_bytes=0):
-    sizes = {"shared_bytes": 64, "load_bytes": 16, "store_bytes": 16}
-    names = {"case": "norm", "kernel": "_norm", "binary_hash": "code"}
-    return CompiledKernel(arch=arch, registers=registers, spill_bytes=spill_bytes, **sizes, **names)
+from tests.support import compiled_kernel as kernel
 
 
 def build(store, triton, *kernels):

@@ -1,0 +1,108 @@
+"""`check`: judging a pull request's commits against their merge base, both on this card."""
+
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from kernelgate.commands.context import build_work_tree, choice_of, project_settings
+from kernelgate.commands.reports import report_no_verdicts, write_reports
+from kernelgate.commands.right_place import refuse_enclosed_project
+from kernelgate.commands.work_tree import build_and_judge
+from kernelgate.console import print_line
+from kernelgate.errors import CannotJudge, NothingToBuild
+from kernelgate.gate.branch import Tip, judge_branch
+from kernelgate.gate.judgement import Judgement, Status, Step
+from kernelgate.records.git import commit_of
+from kernelgate.records.schema import Commit
+from kernelgate.records.store import Store, revisions_store, store_for_writing
+from kernelgate.report.builds import build_as_step
+from kernelgate.report.terminal import print_report
+from kernelgate.runner.compare import compare_chosen
+from kernelgate.runner.revisions import find_commit, merge_base, require_repository
+from kernelgate.runner.worker import Worker, worker_at
+from kernelgate.settings import read_settings
+
+
+def check(options: Namespace) -> Status:
+    try:
+        judgement = _judge_cases(options)
+    except CannotJudge as error:
+        report_no_verdicts("check", [], str(error), options)
+        raise
+    if not judgement.run.device.is_gpu:
+        steps, notes = _build(options)
+        notes.append("Time was not judged, since no GPU is in use.")
+        judgement = replace(judgement, notes=(*judgement.notes, *notes), steps=tuple(steps))
+    print_report(judgement)
+    write_reports(judgement, options)
+    return judgement.status
+
+
+def _judge_cases(options: Namespace) -> Judgement:
+    refuse_enclosed_project(options)
+    settings, choice = project_settings(), choice_of(options)
+    repository = require_repository(choice.path)
+    base, head = _ends(repository, options.base)
+    with (
+        worker_at(repository, base, settings.case_timeout_s) as old,
+        worker_at(repository, head, settings.case_timeout_s) as new,
+    ):
+        baselines = [_store_of(worker).read_baselines() for worker in (old, new)]
+        notes = [f"Changes are against {base.label} {base.subject}", *_other_settings(old)]
+        runs = compare_chosen(old, new, choice)
+    for run in runs:
+        print_line(f"Stored {revisions_store().add_run(run)}")
+    before, now = map(Tip, runs, baselines)
+    judgement = judge_branch(now, before, settings)
+    return replace(judgement, notes=(*judgement.notes, *notes))
+
+
+def _ends(repository: Path, base_name: str) -> tuple[Commit, Commit]:
+    target, head = find_commit(repository, base_name), commit_of(repository)
+    assert head
+    if head.dirty:
+        raise CannotJudge(
+            f"check judges commits, and these are not committed: {', '.join(head.dirty_files)}"
+        )
+    base = merge_base(repository, target, head)
+    if base.id == head.id:
+        raise CannotJudge(
+            f"HEAD has no commit that {base_name} lacks, so there is nothing to check"
+        )
+    return base, head
+
+
+def _store_of(worker: Worker) -> Store:
+    """As it was committed. An acceptance that is only in the work tree covers nothing."""
+    assert worker.checkout
+    return Store(worker.checkout.inside(store_for_writing(None).root))
+
+
+def _other_settings(base: Worker) -> list[str]:
+    """The branch's own settings judge it, so a reviewer must see if it has changed them."""
+    assert base.checkout
+    try:
+        before, now = read_settings(base.checkout.project), project_settings()
+    except CannotJudge:
+        return ["The base's settings cannot be read."]
+    names = [name for name in now.__struct_fields__ if getattr(now, name) != getattr(before, name)]
+    return [f"This branch changes the gate's settings: {', '.join(names)}."] * bool(names)
+
+
+def _build(options: Namespace) -> tuple[list[Step], list[str]]:
+    """The step, if there is anything to build, and notes."""
+    try:
+        build_work_tree()
+        judgement = build_and_judge(options, options.arch, None, only_changed=True)
+    except NothingToBuild:
+        return [], []
+    except CannotJudge as error:
+        return [Step("build", Status.UNJUDGED, (str(error),))], []
+    step, new = build_as_step(judgement), len(judgement.new_cases)
+    note = (
+        f"Cases that were compiled, but have no build baseline for Triton {judgement.build.triton} "
+        f"to hold their spills and access widths against: {new}."
+    )
+    # All that it can lack is a baseline, and a new case passes if it compiles.
+    status = Status.PASSED if step.status is Status.UNJUDGED else step.status
+    return [replace(step, status=status)], [note] * bool(new)

@@ -1,0 +1,52 @@
+"""`explain`: how a case's compiled code differs between two commits."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from kernelgate.commands.context import cases_path, project_settings
+from kernelgate.commands.right_place import refuse_wrong_store
+from kernelgate.console import print_line
+from kernelgate.errors import CannotJudge
+from kernelgate.gate.judgement import Status
+from kernelgate.records.schema import Commit
+from kernelgate.records.store import store_for_reading
+from kernelgate.report.code_changes import print_code_changes
+from kernelgate.runner.listings import listings_at
+from kernelgate.runner.origin import commit_of_baseline
+from kernelgate.runner.revisions import find_commit, require_repository
+
+DEFAULT_ARCH = "sm_90"
+
+
+def explain(options: Namespace) -> Status:
+    from kernelgate.measure.offline import refuse_unknown
+
+    refuse_wrong_store(options.store)
+    refuse_unknown([options.arch])
+    path = cases_path(options)
+    repository = require_repository(path)
+    new = find_commit(repository, options.rev_b)
+    old = find_commit(repository, options.rev_a) if options.rev_a else _accepted(options, path, new)
+    before, now = listings_at(repository, [old, new], path, options.case, options.arch)
+    if not (before or now):
+        raise CannotJudge(f"{options.case} launches no Triton kernel, so there is no code to read")
+    print_line(f"{options.case} for {options.arch}", "bold")
+    for name, commit in (("A", old), ("B", new)):
+        print_line(f"{name}: {commit.label} {commit.subject}")
+    print_code_changes(before, now)
+    return Status.PASSED
+
+
+def _accepted(options: Namespace, path: Path, tip: Commit) -> Commit:
+    """The commit of the case's latest baseline, on this architecture if it has one there."""
+    origins = [
+        ((baseline.device.arch == options.arch, origin.accepted_at), origin, case)
+        for baseline in store_for_reading(options.store).read_baselines()
+        for case in baseline.cases
+        if case.id == options.case and (origin := baseline.acceptances_by_case().get(case.id))
+    ]
+    if not origins:
+        raise CannotJudge(f"no baseline has a case {options.case!r}. Give its whole id, and REV_A.")
+    _, origin, case = max(origins, key=lambda one: one[0])
+    seconds = project_settings().case_timeout_s
+    return commit_of_baseline(require_repository(path), origin, [case], seconds, tip.id)

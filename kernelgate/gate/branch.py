@@ -1,0 +1,81 @@
+"""Judging a branch against its base, allowing for what it adds and what it has accepted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from kernelgate.gate.accept import as_baseline
+from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict
+from kernelgate.gate.verdicts import judge
+from kernelgate.records.schema import Acceptance, Baseline, Run
+from kernelgate.settings import Settings
+
+
+@dataclass(frozen=True)
+class Tip:
+    """A commit's run, and the baselines of all cards that the commit holds."""
+
+    run: Run
+    baselines: Sequence[Baseline]
+
+
+def judge_branch(head: Tip, base: Tip, settings: Settings) -> Judgement:
+    # Both were asked for the same cases, so one that only the base has is missing.
+    judgement = judge(head.run, as_baseline(base.run), settings, is_whole=True)
+    broken = {case.id: case.outcome for case in base.run.cases if case.outcome != "ok"}
+    alone = {case.id: case for case in judge(head.run, None, settings).cases}
+    own = next((one for one in head.baselines if one.device == head.run.device), None)
+    by_baseline = {case.id: case for case in judge(head.run, own, settings).cases}
+
+    def allowing(case: CaseVerdict) -> CaseVerdict:
+        if case.verdict is Verdict.MISSING:
+            return _removed(case, head, base)
+        if case.status is Status.PASSED or alone[case.id].verdict is not Verdict.NEW:
+            return case  # no acceptance makes a wrong result right
+        if case.verdict is Verdict.NEW or case.id in broken:
+            is_checked = case.result and not case.result.unchecked
+            news = f"{broken[case.id]} at the base" if case.id in broken else "new"
+            return _passed(case, f"{news}, and {'right' if is_checked else 'it runs'} here")
+        if own and (acceptance := _accepted_in_branch(case.id, own, base)):
+            return _covered(case, by_baseline[case.id], acceptance)
+        return case
+
+    return replace(judgement, cases=list(map(allowing, judgement.cases)))
+
+
+def _covered(case: CaseVerdict, by_baseline: CaseVerdict, acceptance: Acceptance) -> CaseVerdict:
+    """An acceptance covers what it recorded, and not what later commits add to that."""
+    accepted = f"{case.reason}; accepted in this branch: “{acceptance.reason}”"
+    if by_baseline.status is Status.PASSED:
+        return _passed(case, accepted)
+    beyond = f"{accepted}, but against that it is {by_baseline.verdict}: {by_baseline.reason}"
+    verdict = by_baseline.verdict if by_baseline.status is Status.FAILED else Verdict.NOT_COMPARABLE
+    return replace(case, verdict=verdict, reason=beyond)
+
+
+def _removed(case: CaseVerdict, head: Tip, base: Tip) -> CaseVerdict:
+    for baseline in head.baselines:
+        acceptance = _accepted_in_branch(case.id, baseline, base)
+        if acceptance and not _holds(baseline, case.id):
+            return _passed(case, f"removed; accepted in this branch: “{acceptance.reason}”")
+    # `accept` cannot drop what no baseline holds.
+    if not any(_holds(baseline, case.id) for baseline in (*base.baselines, *head.baselines)):
+        return _passed(case, "removed, and no baseline had it")
+    return replace(case, reason="removed, but no `kernelgate accept` in this branch drops it")
+
+
+def _accepted_in_branch(case_id: str, baseline: Baseline, base: Tip) -> Acceptance | None:
+    inherited = {
+        (one.accepted_at, one.run_id) for earlier in base.baselines for one in earlier.acceptances
+    }
+    for one in reversed(baseline.acceptances):
+        if case_id in (*one.cases, *one.untimed_cases):
+            return None if (one.accepted_at, one.run_id) in inherited else one
+    return None
+
+
+def _holds(baseline: Baseline, case_id: str) -> bool:
+    return any(case.id == case_id for case in baseline.cases)
+
+
+def _passed(case: CaseVerdict, reason: str) -> CaseVerdict:
+    return replace(case, verdict=Verdict.PASS, reason=reason)

@@ -1,0 +1,44 @@
+"""The machine code that one case would launch, for any architecture, with no GPU."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from kernelgate.errors import CannotJudge
+from kernelgate.measure.compiling import compiling_only
+from kernelgate.measure.discovery import USER_CODE_FAILURES, load_suite
+from kernelgate.measure.offline import describe_error, launch_offline, prepare_to_compile
+from kernelgate.measure.resources import disassembly
+from kernelgate.measure.shadowing import refuse_stale_copies
+from kernelgate.records.messages import Listing
+
+_SASS_LINE = re.compile(r"^\s*/\*[0-9a-f]+\*/\s+(.*?)\s*;", re.MULTILINE)
+_AMD_LINE = re.compile(r"^\t([a-z]+_\w+[^;\n]*)", re.MULTILINE)
+
+
+def listings_of(path: Path, case_id: str, arch: str) -> list[Listing]:
+    """For a process that has not imported Triton yet."""
+    prepare_to_compile()
+    compiled: dict[str, Any] = {}
+    with compiling_only(arch, [], compiled) as launched:
+        cases = [case for cases in load_suite(path).files.values() for case in cases]
+        if not (named := [case for case in cases if case.id == case_id]):
+            raise CannotJudge(f"there is no case with the id {case_id!r}")
+        try:
+            launch_offline(named[0], launched)
+        except USER_CODE_FAILURES as error:
+            raise CannotJudge(f"{case_id} cannot be built: {describe_error(error)}") from None
+    refuse_stale_copies(path)
+    return [
+        Listing(one, made.metadata.num_warps, made.metadata.num_stages, _instructions(made))
+        for one in launched
+        for made in [compiled[one.compile_key]]
+    ]
+
+
+def _instructions(compiled: Any) -> list[str]:
+    if "amdgcn" in compiled.asm:
+        lines = _AMD_LINE.findall(compiled.asm["amdgcn"])
+    else:
+        lines = _SASS_LINE.findall(disassembly(compiled.asm["cubin"]))
+    return [" ".join(line.split()) for line in lines if line != "NOP"]  # those only pad

@@ -1,0 +1,38 @@
+"""Compiling one case at several commits, each in a fresh process."""
+
+import multiprocessing
+import os
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from itertools import repeat
+from pathlib import Path
+
+from kernelgate.errors import CannotJudge
+from kernelgate.records.messages import Listing
+from kernelgate.records.schema import Commit
+from kernelgate.runner.redirect import Redirect
+from kernelgate.runner.revisions import Checkout, checked_out
+
+
+def listings_at(
+    repository: Path, commits: Sequence[Commit], path: Path, case_id: str, arch: str
+) -> list[list[Listing]]:
+    context = multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        checkouts = [stack.enter_context(checked_out(repository, commit)) for commit in commits]
+        with ProcessPoolExecutor(len(commits), context, max_tasks_per_child=1) as pool:
+            return list(pool.map(_listings, checkouts, repeat(path), repeat(case_id), repeat(arch)))
+
+
+def _listings(checkout: Checkout, path: Path, case_id: str, arch: str) -> list[Listing]:
+    redirect = Redirect(checkout.repository, checkout.copy)
+    os.chdir(checkout.project)
+    from kernelgate.measure.listings import listings_of
+
+    try:
+        listings = listings_of(checkout.inside(path), case_id, arch)
+        redirect.refuse_leaks()
+    except CannotJudge as error:
+        raise CannotJudge(f"at {checkout.commit.label}, {error}") from None
+    return listings

@@ -1,0 +1,83 @@
+"""What a branch may add, remove and accept."""
+
+import pytest
+
+from kernelgate.gate.accept import accept
+from kernelgate.gate.branch import Tip, judge_branch
+from kernelgate.settings import DEFAULTS
+from tests.support import H200, result, run
+
+KEPT = result("kept")
+BASE = run(KEPT, result())
+INHERITED = accept(BASE, None, "First").baseline
+
+
+def judged(*cases, baselines=(INHERITED,), base=BASE, inherited=(INHERITED,)):
+    judgement = judge_branch(Tip(run(KEPT, *cases), baselines), Tip(base, inherited), DEFAULTS)
+    return judgement.cases[-1].verdict, judgement.cases[-1].reason
+
+
+def accepting(*cases):
+    return [accept(run(KEPT, *cases), INHERITED, "A fair trade").baseline]
+
+
+@pytest.mark.parametrize(
+    ("case", "verdict"),
+    [
+        (result("added"), "pass"),
+        (result("added", outcome="wrong"), "wrong"),
+        (result("added", us=1.0), "not comparable"),
+    ],
+)
+def test_a_new_case_passes_if_it_is_right(case, verdict):
+    assert judged(result(), case)[0] == verdict
+
+
+def test_mending_a_case_passes():
+    base = run(KEPT, result(outcome="wrong"))
+    assert judged(result(), base=base) == ("pass", "wrong at the base, and right here")
+
+
+@pytest.mark.parametrize(
+    ("changed", "verdict"),
+    [
+        (result(us=22.0), "slower"),
+        (result(error=2e-3), "precision drift"),
+        (result(input_digest="other"), "not comparable"),
+    ],
+)
+def test_a_change_passes_only_if_the_branch_accepts_it(changed, verdict):
+    assert judged(changed)[0] == verdict
+    covered, reason = judged(changed, baselines=accepting(changed))
+    assert (covered, "“A fair trade”" in reason) == ("pass", True)
+
+
+@pytest.mark.parametrize(
+    ("now", "verdict"),
+    [
+        (result(us=24.0), "slower"),
+        (result(us=22.0, error=2e-3), "precision drift"),
+        (result(us=22.0, outcome="wrong"), "wrong"),
+    ],
+)
+def test_an_acceptance_covers_no_more_than_it_recorded(now, verdict):
+    assert judged(now, baselines=accepting(result(us=22.0)))[0] == verdict
+
+
+def test_an_acceptance_from_before_the_branch_or_for_another_card_covers_nothing():
+    slower = result(us=22.0)
+    earlier = accepting(slower)
+    assert judged(slower, baselines=earlier, inherited=earlier)[0] == "slower"
+    elsewhere = accept(run(KEPT, slower, device=H200), None, "A fair trade").baseline
+    assert judged(slower, baselines=[INHERITED, elsewhere])[0] == "slower"
+
+
+def test_a_removed_case_needs_an_acceptance_if_a_baseline_had_it():
+    assert judged()[0] == "missing"
+    assert judged(baselines=[])[0] == "missing"  # the baseline was deleted by hand
+    assert judged(baselines=accepting(result(us=22.0)))[0] == "missing"
+    assert judged(baselines=accepting()) == (
+        "pass",
+        "removed; accepted in this branch: “A fair trade”",
+    )
+    assert judged(baselines=[], inherited=[]) == ("pass", "removed, and no baseline had it")

@@ -1,0 +1,83 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from kernelgate.cli import main
+from kernelgate.commands import init
+from kernelgate.settings import read_settings
+from tests.support import command, commit_everything, git
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    (tmp_path / "README.md").touch()
+    commit_everything(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def contents(root):
+    files = [path for path in root.rglob("*") if path.is_file() and ".git" not in path.parts]
+    return {path: path.read_bytes() for path in files}
+
+
+def test_the_branch_that_sets_kernelgate_up_passes_its_own_check_without_a_gpu(root):
+    assert main(["init"]) == 0
+    commit_everything(root, "Gate the kernels")
+    done = command("check", "HEAD~1", "--arch=sm_90", cwd=root)
+    assert done.returncode == 0, done.stdout + done.stderr
+    for said in (
+        "new, and right here",
+        "Time was not judged",
+        "build: passed",
+        "no build baseline",
+    ):
+        assert said in done.stdout
+
+    # The interpreter takes any number of warps, and the compiler does not.
+    cases = root / "kernelgate_cases.py"
+    cases.write_text(cases.read_text().replace("BLOCK=1024", "BLOCK=1024, num_warps=3"))
+    commit_everything(root, "Three warps")
+    done = command("check", "HEAD~1", "--arch=sm_90", cwd=root)
+    assert (done.returncode, "Failed: 1 pass; build: failed" in done.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [b"[project]\r\nname = 'mine'", b"[tool.kernelgate]\ntime_threshold = 0.1\n"],
+    ids=["no table", "a table without cases"],
+)
+def test_nothing_is_overwritten(root, settings, capsys):
+    (root / "pyproject.toml").write_bytes(settings)
+    (root / ".github/workflows").mkdir(parents=True)
+    (root / ".github/workflows/kernelgate-check.yml").write_text("mine")
+    before = contents(root)
+    assert main(["init"]) == 0
+    after = contents(root)
+    assert all(after[path].startswith(content) for path, content in before.items())
+    assert after[root / ".github/workflows/kernelgate-check.yml"] == b"mine"
+    assert bool(read_settings(root).cases) != ("Add cases =" in capsys.readouterr().out)
+    assert (main(["init"]), contents(root)) == (0, after)
+
+
+def test_a_project_that_names_its_cases_gets_only_workflows_that_install_it(root, monkeypatch):
+    origin = {"url": "https://example.com/kg", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
+    installed = SimpleNamespace(read_text=lambda name: json.dumps(origin))
+    monkeypatch.setattr(init, "distributions", lambda name: [installed])
+    (root / "pyproject.toml").write_text('[project]\n[tool.kernelgate]\ncases = "bench"')
+    commit_everything(root)
+    assert (main(["init"]), git(root, "status", "--porcelain")) == (0, "?? .github/")
+    assert (root / ".github/kernelgate-requirements.txt").read_text().splitlines()[1:] == [
+        "kernelgate @ git+https://example.com/kg@abc",
+        "--editable .",
+    ]
+
+
+@pytest.mark.parametrize("folder", ["", "inner"])
+def test_broken_settings_or_a_project_below_the_top_change_nothing(root, monkeypatch, folder):
+    (root / folder).mkdir(exist_ok=True)
+    (root / folder / "pyproject.toml").write_text("" if folder else "[")
+    monkeypatch.chdir(root / folder)
+    before = contents(root)
+    assert (main(["init"]), contents(root)) == (2, before)
