@@ -66,6 +66,12 @@ def scale(session: nox.Session) -> None:
 
 
 @shared_session
+def slurm(session: nox.Session) -> None:
+    """Test `nightly --slurm` on a Slurm of one node, which the tests start on this machine."""
+    run_module(session, "pytest", "tests/runner/test_slurm.py", "-m", "slurm", *session.posargs)
+
+
+@shared_session
 def memcheck(session: nox.Session) -> None:
     """Run the kernels' tests on the GPU under compute-sanitizer, which finds stray accesses."""
     session.run(

@@ -97,7 +97,7 @@ def cases_worth_charting(card: CardHistory) -> list[str]:
     def rank(case: CaseVerdict) -> tuple[int, float]:
         return (-1, 0) if case.status is Status.FAILED else (starts[case.id], -_time_us(case))
 
-    return [case.id for case in sorted(cases, key=rank) if case.id in starts]
+    return [case.id for case in sorted((one for one in cases if one.id in starts), key=rank)]
 
 
 def _describe(run: StoredRun) -> str:

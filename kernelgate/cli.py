@@ -150,6 +150,7 @@ def _parser() -> argparse.ArgumentParser:
     accept.add_argument("--reason", required=True, metavar="TEXT", help="why the baseline moves")
     nightly.add_argument("--build", action="store_true", help="first build for this card")
     nightly.add_argument("--test", action="store_true", help="first run the project's pytest")
+    nightly.add_argument("--slurm", action="store_true", help="in jobs, on the settings' cards")
     nightly.add_argument("--reports", type=Path, metavar="DIR", help="default: .kernelgate/reports")
     bisect.add_argument("--good", metavar="REV", help="default: the commit of the case's baseline")
     bisect.add_argument("--bad", default="HEAD", metavar="REV", help="default: HEAD")

@@ -14,6 +14,7 @@ from kernelgate.patterns import matches
 # Below 1, because a 3 that was meant as 3% would let everything pass.
 Share = Annotated[float, Meta(ge=0, lt=1)]
 Factor = Annotated[float, Meta(ge=0, le=10)]  # a share of a figure that is noisy enough to double
+_Word = Annotated[str, Meta(pattern=r"\A\w[\w-]*\Z", max_length=50)]  # names a file or an option
 _SITE_URL = r"\A(https?://[\w.~:/@%+=-]+)?\Z"  # goes into Markdown links as it is
 
 
@@ -23,6 +24,15 @@ class Override(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     card_spread: Share | None = None
     memory_threshold: Share | None = None
     host_cost_threshold: Factor | None = None
+
+
+class SlurmCard(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How to get one kind of card."""
+
+    sbatch: dict[_Word, Annotated[str, Meta(pattern=r"\A[^\n]*\Z")] | int | bool] = {}
+    shards: Annotated[int, Meta(ge=1, le=64)] = 1
+    minutes: Annotated[int, Meta(ge=1, le=10_080)] = 120
+    queue_minutes: Annotated[float, Meta(gt=0, le=10_080)] = 240
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -40,6 +50,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     host_cost_threshold: Factor = 0.5
     site_url: Annotated[str, Meta(pattern=_SITE_URL, max_length=500)] = ""
     overrides: dict[str, Override] = {}
+    slurm: Annotated[dict[_Word, SlurmCard], Meta(max_length=20)] = {}
 
     def override(self, case_id: str, name: str) -> float | None:
         """From the last pattern that matches the case and has this setting."""

@@ -38,9 +38,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
-    for session in ("browser", "scale"):
+    for session, need in {"browser": "Chromium", "scale": "Chromium", "slurm": "Slurm"}.items():
         if item.get_closest_marker(session) and session not in item.config.getoption("markexpr"):
-            pytest.skip(f"needs Chromium, and runs in `nox -s {session}`")
+            pytest.skip(f"needs {need}, and runs in `nox -s {session}`")
     if item.get_closest_marker("gpu") and DEVICE.type != "cuda":
         pytest.skip("needs a GPU")
     if item.get_closest_marker("caching_allocator") and item.config.getoption("memcheck"):

@@ -143,13 +143,14 @@ def _dots(
 
 def _dot(point: Point, unit: str) -> Row:
     place, run, result = point.sample
+    card = result.card_id or run.head.card_id
     return {
         "place": place,
         "value": point.value,
         "mark": run.origin,
         "text": f"{point.value:.5g}{unit}" + f" ({result.outcome})" * (result.outcome != "ok"),
         "commit": f"{run.commit_label} {run.subject}".strip(),
-        "origin": run.origin + (f", card {run.head.card_id}" if run.head.card_id else ""),
+        "origin": run.origin + f", card {card}" * bool(card),
         "measured": run.measured,
     }
 

@@ -118,7 +118,7 @@ def _show_runs(series: Series, peers: Sequence[str]) -> None:
                 **{f"vs {peer}": speedup_of(result, peer, device) for peer in peers},
                 **{metric.title: metric.value(result) for metric in COSTS},
                 "Measured": run.measured,
-                "Card": run.head.card_id,
+                "Card": result.card_id or run.head.card_id,
                 "Subject": run.subject,
             }
         )

@@ -17,7 +17,7 @@ from kernelgate.records.plain import read_given
 from kernelgate.records.schema import Build
 from kernelgate.report.builds import print_build_report
 from kernelgate.report.data import json_of_steps, json_report
-from kernelgate.report.junit import junit_of_steps, junit_report
+from kernelgate.report.junit import junit_of_suites, junit_report
 from kernelgate.report.markdown import markdown_of_steps, markdown_report
 from kernelgate.report.terminal import print_report
 
@@ -57,7 +57,7 @@ def report_no_verdicts(
     for path, text in (
         (options.json, json_of_steps(status, steps)),
         (options.markdown, "\n".join(lines)),
-        (options.junit, junit_of_steps(command, steps)),
+        (options.junit, junit_of_suites({command: steps})),
     ):
         if path:
             write_report(path, text)

@@ -12,9 +12,10 @@ from kernelgate.gate import accept as accepting
 from kernelgate.gate.builds import accept_build, judge_build
 from kernelgate.gate.judgement import Status
 from kernelgate.gate.verdicts import judge
+from kernelgate.records.latest import latest_local_run
 from kernelgate.records.plain import read_given
 from kernelgate.records.schema import Baseline, Build, BuildBaseline, Run
-from kernelgate.records.store import Store, latest_local_run, store_for_reading, store_for_writing
+from kernelgate.records.store import Store, store_for_reading, store_for_writing
 from kernelgate.report.accepted import print_moves
 
 _NOTHING_CHANGED = "Nothing changed, so the baseline stays."

@@ -24,9 +24,9 @@ from kernelgate.gate.builds import BuildJudgement, judge_build
 from kernelgate.gate.judgement import Status, Step
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.files import stored_form, write_atomically, write_report
+from kernelgate.records.latest import bench_in_progress
 from kernelgate.records.store import (
     Store,
-    bench_in_progress,
     prepare_local_folder,
     store_for_reading,
     store_for_writing,
@@ -80,14 +80,15 @@ def _chosen_ids(options: Namespace) -> set[str] | None:
 
 
 def bench(options: Namespace) -> Status:
-    with bench_in_progress():
+    with bench_in_progress() as stored:
         settings = project_settings()
         refuse_wrong_store(options.store)
         refuse_enclosed_project(options)
         build_work_tree()
         with Worker(settings.case_timeout_s) as worker:
             run = run_benchmarks(worker, choice_of(options), depth_of(options))
-        print_line(f"Stored {Store(prepare_local_folder()).add_run(run)}")
+        stored.append(Store(prepare_local_folder()).add_run(run))
+        print_line(f"Stored {stored[0]}")
     # Chosen first: recording may create the project's store, which has no baseline yet.
     store = store_for_reading(options.store)
     if options.record:

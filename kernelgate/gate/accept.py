@@ -63,7 +63,8 @@ def accept(
         raise CannotJudge(f"run {run.id} has no cases")
     if previous and previous.device != run.device:
         raise CannotJudge(f"the baseline is for {previous.device.label}, not {run.device.label}")
-    verdicts, pairs = judge(run, previous, settings).cases, pair_up(run, previous)
+    verdicts = [x for x in judge(run, previous, settings).cases if x.id not in run.unmeasured]
+    pairs = pair_up(run, previous)
     entries = {case.id: case for case in (previous.cases if previous else [])}
     named = named_by(patterns, [case.id for case in verdicts], "of this run")
     moves = [

@@ -47,13 +47,18 @@ class Pair:
         return None
 
     @property
+    def cards(self) -> tuple[str, str]:
+        """Before and now. Each is empty if its record does not name it."""
+        return self.before.card_id or self.origin.card_id, self.now.card_id or self.run.card_id
+
+    @property
     def on_same_card(self) -> bool:
-        return bool(self.run.card_id) and self.run.card_id == self.origin.card_id
+        return all(self.cards) and len(set(self.cards)) == 1
 
     @property
     def on_another_card(self) -> bool:
         """Neither this nor `on_same_card` holds if a record does not name its card."""
-        return bool(self.run.card_id and self.origin.card_id) and not self.on_same_card
+        return all(self.cards) and not self.on_same_card
 
     @property
     def has_same_work(self) -> bool:
@@ -147,7 +152,7 @@ class Pair:
         found += [f"throttled by {reason}" for reason in self.new_throttling()]
         if self.on_another_card:
             kind = "machine" if self.run.device.is_host else "card"
-            found.append(f"{kind} {self.origin.card_id} → {self.run.card_id}")
+            found.append(f"{kind} {' → '.join(self.cards)}")
         return tuple(found)
 
 

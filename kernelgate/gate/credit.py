@@ -53,7 +53,6 @@ class TimeSeries:
     ) -> None:
         self._threshold, self._spread = threshold, spread
         self._times = [case.time.median_us for _, case in results if case.time]
-        self._cards = [run.card_id for run, _ in results]
         # By the place of the later run.
         self._pairs = {
             place: Pair(now, before, run, earlier)
@@ -91,7 +90,7 @@ class TimeSeries:
             return None
         if abs(self._jump(place)) <= least or self._is_cards_trouble(place):
             return None
-        if not (changed and self._cards[place - 1] == self._cards[place]):
+        if pair.on_another_card or not changed:
             least = max(least, math.log1p(self._spread))
         runs = _WITNESSES if changed else _WITNESSES_OF_UNKNOWN_CODE
         old, new = self._sides(place, runs, across={False, None})

@@ -31,6 +31,7 @@ def judge(
         pair = pairs.get(result.id)
         case = _judge_case(result, pair, run, baseline, settings)
         cases.append(replace(case, changed=pair.changes()) if pair else case)
+    cases += [CaseVerdict(one, Verdict.NOT_COMPARABLE, why) for one, why in run.unmeasured.items()]
     if baseline and baseline.device == run.device:
         cases += [
             CaseVerdict(case.id, Verdict.MISSING, "in the baseline, but not in this run")
@@ -63,7 +64,7 @@ def _missing_cases(run: Run, baseline: Baseline, is_whole: bool) -> list[CaseRes
     """The baseline's cases that the run was asked for and does not have."""
     if run.selection.is_filtered and not is_whole:
         return []
-    measured = {case.id for case in run.cases}
+    measured = {case.id for case in run.cases} | run.unmeasured.keys()
     # Files and folders that were renamed are still recognised by the cases that they kept.
     asked, is_folder = {run.selection.path}, not run.selection.path.endswith(".py")
     for case in baseline.cases:

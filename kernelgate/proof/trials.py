@@ -19,9 +19,10 @@ from kernelgate.gate.accept import accept, as_baseline
 from kernelgate.gate.judgement import Status, Verdict
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.records.files import read_run
+from kernelgate.records.latest import latest_local_run
 from kernelgate.records.messages import Depth
 from kernelgate.records.schema import Baseline, Run, Selection
-from kernelgate.records.store import latest_local_run, prepare_local_folder
+from kernelgate.records.store import prepare_local_folder
 from kernelgate.report.wording import explain
 from kernelgate.runner.choice import Choice
 from kernelgate.runner.confirm import confirm

@@ -141,6 +141,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     bytes_moved: int
     flops: Annotated[int, Meta(ge=0)] = 0  # of one call; 0 if the case declares none
     method: str = ""  # how it was timed, if not as its run or baseline says
+    card_id: str = ""  # if not its run's, as when several jobs shared the run
     sweep: str = ""  # the name that it shares with the cases that differ only in their parameters
     parameters: dict[str, Parameter] = {}
     input_digest: str = ""
@@ -214,6 +215,7 @@ class Run(Document, frozen=True, kw_only=True, tag="run"):
     cases: list[CaseResult]
     retrials: dict[str, Retrial] = {}
     steps: list[NightStep] = []
+    unmeasured: dict[str, str] = {}  # why, for each case whose job was lost
 
     def __post_init__(self) -> None:
         _require_unique_ids(self.cases)

@@ -21,8 +21,6 @@ from kernelgate.records.files import (
 )
 from kernelgate.records.schema import Baseline, BuildBaseline, Commit, CompiledKernel, Device, Run
 
-_UNFINISHED_MARK = "bench-unfinished"
-
 
 @dataclass(frozen=True)
 class Store:
@@ -150,27 +148,3 @@ def store_for_reading(chosen: Path | None) -> Store:
     if chosen or store.root.is_dir():
         return store
     return Store(Path(kernelgate.__path__[-1]) / "baselines")
-
-
-@contextmanager
-def bench_in_progress() -> Iterator[None]:
-    """Leave a mark that only success removes, so that it outlasts an error or a kill."""
-    mark = prepare_local_folder() / _UNFINISHED_MARK
-    write_atomically(mark, "")
-    yield
-    mark.unlink(missing_ok=True)
-
-
-def latest_local_run() -> Path:
-    # Never a committed run: judging an old one in its place would be a silent pass.
-    paths = Store(local_folder()).run_paths()
-    if not paths:
-        raise CannotJudge(
-            f"no run in {local_folder()}. Run `kernelgate bench`, or name a run file."
-        )
-    if (local_folder() / _UNFINISHED_MARK).exists():
-        raise CannotJudge(
-            "the last `kernelgate bench` here stored no run, or is still going. Run it again, or "
-            f"name the earlier run if you mean that one: {paths[-1]}"
-        )
-    return paths[-1]

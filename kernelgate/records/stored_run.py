@@ -92,10 +92,12 @@ class StoredRun:
 
     def with_cases(self, case_ids: Iterable[str]) -> Run:
         """With those of them that it has."""
-        return replace(self.head, cases=self._read(one for one in case_ids if one in self.cases))
+        asked, lost = list(case_ids), self.head.unmeasured
+        cases = self._read(one for one in asked if one in self.cases)
+        return replace(self.head, cases=cases, unmeasured={x: lost[x] for x in asked if x in lost})
 
     def whole(self) -> Run:
-        return self.with_cases(self.cases)
+        return replace(self.head, cases=self._read(self.cases))
 
     @cached_property
     def origin(self) -> Origin:

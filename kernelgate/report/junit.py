@@ -1,6 +1,6 @@
 """Verdicts as JUnit XML. What could not be judged is an error, never a skip."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 
 from kernelgate.console import printable
@@ -11,10 +11,14 @@ _TAGS = {Status.FAILED: "failure", Status.UNJUDGED: "error"}
 
 
 def junit_report(judgement: Judgement) -> str:
+    return junit_of_suites({judgement.run.device.label: steps_and_cases(judgement)})
+
+
+def steps_and_cases(judgement: Judgement) -> list[Step]:
     cases = [Step(case.id, case.status, (_describe(case),)) for case in judgement.cases] or [
         Step("cases", Status.UNJUDGED, ("the run has no cases",))
     ]
-    return junit_of_steps(judgement.run.device.label, [*judgement.steps, *cases])
+    return [*judgement.steps, *cases]
 
 
 def _describe(case: CaseVerdict) -> str:
@@ -22,8 +26,16 @@ def _describe(case: CaseVerdict) -> str:
     return ": ".join(filter(None, [case.verdict + mark, explain(case)]))
 
 
-def junit_of_steps(name: str, steps: Sequence[Step]) -> str:
-    root, statuses = ElementTree.Element("testsuites"), [step.status for step in steps]
+def junit_of_suites(suites: Mapping[str, Sequence[Step]]) -> str:
+    root = ElementTree.Element("testsuites")
+    for name, steps in suites.items():
+        _add_suite(root, name, steps)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _add_suite(root: ElementTree.Element, name: str, steps: Sequence[Step]) -> None:
+    statuses = [step.status for step in steps]
     suite = ElementTree.SubElement(
         root,
         "testsuite",
@@ -41,5 +53,3 @@ def junit_of_steps(name: str, steps: Sequence[Step]) -> str:
         message = {"message": "".join(lines[:1])} if step.status in _TAGS else {}
         tag = _TAGS.get(step.status, "system-out")
         ElementTree.SubElement(case, tag, message).text = "\n".join(lines)
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'

@@ -1,9 +1,11 @@
 """A judgement in a terminal."""
 
+from collections.abc import Sequence
+
 from rich.text import Text
 
 from kernelgate.console import print_line, print_table
-from kernelgate.gate.judgement import Judgement, Status
+from kernelgate.gate.judgement import Judgement, Status, Step
 from kernelgate.report.tables import tabulate, tabulate_quantisation
 from kernelgate.report.wording import (
     INTERPRETER_NOTE,
@@ -34,9 +36,13 @@ def print_report(judgement: Judgement) -> None:
         print_line(f"{', '.join(ids)}: {explain(case)}", STATUS_STYLES[case.status])
     for note in judgement.notes:
         print_line(note, "yellow")
-    for step in judgement.steps:
-        for line in (f"{step.name}: {step.status.value}", *(f"  {one}" for one in step.details)):
-            print_line(line, STATUS_STYLES[step.status])
+    print_steps(judgement.steps)
     if judgement.run.device.is_interpreter:
         print_line(INTERPRETER_NOTE)
     print_line(conclusion_of(judgement), f"bold {STATUS_STYLES[judgement.status]}")
+
+
+def print_steps(steps: Sequence[Step]) -> None:
+    for step in steps:
+        for line in (f"{step.name}: {step.status.value}", *(f"  {one}" for one in step.details)):
+            print_line(line, STATUS_STYLES[step.status])

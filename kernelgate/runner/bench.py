@@ -15,11 +15,12 @@ from kernelgate.runner.plugin import BenchPlugin
 from kernelgate.runner.worker import Worker
 
 BENCHMARK_JSON = "pytest-benchmark.json"
+_ALL = slice(None)
 
 
-def run_benchmarks(worker: Worker, choice: Choice, depth: Depth) -> Run:
+def run_benchmarks(worker: Worker, choice: Choice, depth: Depth, shard: slice = _ALL) -> Run:
     measured_at, commit = datetime.now(UTC), commit_of(choice.path)
-    entries = choice.entries(worker)
+    entries = choice.entries(worker)[shard]
     measurements = measure_alone(worker, entries, depth, "Measuring")
     title = "device time" if worker.rig.device.is_gpu else "interpreter time, not a GPU's"
     plugin, local = BenchPlugin(entries, measurements, title), prepare_local_folder()

@@ -14,10 +14,10 @@ from kernelgate.runner.plugin import ChoosingPlugin
 from kernelgate.runner.worker import Worker
 
 
-def require_gpu(worker: Worker) -> None:
+def require_gpu(worker: Worker, why: str = "--require-gpu was given") -> None:
     """Without one, the interpreter's cases would run, and pass against their own baseline."""
     if not worker.rig.device.is_gpu:
-        raise CannotJudge("--require-gpu was given, and no GPU is in use")
+        raise CannotJudge(f"{why}, and no GPU is in use")
 
 
 @dataclass(frozen=True)

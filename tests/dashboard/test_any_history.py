@@ -53,6 +53,7 @@ runs = st.fixed_dictionaries(
         | st.none(),
         "method": one_of(["graph/1", "graph/1", "graph/2"]),
         "selection": one_of([Selection(path="cases"), Selection(path="cases", keyword="a")]),
+        "unmeasured": one_of([{}, {}, {"lost": "its job died"}]),
         "reason": one_of(["", "Accepted"]),
         "is_local": one_of([False, False, True]),
     }

@@ -12,7 +12,7 @@ from kernelgate.records.messages import PeerTimes
 from kernelgate.records.schema import Device
 from tests.support import timing
 
-CARD = Device(arch="sm_90", name="Simulated")
+CARD = Device(arch="sm_90", name=os.environ.get("CARD_NAME", "Simulated"))
 _timed = []
 
 

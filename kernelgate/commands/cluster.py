@@ -1,0 +1,121 @@
+"""`nightly --slurm`: jobs for each kind of card, and from them one run each and one report."""
+
+import tempfile
+from argparse import Namespace
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from kernelgate.commands.context import choice_of, depth_of, project_settings
+from kernelgate.commands.night_steps import run_steps, stored_step
+from kernelgate.console import print_line
+from kernelgate.errors import CannotJudge
+from kernelgate.gate.judgement import Judgement, Status, Step, worst
+from kernelgate.gate.verdicts import judge
+from kernelgate.records.files import write_report
+from kernelgate.records.schema import Run
+from kernelgate.records.shards import join_shards
+from kernelgate.records.store import Store, local_folder, store_for_writing
+from kernelgate.report.cards import json_of_cards, junit_of_cards, markdown_of_cards, print_cards
+from kernelgate.runner.bench import run_benchmarks
+from kernelgate.runner.choice import require_gpu
+from kernelgate.runner.confirm import confirm
+from kernelgate.runner.slurm import Lost, Task, run_jobs
+from kernelgate.runner.worker import Worker
+
+
+@dataclass(frozen=True)
+class _Shard:
+    """What one job sends back."""
+
+    steps: list[Step] = field(default_factory=list)
+    case_ids: list[str] = field(default_factory=list)  # of all the shards
+    run: Run | None = None
+    loss: str = ""
+
+
+def night_on_slurm(options: Namespace, store: Store, reports: Path, stored: list[Path]) -> Status:
+    """A card's run is recorded as soon as its jobs have ended, and added to `stored`."""
+    settings = project_settings()
+    if not settings.slurm:
+        raise CannotJudge(
+            "--slurm needs a table [tool.kernelgate.slurm.NAME] for each kind of card"
+        )
+    (local_folder() / "slurm").mkdir(exist_ok=True)
+    logs = Path(tempfile.mkdtemp("", f"{datetime.now(UTC):%Y%m%d}-", local_folder() / "slurm"))
+    print_line(f"The jobs' logs are in {logs}")
+    tasks = {}
+    for name, card in settings.slurm.items():
+        files = reports.resolve() / f"tests-on-{name}.xml", logs / f"build-{name}.json"
+        for number in range(card.shards):
+            work = partial(_in_job, options, store, slice(number, None, card.shards), *files)
+            tasks[name, number] = Task(f"{name}-{number + 1}", card, work)
+
+    shards: dict[str, dict[int, _Shard]] = defaultdict(dict)
+    judgements: list[Judgement] = []
+    steps: list[Step] = []
+    for (name, number), outcome in run_jobs(tasks, logs):
+        shards[name][number] = _Shard(loss=outcome.why) if isinstance(outcome, Lost) else outcome
+        if len(shards[name]) == settings.slurm[name].shards:
+            own = _steps_of(shards[name][0], options)
+            try:
+                run = _record(shards[name], own, options, stored)
+                if any(one.run.device == run.device for one in judgements):
+                    raise CannotJudge(f"it got {run.device.label}, as another name's jobs did")
+                judgement = judge(run, store.read_baseline(run.device), settings)
+                judgements.append(replace(judgement, steps=tuple(own)))
+            except CannotJudge as error:
+                steps += [replace(step, name=f"{step.name} on {name}") for step in own]
+                steps.append(Step(name, Status.UNJUDGED, tuple(str(error).splitlines())))
+
+    judgements.sort(key=lambda one: one.run.device.label)
+    status = worst([*(one.status for one in judgements), *(step.status for step in steps)])
+    print_cards(status, judgements, steps)
+    write_report(options.json, json_of_cards(status, judgements, steps))
+    write_report(options.markdown, markdown_of_cards(status, judgements, steps, settings.site_url))
+    write_report(options.junit, junit_of_cards(judgements, steps))
+    print_line(f"Reports are in {reports}")
+    return status
+
+
+def _in_job(options: Namespace, store: Store, share: slice, tests: Path, build: Path) -> _Shard:
+    """The first shard also builds and tests. Nothing is stored here, so jobs cannot collide."""
+    settings, choice, steps = project_settings(), choice_of(options), []
+    try:
+        if share.start == 0:
+            steps = run_steps(options, tests, build)
+        with Worker(settings.case_timeout_s) as worker:
+            case_ids = [entry.id for entry in choice.entries(worker)]
+            require_gpu(worker, "nightly needs a GPU")
+            if not case_ids[share]:
+                return _Shard(steps, case_ids)
+            run = run_benchmarks(worker, choice, depth_of(options), share)
+            with suppress(CannotJudge):  # a damaged baseline is reported when the run is judged
+                run = confirm(run, store.read_baseline(run.device), worker, choice.path, settings)
+            return _Shard(steps, case_ids, run)
+    except CannotJudge as error:
+        return _Shard(steps, loss=str(error))
+
+
+def _steps_of(first: _Shard, options: Namespace) -> list[Step]:
+    asked = ["build"] * options.build + ["tests"] * options.test
+    return first.steps or [Step(name, Status.UNJUDGED, (first.loss,)) for name in asked]
+
+
+def _record(
+    shards: dict[int, _Shard], steps: list[Step], options: Namespace, stored: list[Path]
+) -> Run:
+    runs = {number: shard.run for number, shard in shards.items() if shard.run}
+    losses = {number: shard.loss for number, shard in sorted(shards.items()) if shard.loss}
+    if not runs:
+        raise CannotJudge("\n".join(dict.fromkeys(losses.values())))
+    run = join_shards(shards[min(runs)].case_ids, len(shards), runs, losses)
+    run = msgspec.structs.replace(run, steps=list(map(stored_step, steps)))
+    print_line(f"Recorded {store_for_writing(options.store).add_run(run)}")
+    stored.append(Store(local_folder()).add_run(run))
+    return run

@@ -1,0 +1,73 @@
+"""What a night does on a card before it measures."""
+
+import subprocess
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from kernelgate.commands.context import choice_of, project_settings
+from kernelgate.commands.work_tree import build_and_judge
+from kernelgate.console import printable
+from kernelgate.gate.judgement import Status, Step
+from kernelgate.project import project_root
+from kernelgate.records.schema import Device, NightStep
+from kernelgate.report.builds import build_as_step
+from kernelgate.runner.choice import require_gpu
+from kernelgate.runner.worker import Worker
+
+# Of a step in the run, which is kept for good. The reports have it whole.
+_MOST_DETAILS, _MOST_DETAIL_CHARACTERS = 10, 500
+
+
+def run_steps(options: Namespace, tests_file: Path, build_file: Path | None = None) -> list[Step]:
+    """Those that were asked for. Each runs whatever the other finds."""
+    device, steps = _find_gpu(options), []
+    if options.build:
+        steps.append(_build(options, device, build_file))
+    if options.test:
+        steps.append(_test(tests_file))
+    return steps
+
+
+def stored_step(step: Step) -> NightStep:
+    details = [printable(line[:_MOST_DETAIL_CHARACTERS]) for line in step.details[:_MOST_DETAILS]]
+    if others := len(step.details) - len(details):
+        details.append(f"and {others} more, in the night's reports")
+    return NightStep(name=step.name, status=step.status.value, details=tuple(details))
+
+
+def _find_gpu(options: Namespace) -> Device:
+    with Worker(project_settings().case_timeout_s) as worker:
+        worker.list_cases(choice_of(options).path)  # better to fail now than after the tests
+        require_gpu(worker, "nightly needs a GPU")
+        return worker.rig.device
+
+
+def _build(options: Namespace, device: Device, file: Path | None) -> Step:
+    from kernelgate.measure.stand_in import CARDS
+
+    # Pull requests build for the other architectures.
+    archs = [device.arch] if device.arch in CARDS else []
+    try:
+        return build_as_step(build_and_judge(options, archs, file))
+    except Exception as error:  # a compiler that dies must not cost the night's measurements
+        return Step("build", Status.UNJUDGED, (str(error),))
+
+
+def _test(results: Path) -> Step:
+    command = [sys.executable, "-m", "pytest", f"--junitxml={results.resolve()}"]
+    # Through this process, so that a closed pipe cannot fail the tests.
+    with subprocess.Popen(
+        command,
+        cwd=project_root(),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as pytest:
+        sys.stdout.writelines(pytest.stdout or ())
+    code = pytest.returncode
+    if code == 0:
+        return Step("tests", Status.PASSED)
+    # pytest's own codes above 1 say that it could not run them.
+    status = Status.UNJUDGED if code > 1 else Status.FAILED
+    return Step("tests", status, (f"pytest exited with {code}; see {results.name}",))
