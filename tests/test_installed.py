@@ -84,6 +84,7 @@ def test_the_dashboard_serves_on_localhost_and_shows_and_exports_a_history(
     site, installed, tmp_path
 ):
     pytest.importorskip("streamlit", reason="the dashboard needs Streamlit")
+    pytest.importorskip("vl_convert", reason="export needs vl-convert-python")
     night(Store(tmp_path / "baselines"), 1, result())
     assert (
         python(site / "bin/kernelgate", "export", "site", cwd=tmp_path, **installed).returncode == 0

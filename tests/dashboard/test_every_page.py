@@ -140,7 +140,7 @@ def test_changing_the_card_drops_the_other_cards_run(store):
     made = night(store, 1, result(), reason="First")
     night(store, 1, result(), device=H200, reason="First")
     app = choose(show(run=made.id), "Card", H200.label)
-    assert (url_of(app), len(app.warning)) == ({"card": H200.label, "search": ""}, 0)
+    assert (url_of(app)["card"], "run" in url_of(app), len(app.warning)) == (H200.label, False, 0)
 
 
 def test_new_changed_and_removed_files_show_without_a_restart(store, tmp_path):

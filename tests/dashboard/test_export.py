@@ -6,7 +6,6 @@ import zlib
 from html import escape, unescape
 
 import pytest
-import vl_convert
 
 from kernelgate.cli import main
 from kernelgate.report.links import site_link
@@ -17,6 +16,7 @@ from tests.support import AWKWARD_TEXT, H100, H200, commit, result
 @pytest.fixture(autouse=True)
 def quick_bundle(monkeypatch):
     """The real one takes seconds to make, and the tests in the browser use it."""
+    vl_convert = pytest.importorskip("vl_convert", reason="export needs vl-convert-python")
     monkeypatch.setattr(vl_convert, "javascript_bundle", lambda vl_version: "")
 
 
