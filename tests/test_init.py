@@ -81,3 +81,12 @@ def test_broken_settings_or_a_project_below_the_top_change_nothing(root, monkeyp
     monkeypatch.chdir(root / folder)
     before = contents(root)
     assert (main(["init"]), contents(root)) == (2, before)
+
+
+def test_a_check_that_builds_nothing_says_so(root):
+    assert main(["init"]) == 0
+    cases = root / "kernelgate_cases.py"
+    cases.write_text(cases.read_text().replace("kernel=add,", "kernel=lambda x, y: x + y,"))
+    commit_everything(root, "Gate PyTorch's own addition")
+    done = command("check", "HEAD~1", "--arch=sm_90", cwd=root)
+    assert (done.returncode, "nothing was built" in done.stdout) == (0, True), done.stdout

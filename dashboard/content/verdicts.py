@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.moves import Move
+from kernelgate.dashboard.data.moves import WeeksMove
 from kernelgate.dashboard.data.onsets import Onset
 from kernelgate.dashboard.data.standing import Standing, steps_of
 from kernelgate.gate.judgement import Status, Verdict
@@ -15,7 +15,7 @@ from kernelgate.report.wording import explain
 STALE_AFTER = timedelta(hours=36)  # a night was missed
 UNREAD_CARD = "None of its committed runs can be read."
 MOVES_TITLE = "The week's largest moves"
-NO_MOVES = "No case moved by more than its threshold in the week up to the latest commit."
+NO_MOVES = "Of the cases that have a comparable earlier run, none moved past its threshold."
 
 
 class Finding(NamedTuple):
@@ -79,7 +79,7 @@ def notes_of(standing: Standing) -> list[str]:
     return notes
 
 
-def describe_move(move: Move) -> str:
+def describe_move(move: WeeksMove) -> str:
     return f"{move.text} since {move.since.commit_label}"
 
 

@@ -9,7 +9,7 @@ from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.damage import UnreadRun, unread_runs
 from kernelgate.errors import CannotJudge
 from kernelgate.project import project_root
-from kernelgate.records.history import HistoryReader, Listing
+from kernelgate.records.history import HistoryReader, RunFiles
 from kernelgate.records.schema import Device
 from kernelgate.records.store import Store, store_for_reading, store_for_writing
 from kernelgate.records.stored_run import Stamp, StoredRun, stamp_of
@@ -39,7 +39,7 @@ class Archive:
         self._store = Store(store_for_writing(chosen_store).root.absolute())
         self._reader = HistoryReader(self._project, self._store, *local)
         self._lock = threading.Lock()
-        self._files: tuple[Listing, dict[Path, Stamp]] | None = None
+        self._files: tuple[RunFiles, dict[Path, Stamp]] | None = None
         self._snapshot = Snapshot(self._store, [], {}, [])
 
     def snapshot(self) -> Snapshot:
@@ -53,13 +53,13 @@ class Archive:
     def is_current(self, snapshot: Snapshot) -> bool:
         return snapshot is self._snapshot and self._list_files() == self._files
 
-    def _list_files(self) -> tuple[Listing, dict[Path, Stamp]]:
+    def _list_files(self) -> tuple[RunFiles, dict[Path, Stamp]]:
         """The runs, and all that they are judged by."""
         baselines = store_for_reading(self._chosen).baseline_files()
         rules = {path: stamp_of(path) for path in (self._project / "pyproject.toml", *baselines)}
         return self._reader.list_files(), rules
 
-    def _read(self, listing: Listing) -> Snapshot:
+    def _read(self, listing: RunFiles) -> Snapshot:
         if listing.size > MAX_HISTORY_BYTES:
             raise CannotJudge(
                 f"the runs take {listing.size / 2**30:.1f} GiB, and the limit is "

@@ -22,7 +22,7 @@ _MOST_MOVES = 5
 _MOST_TRIES = 30  # earlier runs of a case, to find one that is comparable
 
 
-class Move(NamedTuple):
+class WeeksMove(NamedTuple):
     case_id: str
     verdict: Verdict  # with the earlier run as the baseline
     factor: float
@@ -30,7 +30,7 @@ class Move(NamedTuple):
     since: StoredRun
 
 
-def largest_moves(card: CardHistory, standing: Standing) -> list[Move]:
+def largest_moves(card: CardHistory, standing: Standing) -> list[WeeksMove]:
     """Each case against its last run of a week ago or, if that will not do, its first since."""
     cutoff = commit_order(standing.latest.head)[0] - _WEEK
     start = bisect_right(card.committed, cutoff, key=lambda run: commit_order(run.head)[0])
@@ -47,7 +47,7 @@ def largest_moves(card: CardHistory, standing: Standing) -> list[Move]:
             if judged.status is not Status.UNJUDGED:
                 if judged.verdict is not Verdict.PASS:
                     step = _step(card, judged, then.cases[0])
-                    moves.append(Move(case.id, judged.verdict, *step, run))
+                    moves.append(WeeksMove(case.id, judged.verdict, *step, run))
                 break
     return sorted(moves, key=lambda move: -abs(math.log(move.factor)))[:_MOST_MOVES]
 

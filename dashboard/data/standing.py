@@ -8,10 +8,8 @@ from msgspec.structs import replace
 
 from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.onsets import Onset, onsets_of
-from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Step, Verdict
+from kernelgate.gate.judgement import WORST_FIRST, CaseVerdict, Judgement, Status, Step, Verdict
 from kernelgate.records.stored_run import StoredRun
-
-_WORST_FIRST = [Status.FAILED, Status.UNJUDGED, Status.PASSED]
 
 
 @dataclass(frozen=True)
@@ -28,10 +26,10 @@ class Standing:
 
         def rank(case: CaseVerdict) -> tuple[int, float]:
             if case.verdict is Verdict.PASS:
-                return len(_WORST_FIRST), 0
+                return len(WORST_FIRST), 0
             by_time = case.speed and case.verdict is case.speed.verdict
             size = abs(case.speed.change) if case.speed and by_time else float("inf")
-            return _WORST_FIRST.index(case.status), -size
+            return WORST_FIRST.index(case.status), -size
 
         return sorted(self.judgement.cases, key=rank)
 
@@ -55,7 +53,7 @@ def worst_first(cards: list[CardHistory]) -> list[CardHistory]:
     def rank(card: CardHistory) -> tuple[int, bool, bool, bool, str]:
         judgement = standing_of(card).judgement
         has_verdict = bool(card.committed) and not judgement.lacks_only_a_baseline
-        place = _WORST_FIRST.index(judgement.status if has_verdict else Status.PASSED)
+        place = WORST_FIRST.index(judgement.status if has_verdict else Status.PASSED)
         return place, not card.device.is_gpu, not has_verdict, not card.committed, card.device.label
 
     return sorted(cards, key=rank)

@@ -7,8 +7,8 @@ from kernelgate.dashboard.content.columns import safe
 from kernelgate.gate.judgement import Status
 
 
-def paragraphs(lines: Iterable[str], kind: str = "note") -> str:
-    return "".join(f'<p class="{kind}">{safe(line)}</p>' for line in lines if line)
+def paragraphs(lines: Iterable[str]) -> str:
+    return "".join(f'<p class="note">{safe(line)}</p>' for line in lines if line)
 
 
 def banner(status: Status, content: str) -> str:

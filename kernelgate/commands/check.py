@@ -12,6 +12,7 @@ from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge, NothingToBuild
 from kernelgate.gate.branch import Tip, judge_branch
 from kernelgate.gate.judgement import Judgement, Status, Step
+from kernelgate.project import project_root
 from kernelgate.records.git import commit_of
 from kernelgate.records.schema import Commit
 from kernelgate.records.store import Store, revisions_store, store_for_writing
@@ -20,7 +21,7 @@ from kernelgate.report.terminal import print_report
 from kernelgate.runner.compare import compare_chosen
 from kernelgate.runner.revisions import find_commit, merge_base, require_repository
 from kernelgate.runner.worker import Worker, worker_at
-from kernelgate.settings import read_settings
+from kernelgate.settings import Settings, read_settings
 
 
 def check(options: Namespace) -> Status:
@@ -31,7 +32,7 @@ def check(options: Namespace) -> Status:
         raise
     if not judgement.run.device.is_gpu:
         steps, notes = _build(options)
-        notes.append("Time was not judged, since no GPU is in use.")
+        notes.append("Time was not judged, since no GPU is in use. Nor were cases that need one.")
         judgement = replace(judgement, notes=(*judgement.notes, *notes), steps=tuple(steps))
     print_report(judgement)
     write_reports(judgement, options)
@@ -48,8 +49,12 @@ def _judge_cases(options: Namespace) -> Judgement:
         worker_at(repository, head, settings.case_timeout_s) as new,
     ):
         baselines = [_store_of(worker).read_baselines() for worker in (old, new)]
-        notes = [f"Changes are against {base.label} {base.subject}", *_other_settings(old)]
-        runs = compare_chosen(old, new, choice)
+        earlier = _settings_of(old)
+        # A branch that moves its cases must not make them all look new.
+        has_own_path = earlier.cases and not options.path
+        old_path = (project_root() / earlier.cases).resolve() if has_own_path else choice.path
+        runs = compare_chosen(old, new, choice, old_path)
+    notes = [f"Changes are against {base.label} {base.subject}", *_changed(earlier, settings)]
     for run in runs:
         print_line(f"Stored {revisions_store().add_run(run)}")
     before, now = map(Tip, runs, baselines)
@@ -78,13 +83,13 @@ def _store_of(worker: Worker) -> Store:
     return Store(worker.checkout.inside(store_for_writing(None).root))
 
 
-def _other_settings(base: Worker) -> list[str]:
+def _settings_of(worker: Worker) -> Settings:
+    assert worker.checkout
+    return read_settings(worker.checkout.project)
+
+
+def _changed(before: Settings, now: Settings) -> list[str]:
     """The branch's own settings judge it, so a reviewer must see if it has changed them."""
-    assert base.checkout
-    try:
-        before, now = read_settings(base.checkout.project), project_settings()
-    except CannotJudge:
-        return ["The base's settings cannot be read."]
     names = [name for name in now.__struct_fields__ if getattr(now, name) != getattr(before, name)]
     return [f"This branch changes the gate's settings: {', '.join(names)}."] * bool(names)
 
@@ -94,8 +99,8 @@ def _build(options: Namespace) -> tuple[list[Step], list[str]]:
     try:
         build_work_tree()
         judgement = build_and_judge(options, options.arch, None, only_changed=True)
-    except NothingToBuild:
-        return [], []
+    except NothingToBuild as error:
+        return [], [f"The build was not judged: {error}"]
     except CannotJudge as error:
         return [Step("build", Status.UNJUDGED, (str(error),))], []
     step, new = build_as_step(judgement), len(judgement.new_cases)

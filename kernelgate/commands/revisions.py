@@ -42,7 +42,7 @@ def compare(options: Namespace) -> Status:
         worker_at(repository, first, settings.case_timeout_s) as old,
         worker_at(repository, second, settings.case_timeout_s) as new,
     ):
-        before, now = comparison.compare_chosen(old, new, choice)
+        before, now = comparison.compare_chosen(old, new, choice, choice.path)
     for run in (before, now):
         print_line(f"Stored {revisions_store().add_run(run)}")
     # Both sides were asked for the same cases, so one that only the first has is missing.

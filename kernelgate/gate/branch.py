@@ -17,27 +17,37 @@ class Tip:
     run: Run
     baselines: Sequence[Baseline]
 
+    @property
+    def own_baseline(self) -> Baseline | None:
+        return next((one for one in self.baselines if one.device == self.run.device), None)
+
 
 def judge_branch(head: Tip, base: Tip, settings: Settings) -> Judgement:
     # Both were asked for the same cases, so one that only the base has is missing.
     judgement = judge(head.run, as_baseline(base.run), settings, is_whole=True)
     broken = {case.id: case.outcome for case in base.run.cases if case.outcome != "ok"}
     alone = {case.id: case for case in judge(head.run, None, settings).cases}
-    own = next((one for one in head.baselines if one.device == head.run.device), None)
-    by_baseline = {case.id: case for case in judge(head.run, own, settings).cases}
+    own = head.own_baseline
+    by_own, by_inherited = (
+        {case.id: case for case in judge(head.run, tip.own_baseline, settings).cases}
+        for tip in (head, base)
+    )
 
     def allowing(case: CaseVerdict) -> CaseVerdict:
         if case.verdict is Verdict.MISSING:
             return _removed(case, head, base)
         if case.status is Status.PASSED or alone[case.id].verdict is not Verdict.NEW:
             return case  # no acceptance makes a wrong result right
-        if case.verdict is Verdict.NEW or case.id in broken:
-            is_checked = case.result and not case.result.unchecked
-            news = f"{broken[case.id]} at the base" if case.id in broken else "new"
-            return _passed(case, f"{news}, and {'right' if is_checked else 'it runs'} here")
-        if own and (acceptance := _accepted_in_branch(case.id, own, base)):
-            return _covered(case, by_baseline[case.id], acceptance)
-        return case
+        acceptance = _accepted_in_branch(case.id, own, base) if own else None
+        if case.verdict is not Verdict.NEW and case.id not in broken:
+            return _covered(case, by_own[case.id], acceptance) if acceptance else case
+        # The base gave no figures. If a baseline has some, they take their place.
+        stored = (by_own if acceptance else by_inherited)[case.id]
+        news = f"{broken[case.id]} at the base" if case.id in broken else "new"
+        if stored.status is not Status.PASSED and stored.verdict is not Verdict.NEW:
+            return replace(stored, reason=f"against its stored baseline: {stored.reason}")
+        is_checked = case.result and not case.result.unchecked
+        return _passed(case, f"{news}, and {'right' if is_checked else 'it runs'} here")
 
     return replace(judgement, cases=list(map(allowing, judgement.cases)))
 

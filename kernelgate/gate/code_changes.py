@@ -19,7 +19,7 @@ _ADDRESS = re.compile(r"0x[0-9a-f]+|\.LBB\w+")
 _MOST_COMPARED = 5000  # instructions; the time of a diff grows with the square
 
 
-class Difference(NamedTuple):
+class CountChange(NamedTuple):
     figure: str
     before: int
     now: int
@@ -39,19 +39,21 @@ def paired(
     return [*pairs, *((one, None) for one in old)]
 
 
-def resource_differences(before: Listing, now: Listing) -> list[Difference]:
+def resource_differences(before: Listing, now: Listing) -> list[CountChange]:
     """By ratio. Of equal ones the first is listed first, since it tends to cause the others."""
     old, new = _resources(before), _resources(now)
-    found = [Difference(name, old[name], new[name]) for name in new if old[name] != new[name]]
+    found = [CountChange(name, old[name], new[name]) for name in new if old[name] != new[name]]
     return sorted(
         found, key=lambda one: -abs(math.log(one.now / one.before)) if all(one) else -math.inf
     )
 
 
-def mix_differences(before: Listing, now: Listing) -> list[Difference]:
+def mix_differences(before: Listing, now: Listing) -> list[CountChange]:
     """By count. An instruction in a loop counts once."""
     old, new = (Counter(map(_opcode, listing.instructions)) for listing in (before, now))
-    found = [Difference(name, old[name], new[name]) for name in old | new if old[name] != new[name]]
+    found = [
+        CountChange(name, old[name], new[name]) for name in old | new if old[name] != new[name]
+    ]
     return sorted(found, key=lambda one: (-abs(one.now - one.before), one.figure))
 
 

@@ -28,6 +28,9 @@ class Status(Enum):
     UNJUDGED = "could not judge"
 
 
+WORST_FIRST = [Status.FAILED, Status.UNJUDGED, Status.PASSED]
+
+
 def status_of(verdict: Verdict) -> Status:
     if verdict in (Verdict.PASS, Verdict.FASTER):
         return Status.PASSED
@@ -38,8 +41,7 @@ def status_of(verdict: Verdict) -> Status:
 def worst(statuses: Iterable[Status]) -> Status:
     """Nothing to judge is no pass."""
     present = set(statuses)
-    order = (Status.FAILED, Status.UNJUDGED, Status.PASSED)
-    return next((status for status in order if status in present), Status.UNJUDGED)
+    return next((status for status in WORST_FIRST if status in present), Status.UNJUDGED)
 
 
 @dataclass(frozen=True)

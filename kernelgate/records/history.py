@@ -19,7 +19,7 @@ class History:
 
 
 @dataclass(frozen=True)
-class Listing:
+class RunFiles:
     committed: dict[str, Stamp]
     local: dict[str, Stamp]
 
@@ -36,11 +36,11 @@ class HistoryReader:
         self._index = IndexFile(project, self._stores)
         self._outlines = self._index.read()
 
-    def list_files(self) -> Listing:
+    def list_files(self) -> RunFiles:
         committed, *local = ({one: stamp_of(one) for one in x.run_files()} for x in self._stores)
-        return Listing(committed, {one: stamp for x in local for one, stamp in x.items()})
+        return RunFiles(committed, {one: stamp for x in local for one, stamp in x.items()})
 
-    def read(self, listing: Listing) -> History:
+    def read(self, listing: RunFiles) -> History:
         outlines: dict[str, Outline] = {}
         damaged = {}
         # In this order, so that a committed copy of a run wins.

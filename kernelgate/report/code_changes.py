@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kernelgate.console import print_line, print_table
 from kernelgate.gate.code_changes import (
-    Difference,
+    CountChange,
     mix_differences,
     normalised_diff,
     paired,
@@ -31,7 +31,7 @@ def print_code_changes(before: Sequence[Listing], now: Sequence[Listing]) -> Non
             _print_diff(normalised_diff(old, new))
 
 
-def _print_differences(title: str, differences: Sequence[Difference]) -> None:
+def _print_differences(title: str, differences: Sequence[CountChange]) -> None:
     if differences:
         print_table([title, "A", "B"], [list(map(str, one)) for one in differences], left=1)
 

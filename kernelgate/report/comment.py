@@ -10,7 +10,7 @@ from typing import Literal
 
 import msgspec
 
-from kernelgate.gate.judgement import Status, Step, Verdict, status_of, worst
+from kernelgate.gate.judgement import WORST_FIRST, Status, Step, Verdict, status_of, worst
 from kernelgate.records.files import MAX_FILE_BYTES, naming_damage, read_text
 from kernelgate.records.schema import Device
 from kernelgate.report.links import site_link
@@ -19,7 +19,6 @@ from kernelgate.report.markdown import markdown_text
 MARK = "<!-- kernelgate check -->"
 MAX_BYTES = 65_536  # GitHub's limit, which counts characters
 _MAX_TEXT_CHARACTERS = 600
-_WORST_FIRST = [Status.FAILED, Status.UNJUDGED, Status.PASSED]
 
 
 class _Case(msgspec.Struct):
@@ -54,7 +53,7 @@ def comment_of(reports: Sequence[Report], commit_id: str, succeeded: bool, site_
     head = "\n".join([MARK, f"## kernelgate: {status.value} at {commit_id[:7]}", "", *counts, ""])
     details = sorted(
         (line for report in reports for line in _details(report, site_url)),
-        key=lambda line: _WORST_FIRST.index(line[0]),
+        key=lambda line: WORST_FIRST.index(line[0]),
     )
     lines, room = [head, "---", ""], MAX_BYTES - len(head.encode()) - 100
     for shown, (_, line) in enumerate(details):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from kernelgate.console import printable
-from kernelgate.gate.judgement import Judgement, Status, Step
+from kernelgate.gate.judgement import WORST_FIRST, Judgement, Step
 from kernelgate.records.schema import Run
 from kernelgate.report.links import site_link
 from kernelgate.report.tables import tabulate, tabulate_quantisation
@@ -45,7 +45,7 @@ def markdown_report(judgement: Judgement, site_url: str = "") -> str:
 
     reasons = [
         f"- **{case.verdict}** {', '.join(map(named, ids))}: {markdown_text(explain(case))}"
-        for case, ids in grouped_reasons(judgement, [Status.FAILED, Status.UNJUDGED, Status.PASSED])
+        for case, ids in grouped_reasons(judgement, WORST_FIRST)
     ]
     notes = [f"- {markdown_text(note)}" for note in judgement.notes]
     blocks = [

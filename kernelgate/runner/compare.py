@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from kernelgate.errors import NothingChosen
 from kernelgate.records.messages import Depth, Entry
@@ -12,10 +14,10 @@ from kernelgate.runner.measuring import Side, measure_cases
 from kernelgate.runner.worker import Worker
 
 
-def compare_chosen(old: Worker, new: Worker, choice: Choice) -> list[Run]:
+def compare_chosen(old: Worker, new: Worker, choice: Choice, old_path: Path) -> list[Run]:
     new_entries, old_entries = choice.entries(new), []
     with suppress(NothingChosen):  # they are all new, then
-        old_entries = choice.entries(old)
+        old_entries = replace(choice, path=old_path).entries(old)
     return compare([(old, old_entries), (new, new_entries)], choice.selection)
 
 

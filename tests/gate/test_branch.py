@@ -35,7 +35,16 @@ def test_a_new_case_passes_if_it_is_right(case, verdict):
 
 def test_mending_a_case_passes():
     base = run(KEPT, result(outcome="wrong"))
-    assert judged(result(), base=base) == ("pass", "wrong at the base, and right here")
+    expected = "pass", "wrong at the base, and right here"
+    assert judged(result(), base=base, baselines=[], inherited=[]) == expected
+    assert judged(result(), base=base) == expected
+
+
+@pytest.mark.parametrize("base", [run(KEPT), run(KEPT, result(outcome="crashed"))])
+def test_a_known_case_that_the_base_did_not_measure_is_held_against_its_baseline(base):
+    assert judged(result(us=22.0), base=base)[0] == "slower"
+    assert judged(result(us=22.0), base=base, baselines=[])[0] == "slower"
+    assert judged(result(us=22.0), base=base, baselines=accepting(result(us=22.0)))[0] == "pass"
 
 
 @pytest.mark.parametrize(

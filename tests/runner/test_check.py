@@ -53,3 +53,14 @@ def test_what_cannot_be_checked_is_no_pass_and_leaves_a_report(branch):
     (branch.root / "src/mine.py").write_text("")
     assert check(branch)[0] == 2
     assert "not committed: src/mine.py" in json.dumps(branch.report()["steps"])
+
+
+def test_moving_the_cases_does_not_make_them_new(branch):
+    git(branch.root, "rm", "--quiet", "-r", "baselines")
+    branch.commit("No baseline")
+    git(branch.root, "branch", "--force", "target")
+    git(branch.root, "mv", "cases.py", "moved.py")
+    (branch.root / "pyproject.toml").write_text('[tool.kernelgate]\ncases = "moved.py"\n')
+    branch.change("Move, and slow down", us=21.0)
+    code, output = check(branch)
+    assert (code, "1 slower" in output) == (1, True), output

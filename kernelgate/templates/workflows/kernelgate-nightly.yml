@@ -33,7 +33,7 @@ jobs:
           echo "$RUNNER_TEMP/environment/bin" >>"$GITHUB_PATH"
       - name: Bench, confirm and judge
         timeout-minutes: 105 # leaves time for the steps below
-        run: kernelgate nightly --reports "$RUNNER_TEMP/reports"
+        run: kernelgate nightly --require-gpu --reports "$RUNNER_TEMP/reports"
       - name: Collect the run and the summary
         if: always()
         run: |
