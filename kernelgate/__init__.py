@@ -1,4 +1,7 @@
-"""Triton kernels for the attention path, and the regression gate that keeps them fast."""
+"""Triton kernels for the attention path, and the regression gate that keeps them fast.
+
+PYTEST_DONT_REWRITE, or pytest would warn that this package, which has a plugin, is already loaded.
+"""
 
 from pathlib import Path as _Path
 

@@ -25,8 +25,12 @@ _Command = Callable[[argparse.Namespace], Status]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    options = options_of(argv)
     return exit_code_of(options.command, options)
+
+
+def options_of(argv: Sequence[str] | None) -> argparse.Namespace:
+    return _parser().parse_args(argv)
 
 
 def exit_code_of(command: _Command, options: argparse.Namespace) -> int:
@@ -44,7 +48,7 @@ def exit_code_of(command: _Command, options: argparse.Namespace) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kernelgate",
-        description=kernelgate.__doc__,
+        description=(kernelgate.__doc__ or "").partition("\n")[0],
         epilog="Exit codes: 0 passed, 1 regression or wrong result, 2 could not judge.",
         allow_abbrev=False,  # an abbreviation in a script would break when a flag is added
     )
@@ -53,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(function: _Command, name: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        sub.set_defaults(command=function)
+        sub.set_defaults(command=function, store=None, ids=None, new_methods=False)
         return sub
 
     command(init, "init", "Write the settings, a starting case and the workflows.")
@@ -66,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     comment = command(post_comment, "comment", "Post check's reports on their pull request.")
     compare = command(revisions.compare, "compare", "Measure two commits in turn on this card.")
     bisect = command(revisions.bisect, "bisect", "Find the commit that made a case worse.")
-    explain = command(run_explain, "explain", "Show how a case's compiled code has changed.")
+    explain = command(run_explain, "explain", "Say why a case moved between two commits.")
     backfill = command(revisions.backfill, "backfill", "Measure past commits.")
     changes = command(history.changes, "changes", "List the steps in the history.")
     imports = command(stored.import_runs, "import", "Add pytest-benchmark files to the history.")
@@ -74,7 +78,6 @@ def _parser() -> argparse.ArgumentParser:
     export = command(history.export, "export", "Write the history as a static site.")
 
     check.add_argument("base", metavar="BASE", help="the branch to merge into, such as origin/main")
-    check.set_defaults(store=None)
     comment.add_argument("folder", type=Path, metavar="DIR", help="holds check's JSON reports")
     compare.add_argument("rev_a", metavar="REV_A", help="the commit to compare with")
     compare.add_argument("rev_b", metavar="REV_B", help="the commit to judge")
@@ -91,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
             nargs="?",
             type=Path,
             metavar="PATH",
-            help="a file or folder of cases (default: pyproject.toml's, or the built-in suite)",
+            help="cases or pytest-benchmark tests (default: pyproject.toml's, or the built-in)",
         )
     for sub in (gate, accept):
         sub.add_argument(
@@ -145,6 +148,9 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument("--arch", default=DEFAULT_ARCH, help=f"default: {DEFAULT_ARCH}")
     build.add_argument(
         "--changed", action="store_true", help="compile only what differs from the baseline"
+    )
+    bench.add_argument(
+        "--new-methods", action="store_true", help="choose how to time each case afresh"
     )
     gate.add_argument("--baseline", type=Path, metavar="FILE", help="another baseline, or a run")
     accept.add_argument("--reason", required=True, metavar="TEXT", help="why the baseline moves")

@@ -23,6 +23,11 @@ def stable_name(path: Path) -> str:
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
+def id_of_test(file: Path, node_id: str) -> str:
+    """pytest's name for it, but from the project's root, whatever pytest's own root is."""
+    return f"{stable_name(file.resolve())}::{node_id.partition('::')[2]}"
+
+
 def covers(chosen: str, file: str) -> bool:
     """Whether asking for a path includes a file, both by their stable names."""
     built_in = stable_name(BUILT_IN_SUITE)

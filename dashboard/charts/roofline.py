@@ -20,7 +20,7 @@ def roofline_chart(cases: Sequence[Headroom]) -> Spec:
     counted = [case for case in cases if case.flops]
     cold = [case for case in cases if not case.is_warm] or cases
     tb_per_s = max(case.copy_gb_per_s for case in cold) / 1e3
-    most = max(case.flops / case.least_us / 1e6 for case in counted)
+    most = max(max(one.flops / one.least_us / 1e6, one.matmul_tflop_per_s) for one in counted)
     ridge = most / tb_per_s
     intensities = [ridge, *(case.flops_per_byte for case in counted)]
     left, right = min(intensities) / 2, max(intensities) * 2

@@ -84,12 +84,14 @@ def case_table(card: CardHistory, standing: Standing) -> tuple[list[Row], dict[s
         "% of copy": number("%.0f", "Its speed, as a share of a plain copy's"),
         **{_versus(peer): number("%.2f×", "The peer's time over the kernel's") for peer in peers},
         "TFLOP/s": number("%.1f"),
+        "% of matmul": number("%.0f", "Its TFLOP/s, as a share of a bf16 matmul's in the same run"),
         "Precision": text(help="A case without a reference is timed, but not checked"),
         "Rel. L2 error": number("%.2e", "Against float64, of the worst output"),
         "Eager's error": number("%.2e", "Eager PyTorch's, for the same output"),
         "Error trend": _sparkline("error"),
         **{metric.title: number(f"%.{metric.digits}f", "Of one eager call") for metric in COSTS},
         "L2": text(help="A warm case is too small to be pushed out of the cache"),
+        "Method": text(help="How it was timed, if not by replaying a graph back to back"),
         "Commit": text(),
         "Run": text(),
         "Peers from": text(help="The earlier commit at which the peers were timed"),
@@ -120,7 +122,7 @@ def _row(card: CardHistory, standing: Standing, case: CaseVerdict) -> dict[str, 
     if case.result is None:
         return row
     figures, trend = figures_of(case.result, device), trend_of(card, run, case.result)
-    share = figures.share_of_copy_speed
+    share, of_matmul = figures.share_of_copy_speed, figures.share_of_matmul_speed
     return row | {
         "Host µs" if device.is_host else "µs": figures.time_us,
         "Interpreter ms": figures.interpreter_ms,
@@ -131,6 +133,8 @@ def _row(card: CardHistory, standing: Standing, case: CaseVerdict) -> dict[str, 
         "Eager's error": figures.eager_rel_l2_error,
         "Error trend": _around_last(trend.errors),
         "TFLOP/s": figures.tflop_per_s,
+        "% of matmul": of_matmul and 100 * of_matmul,
+        "Method": ", ".join(figures.time_marks),
         "Precision": UNCHECKED * figures.unchecked,
         **{metric.title: getattr(figures, metric.key) for metric in COSTS},
         "L2": "warm" if case.result.rotation and case.result.rotation.warm else "",

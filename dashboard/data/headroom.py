@@ -16,6 +16,7 @@ class Headroom:
     is_warm: bool
     flops: int  # 0 if the case declares none
     least_us: float  # of the kernel and the peers that compute the same
+    matmul_tflop_per_s: float  # 0 if its run timed no matmul
 
     @property
     def tflop_per_s(self) -> float:
@@ -49,6 +50,7 @@ def headroom_of(results: Iterable[CaseResult], device: Device) -> list[Headroom]
                 for name, one in [("", result.time), *result.peers.items()]
                 if name != COPY and one.median_us > 0
             ),
+            result.matmul_tflop_per_s or 0,
         )
         for result in results
         if device.is_gpu

@@ -42,7 +42,7 @@ def _show_bandwidth(view: View, results: Sequence[CaseResult], standing: Standin
     others = Counter(case.verdict for case in standing.cases if case.id not in charted)
     if others and view.card.device.is_gpu:
         tally = ", ".join(f"{count} {verdict}" for verdict, count in others.items())
-        st.warning(f"Cases that are left out, as they have no valid time: {tally}.")
+        st.warning(f"Cases that are left out, as they have no valid time or bytes: {tally}.")
     if not cases:
         st.info("Bandwidth needs times taken on a GPU, and there are none here.")
         return
@@ -50,8 +50,8 @@ def _show_bandwidth(view: View, results: Sequence[CaseResult], standing: Standin
     if any(case.flops for case in cases):
         show_chart(roofline_chart(cases))
         st.caption(
-            "The cases that declare their FLOPs. The flat roof is the best that any of them or "
-            "their peers reached. The card's own limit may be far higher."
+            "The cases that declare their FLOPs. The flat roof is the best that any of them, "
+            "their peers or the run's bf16 matmul reached. The card's own limit may be higher."
         )
     launches = {result.id: result.launches for result in results}
     rows = [

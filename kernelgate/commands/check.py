@@ -18,8 +18,9 @@ from kernelgate.records.schema import Commit
 from kernelgate.records.store import Store, revisions_store, store_for_writing
 from kernelgate.report.builds import build_as_step
 from kernelgate.report.terminal import print_report
-from kernelgate.runner.compare import compare_chosen
+from kernelgate.runner.compare import chosen_on_both, compare
 from kernelgate.runner.revisions import find_commit, merge_base, require_repository
+from kernelgate.runner.sampling import Sampler
 from kernelgate.runner.worker import Worker, worker_at
 from kernelgate.settings import Settings, read_settings
 
@@ -53,12 +54,18 @@ def _judge_cases(options: Namespace) -> Judgement:
         # A branch that moves its cases must not make them all look new.
         has_own_path = earlier.cases and not options.path
         old_path = (project_root() / earlier.cases).resolve() if has_own_path else choice.path
-        runs = compare_chosen(old, new, choice, old_path)
+        sides, sampler = chosen_on_both(old, new, choice, old_path), Sampler(settings)
+        runs = (sampler.compare if new.rig.device.is_gpu else compare)(sides, choice.selection)
     notes = [f"Changes are against {base.label} {base.subject}", *_changed(earlier, settings)]
+    if sampler.same_work:
+        notes.append(
+            "Cases with the same launches and inputs on both sides, which were checked, but timed "
+            f"only briefly: {len(sampler.same_work)}."
+        )
     for run in runs:
         print_line(f"Stored {revisions_store().add_run(run)}")
     before, now = map(Tip, runs, baselines)
-    judgement = judge_branch(now, before, settings)
+    judgement = judge_branch(now, before, settings, sampler.intervals)
     return replace(judgement, notes=(*judgement.notes, *notes))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kernelgate.project import BUILT_IN_SUITE, project_root
 from kernelgate.records.messages import Depth
+from kernelgate.records.store import store_for_reading
 from kernelgate.runner.building import run_build_command
 from kernelgate.runner.choice import Choice
 from kernelgate.settings import Settings, read_settings
@@ -21,7 +22,14 @@ def cases_path(options: Namespace) -> Path:
 
 
 def choice_of(options: Namespace) -> Choice:
-    return Choice(cases_path(options), options.keyword, options.group, options.require_gpu)
+    return Choice(
+        cases_path(options),
+        options.keyword,
+        options.group,
+        options.require_gpu,
+        options.ids,
+        None if options.new_methods else store_for_reading(options.store),
+    )
 
 
 def depth_of(options: Namespace) -> Depth:

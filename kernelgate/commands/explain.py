@@ -1,4 +1,4 @@
-"""`explain`: how a case's compiled code differs between two commits."""
+"""`explain`: how a case's compiled code, and how it runs, differ between two commits."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -8,11 +8,14 @@ from kernelgate.commands.right_place import refuse_wrong_store
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status
+from kernelgate.records.messages import Listing, Profile
 from kernelgate.records.schema import Commit
 from kernelgate.records.store import store_for_reading
 from kernelgate.report.code_changes import print_code_changes
+from kernelgate.report.profiles import print_profiles
 from kernelgate.runner.listings import listings_at
 from kernelgate.runner.origin import commit_of_baseline
+from kernelgate.runner.profiling import profiles_at
 from kernelgate.runner.revisions import find_commit, require_repository
 
 DEFAULT_ARCH = "sm_90"
@@ -27,13 +30,32 @@ def explain(options: Namespace) -> Status:
     repository = require_repository(path)
     new = find_commit(repository, options.rev_b)
     old = find_commit(repository, options.rev_a) if options.rev_a else _accepted(options, path, new)
-    before, now = listings_at(repository, [old, new], path, options.case, options.arch)
-    if not (before or now):
-        raise CannotJudge(f"{options.case} launches no Triton kernel, so there is no code to read")
-    print_line(f"{options.case} for {options.arch}", "bold")
+    listings: list[list[Listing]] = []
+    profiles: list[list[Profile]] = []
+    lacks = []
+    try:
+        listings = listings_at(repository, [old, new], path, options.case, options.arch)
+        if not any(listings):
+            raise CannotJudge(f"{options.case} launches no Triton kernel, so there is none to read")
+    except CannotJudge as error:
+        lacks.append(f"No compiled code: {error}")
+    try:
+        seconds = project_settings().case_timeout_s
+        profiles = [profiles_at(repository, one, path, options.case, seconds) for one in (old, new)]
+    except CannotJudge as error:
+        lacks.append(f"No figures from Nsight Compute: {error}")
+    if not (any(listings) or profiles):
+        raise CannotJudge("\n".join(lacks))
+
+    print_line(f"{options.case} for {options.arch}" if any(listings) else options.case, "bold")
     for name, commit in (("A", old), ("B", new)):
         print_line(f"{name}: {commit.label} {commit.subject}")
-    print_code_changes(before, now)
+    if any(listings):
+        print_code_changes(*listings)
+    if profiles:
+        print_profiles(*profiles)
+    for lack in lacks:
+        print_line(lack, "yellow")
     return Status.PASSED
 
 

@@ -12,7 +12,7 @@ from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.judgement import CaseVerdict, Status, Verdict, status_of, worst
-from kernelgate.gate.verdicts import judge
+from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.project import path_named, project_root
 from kernelgate.records.git import commit_of
 from kernelgate.records.history import read_history
@@ -42,7 +42,8 @@ def compare(options: Namespace) -> Status:
         worker_at(repository, first, settings.case_timeout_s) as old,
         worker_at(repository, second, settings.case_timeout_s) as new,
     ):
-        before, now = comparison.compare_chosen(old, new, choice, choice.path)
+        sides = comparison.chosen_on_both(old, new, choice, choice.path)
+        before, now = comparison.compare(sides, choice.selection)
     for run in (before, now):
         print_line(f"Stored {revisions_store().add_run(run)}")
     # Both sides were asked for the same cases, so one that only the first has is missing.
@@ -127,7 +128,8 @@ def _tell(commit: Commit, text: str, status: Status) -> Status:
 def _caveats(before: Run, now: Run, path: Path) -> list[str]:
     caveats = []
     sources = [{case.id: case.source_digest for case in run.cases} for run in (before, now)]
-    if sources[0] == sources[1] and all(sources[0].values()):
+    is_rebuilt = any(pair.has_other_code for pair in pair_up(now, as_baseline(before)).values())
+    if sources[0] == sources[1] and all(sources[0].values()) and not is_rebuilt:
         caveats.append("Both commits gave the same kernel source for these cases.")
     if (here := commit_of(path)) and here.dirty:
         caveats.append("The work tree has uncommitted changes, which were not measured.")

@@ -1,10 +1,10 @@
 """Judging a branch against its base, allowing for what it adds and what it has accepted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kernelgate.gate.accept import as_baseline
-from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict
+from kernelgate.gate.judgement import CaseVerdict, Interval, Judgement, Status, Verdict
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.schema import Acceptance, Baseline, Run
 from kernelgate.settings import Settings
@@ -22,9 +22,11 @@ class Tip:
         return next((one for one in self.baselines if one.device == self.run.device), None)
 
 
-def judge_branch(head: Tip, base: Tip, settings: Settings) -> Judgement:
+def judge_branch(
+    head: Tip, base: Tip, settings: Settings, intervals: Mapping[str, Interval] = {}
+) -> Judgement:
     # Both were asked for the same cases, so one that only the base has is missing.
-    judgement = judge(head.run, as_baseline(base.run), settings, is_whole=True)
+    judgement = judge(head.run, as_baseline(base.run), settings, is_whole=True, intervals=intervals)
     broken = {case.id: case.outcome for case in base.run.cases if case.outcome != "ok"}
     alone = {case.id: case for case in judge(head.run, None, settings).cases}
     own = head.own_baseline

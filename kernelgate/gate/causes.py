@@ -63,13 +63,15 @@ class Pair:
     @property
     def has_same_work(self) -> bool:
         """The device is known to have been given the very same code, grids and arguments."""
-        return bool(self.now.work_digest) and self.now.work_digest == self.before.work_digest
+        now, before = (one.work_digest or one.native_digest for one in (self.now, self.before))
+        return bool(now) and now == before
 
     @property
     def has_other_code(self) -> bool:
         if self.now.work_digest or self.before.work_digest:
             return not self.has_same_work
-        return self.now.source_digest != self.before.source_digest
+        is_rebuilt = _differ(self.now.native_digest, self.before.native_digest)
+        return is_rebuilt or self.now.source_digest != self.before.source_digest
 
     @property
     def code_changed(self) -> bool | None:
@@ -140,6 +142,9 @@ class Pair:
         same_calls = now.rotation == before.rotation
         if not of_launches and same_calls and _differ(now.work_digest, before.work_digest):
             of_launches = ["launch grid or arguments"]
+        is_unexplained = not (found or of_launches or self.toolchain_changes())
+        if is_unexplained and same_calls and _differ(now.native_digest, before.native_digest):
+            of_launches = ["binary or launches of its other kernels"]
         if before.work_digest and now.launches and not now.work_digest:
             of_launches.append("device work besides its Triton kernels")
         found += of_launches + self.toolchain_changes()

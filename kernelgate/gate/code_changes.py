@@ -5,9 +5,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from kernelgate.records.messages import Listing
+from kernelgate.records.messages import Listing, Profile
 
 _PREDICATE = re.compile(r"^@!?U?P\w+ ")
 _MEMORY_ACCESS = re.compile(r"(LD|ST)[GSL]|LDGSTS")
@@ -18,6 +18,8 @@ _NUMBERING = re.compile(r"\b(U?R|U?P|B|[sva])(\d+|\[\d+:\d+\])|\.reuse")
 _ADDRESS = re.compile(r"0x[0-9a-f]+|\.LBB\w+")
 _MOST_COMPARED = 5000  # instructions; the time of a diff grows with the square
 
+_Launch = TypeVar("_Launch", bound=Listing | Profile)
+
 
 class CountChange(NamedTuple):
     figure: str
@@ -26,13 +28,13 @@ class CountChange(NamedTuple):
 
 
 def paired(
-    before: Sequence[Listing], now: Sequence[Listing]
-) -> list[tuple[Listing | None, Listing | None]]:
+    before: Sequence[_Launch], now: Sequence[_Launch]
+) -> list[tuple[_Launch | None, _Launch | None]]:
     """By name, and then in order, so that a kernel that was renamed or retuned keeps its pair."""
     old = list(before)
-    pairs: list[tuple[Listing | None, Listing | None]] = []
+    pairs: list[tuple[_Launch | None, _Launch | None]] = []
     for new in now:
-        same = next((one for one in old if one.kernel.label == new.kernel.label), None)
+        same = next((one for one in old if one.label == new.label), None)
         old = [one for one in old if one is not same]
         pairs.append((same, new))
     pairs = [(same or (old.pop(0) if old else None), new) for same, new in pairs]

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from kernelgate.gate.metrics import COSTS
 from kernelgate.gate.speed import time_flaw
+from kernelgate.records.methods import marks_of
 from kernelgate.records.schema import COPY, CaseResult, Device, Precision, QuantisationError
 
 
@@ -14,8 +15,10 @@ class Figures(Struct, frozen=True, kw_only=True):
     """Only a GPU's time earns a bandwidth and speedups, and only if it can be true."""
 
     time_us: float | None = None
+    time_marks: list[str] = []  # such as "paced", if it was not timed by the usual method
     gb_per_s: float | None = None
     tflop_per_s: float | None = None
+    share_of_matmul_speed: float | None = None
     share_of_copy_speed: float | None = None
     speedups: dict[str, float] = {}
     host_us: float | None = None
@@ -40,6 +43,7 @@ def figures_of(result: CaseResult | None, device: Device) -> Figures:
     if result.time is None or result.time.median_us == 0:
         return Figures(**untimed)
     time_us = result.time.median_us
+    untimed["time_marks"] = marks_of(result.method) if device.is_gpu else []
     if time_flaw(result, device):
         return Figures(time_us=time_us, **untimed)
     if device.is_host:
@@ -47,10 +51,12 @@ def figures_of(result: CaseResult | None, device: Device) -> Figures:
     if device.is_interpreter:
         return Figures(interpreter_ms=time_us / 1e3, **untimed)
     speedups = {name: peer.median_us / time_us for name, peer in result.peers.items()}
+    rate, matmul_rate = result.flops / time_us / 1e6, result.matmul_tflop_per_s
     return Figures(
         time_us=time_us,
-        gb_per_s=result.bytes_moved / time_us / 1e3,
-        tflop_per_s=result.flops / time_us / 1e6 or None,
+        gb_per_s=result.bytes_moved / time_us / 1e3 or None,
+        tflop_per_s=rate or None,
+        share_of_matmul_speed=rate / matmul_rate if rate and matmul_rate else None,
         share_of_copy_speed=speedups.pop(COPY, None),
         speedups=speedups,
         **untimed,

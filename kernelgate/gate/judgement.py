@@ -45,6 +45,19 @@ def worst(statuses: Iterable[Status]) -> Status:
 
 
 @dataclass(frozen=True)
+class Interval:
+    """A change in time, and how sure it is."""
+
+    low: float
+    change: float
+    high: float
+    pairs: int  # of samples
+
+    def __str__(self) -> str:
+        return f"{self.low:+z.2%} to {self.high:+z.2%}"
+
+
+@dataclass(frozen=True)
 class Speed:
     """The verdict on a case's time alone."""
 
@@ -52,6 +65,7 @@ class Speed:
     reason: str
     change: float  # +0.03 is 3% slower than the baseline
     threshold: float
+    interval: Interval | None = None  # if `check` has sampled it
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.judgement import Speed, Status, Verdict, status_of
 from kernelgate.gate.units import describe_step
-from kernelgate.records.schema import COPY, CaseResult, Device, Retrial, Timing
+from kernelgate.records.methods import marks_of
+from kernelgate.records.schema import COPY, CaseResult, Device, Retrial, Timing, is_test
 from kernelgate.settings import Settings
 
 # Nothing that really moves a case's bytes does so in less than this share of a copy's time.
@@ -41,7 +42,7 @@ def time_flaw(result: CaseResult, device: Device) -> str:
     """Why this time cannot be true, if so. Comparisons are written so that NaN fails them."""
     if device.is_interpreter:
         return ""
-    if device.is_host:
+    if device.is_host or (is_test(result.id) and not result.bytes_moved):
         return "" if result.time and result.time.median_us > 0 else "the time is not above zero"
     copy = result.peers.get(COPY)
     if result.time is None or copy is None or not copy.median_us > 0:
@@ -73,7 +74,9 @@ def judge_speed(pair: Pair, settings: Settings) -> Speed:
     if is_noisy(pair.before, pair.run.device, settings):
         usual = set_threshold(pair.before, pair.run.device, settings)
         why += f"; noise in the baseline widened the threshold from {usual * 100:.3g}%"
-    shown = f"{describe_step(before, now)} ({change:+z.1%}, threshold {threshold * 100:.3g}%){why}"
+    marks = "".join(f"{mark}, " for mark in marks_of(pair.now.method))
+    size = f"{marks}{change:+z.1%}, threshold {threshold * 100:.3g}%"
+    shown = f"{describe_step(before, now)} ({size}){why}"
     return Speed(verdict, "" if verdict is Verdict.PASS and not why else shown, change, threshold)
 
 

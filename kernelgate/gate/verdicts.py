@@ -1,6 +1,7 @@
 """Judging a run against a baseline. docs/gate.md gives the rules and their reasons."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -13,34 +14,53 @@ from kernelgate.gate.drift import (
     find_drift,
     outputs_with_other_bits,
 )
-from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict, status_of
+from kernelgate.gate.intervals import sampled_speed
+from kernelgate.gate.judgement import CaseVerdict, Interval, Judgement, Status, Verdict, status_of
 from kernelgate.gate.speed import judge_speed, time_flaw
 from kernelgate.patterns import matches
 from kernelgate.project import covers
-from kernelgate.records.schema import ALL_PEERS, Acceptance, Baseline, CaseResult, Device, Run
+from kernelgate.records.schema import (
+    ALL_PEERS,
+    Acceptance,
+    Baseline,
+    CaseResult,
+    Device,
+    Run,
+    is_test,
+)
 from kernelgate.settings import DEFAULTS, Settings
 
 
 def judge(
-    run: Run, baseline: Baseline | None, settings: Settings = DEFAULTS, *, is_whole: bool = False
+    run: Run,
+    baseline: Baseline | None,
+    settings: Settings = DEFAULTS,
+    *,
+    is_whole: bool = False,
+    intervals: Mapping[str, Interval] = {},
 ) -> Judgement:
-    """With `is_whole`, the run was asked for every case of the baseline, whatever its selection."""
+    """With `is_whole`, the run was asked for every case of the baseline, whatever its selection.
+
+    A case's interval, if it has one, decides about its time.
+    """
     pairs = pair_up(run, baseline)
     cases = []
     for result in run.cases:
         pair = pairs.get(result.id)
-        case = _judge_case(result, pair, run, baseline, settings)
+        case = _judge_case(result, pair, run, baseline, settings, intervals.get(result.id))
         cases.append(replace(case, changed=pair.changes()) if pair else case)
     cases += [CaseVerdict(one, Verdict.NOT_COMPARABLE, why) for one, why in run.unmeasured.items()]
     if baseline and baseline.device == run.device:
         cases += [
-            CaseVerdict(case.id, Verdict.MISSING, "in the baseline, but not in this run")
+            CaseVerdict(case.id, Verdict.MISSING, f"in the baseline, but {why}")
             for case in _missing_cases(run, baseline, is_whole)
+            for why in [run.skipped.get(case.id, "not in this run")]
         ]
     notes = (
         *_unsettled(cases, pairs),
         *_ungated(pairs, settings),
         *_failed_peers(run),
+        *_skipped(run),
         *_idle_overrides(run, baseline, settings),
     )
     return Judgement(run, cases, notes)
@@ -63,7 +83,7 @@ def pair_up(run: Run, baseline: Baseline | None) -> dict[str, Pair]:
 def _missing_cases(run: Run, baseline: Baseline, is_whole: bool) -> list[CaseResult]:
     """The baseline's cases that the run was asked for and does not have."""
     if run.selection.is_filtered and not is_whole:
-        return []
+        return [case for case in baseline.cases if case.id in run.skipped]
     measured = {case.id for case in run.cases} | run.unmeasured.keys()
     # Files and folders that were renamed are still recognised by the cases that they kept.
     asked, is_folder = {run.selection.path}, not run.selection.path.endswith(".py")
@@ -71,15 +91,23 @@ def _missing_cases(run: Run, baseline: Baseline, is_whole: bool) -> list[CaseRes
         if case.id in measured:
             has_moved = is_folder and not covers(run.selection.path, case.file)
             asked.add(str(PurePosixPath(case.file).parent) if has_moved else case.file)
+    # A folder can hold both declared cases and tests, and a run is of one kind.
+    kinds = set(map(is_test, measured | run.skipped.keys())) or {False, True}
     return [
         case
         for case in baseline.cases
         if case.id not in measured and any(covers(path, case.file) for path in asked)
+        if is_test(case.id) in kinds or is_whole or not is_folder
     ]
 
 
 def _judge_case(
-    result: CaseResult, pair: Pair | None, run: Run, baseline: Baseline | None, settings: Settings
+    result: CaseResult,
+    pair: Pair | None,
+    run: Run,
+    baseline: Baseline | None,
+    settings: Settings,
+    interval: Interval | None,
 ) -> CaseVerdict:
     def verdict(kind: Verdict, reason: str) -> CaseVerdict:
         return CaseVerdict(result.id, kind, reason, result)
@@ -104,6 +132,8 @@ def _judge_case(
         untimed = f"in the baseline, {flaw}"
     untimed = untimed or time_flaw(result, run.device)
     speed = None if untimed or run.device.is_interpreter else judge_speed(pair, settings)
+    if speed and interval:
+        speed = sampled_speed(interval, accepted, run.device, settings)
     kind = speed.verdict if speed else Verdict.NOT_COMPARABLE if untimed else Verdict.PASS
     threshold = settings.for_case(result.id, "error_threshold")
     reasons = [speed.reason if speed else untimed]
@@ -167,9 +197,20 @@ def _failed_peers(run: Run) -> tuple[str, ...]:
             cases[failure].append(case.id)
     return tuple(
         f"{'The peers' if peer == ALL_PEERS else f'The peer {peer!r}'} could not be timed for "
-        f"{ids[0]}{f' and {len(ids) - 1} more' if ids[1:] else ''}: {why}"
+        f"{_first_of(ids)}: {why}"
         for (peer, why), ids in cases.items()
     )
+
+
+def _skipped(run: Run) -> tuple[str, ...]:
+    tests = defaultdict(list)
+    for case_id, why in run.skipped.items():
+        tests[why].append(case_id)
+    return tuple(f"{_first_of(ids)}: {why}" for why, ids in tests.items())
+
+
+def _first_of(ids: list[str]) -> str:
+    return f"{ids[0]} and {len(ids) - 1} more" if ids[1:] else ids[0]
 
 
 def _idle_overrides(run: Run, baseline: Baseline | None, settings: Settings) -> tuple[str, ...]:

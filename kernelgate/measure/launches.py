@@ -3,19 +3,23 @@
 If all that is the same as in the baseline, a difference in time is not the code's.
 """
 
-import ctypes
 import dataclasses
 import hashlib
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
 import triton
 
 from kernelgate.measure.arguments import Arguments
-from kernelgate.measure.timing import prepare_calls, prepared_stream
+from kernelgate.measure.binaries import binaries_digest
+from kernelgate.measure.calls import Call, Staged, bind
+from kernelgate.measure.graph_nodes import Node, nodes_of
+from kernelgate.measure.timing import Effort, prepare_calls, prepared_stream
+from kernelgate.measure.tracing import trace_calls
 from kernelgate.records.schema import Launch
 
 _MOST_LAUNCHES = 16  # of different kernels, in a record; the digest covers all
@@ -23,11 +27,59 @@ _DEBUG_SECTIONS = re.compile(r"^\s*\.section\s+\.debug.*", re.MULTILINE | re.DOT
 _DEBUG_LINES = re.compile(r"//.*|;\s.*\.py.*|^\s*(\.loc|\.file|\$L__tmp|\$L__func|\.Ltmp).*", re.M)
 
 
-def trace_launches(
-    function: Callable[..., Any], sets: Sequence[Arguments], calls: int
-) -> tuple[list[Launch], str]:
-    """The Triton kernels in the calls that are timed, and a digest of the work if they are all."""
-    launched: list[tuple[Any, str]] = []
+_Launched = list[tuple[Any, str]]  # each compiled kernel, and its grid and arguments
+
+
+class Work(NamedTuple):
+    triton: Sequence[tuple[Launch, str]]
+    nodes: Sequence[Node]  # all that the device was given
+
+    @property
+    def launches(self) -> list[Launch]:
+        return list(dict.fromkeys(launch for launch, _ in self.triton))[:_MOST_LAUNCHES]
+
+    @property
+    def digest(self) -> str:
+        """Empty unless it is all Triton's."""
+        return work_digest(self.triton) if 0 < len(self.triton) == len(self.nodes) else ""
+
+    def native_digest(self, source_digest: str) -> str:
+        """For other work. Its arguments cannot be read, so the code that makes them stands in."""
+        seen = {launch.kernel for launch, _ in self.triton}
+        binaries = binaries_digest(node.name for node in self.nodes if node.name not in seen)
+        if self.digest or not self.nodes or binaries is None:
+            return ""
+        parts = work_digest(self.triton), sorted(map(tuple, self.nodes)), binaries, source_digest
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def captured_work(function: Callable[..., Any], sets: Sequence[Arguments], calls: int) -> Work:
+    """Of the calls that a graph times."""
+    graph, stream = torch.cuda.CUDAGraph(keep_graph=True), prepared_stream(function, sets[0])
+    with torch.cuda.stream(stream):  # a backward pass runs in the stream of its forward pass
+        prepared = prepare_calls(function, sets, calls)
+    launched: _Launched = []
+    with _recording(launched), torch.cuda.graph(graph, stream=stream):
+        for call in prepared:
+            call()
+    return Work(_as_launches(launched), nodes_of(graph))
+
+
+def traced_work(function: Callable[..., Any], arguments: Arguments) -> Work:
+    """Of one call."""
+    launched: _Launched = []
+
+    def prepare(inner: Callable[..., Any], given: Arguments) -> Call:
+        call = bind(inner, given)
+        launched.clear()
+        return _recording(launched)(call)
+
+    (activities,) = trace_calls(Staged(function, prepare), arguments, Effort(0, 1, 0), None)
+    return Work(_as_launches(launched), [Node(activity.name) for activity in activities])
+
+
+@contextmanager
+def _recording(launched: _Launched) -> Iterator[None]:
     run = triton.JITFunction.run
 
     def recording(kernel: Any, *arguments: Any, grid: Any, **options: Any) -> Any:
@@ -42,23 +94,18 @@ def trace_launches(
             launched.append((compiled, _describe([grids, arguments, sorted(options.items())])))
         return compiled
 
-    graph, stream = torch.cuda.CUDAGraph(keep_graph=True), prepared_stream(function, sets[0])
-    with torch.cuda.stream(stream):  # a backward pass runs in the stream of its forward pass
-        prepared = prepare_calls(function, sets, calls)
     with (
         patch.object(triton.JITFunction, "run", recording),
         # The built-in kernels go through Triton's dispatch only while a launch hook is set.
         patch.object(triton.knobs.runtime.launch_enter_hook, "calls", [lambda _metadata: None]),
-        torch.cuda.graph(graph, stream=stream),
     ):
-        for call in prepared:
-            call()
+        yield
 
+
+def _as_launches(launched: _Launched) -> list[tuple[Launch, str]]:
     distinct = {id(compiled): compiled for compiled, _ in launched}
     launches = {key: _as_launch(compiled) for key, compiled in distinct.items()}
-    work = [(launches[id(compiled)], described) for compiled, described in launched]
-    is_whole = not torch.version.hip and 0 < len(work) == _count_nodes(graph)
-    return list(launches.values())[:_MOST_LAUNCHES], work_digest(work) if is_whole else ""
+    return [(launches[id(compiled)], described) for compiled, described in launched]
 
 
 def work_digest(work: Sequence[tuple[Launch, str]]) -> str:
@@ -98,11 +145,3 @@ def _describe(value: object) -> str:
         # Such as a TMA descriptor, whose `repr` would read its tensor, which a capture forbids.
         return f"{type(value).__name__}{_describe(list(vars(value).values()))}"
     return repr(value)
-
-
-def _count_nodes(graph: torch.cuda.CUDAGraph) -> int:
-    """The driver sees every launch and copy, also those from C++."""
-    count = ctypes.c_size_t()
-    handle = ctypes.c_void_p(graph.raw_cuda_graph())
-    failed = ctypes.CDLL("libcuda.so.1").cuGraphGetNodes(handle, None, ctypes.byref(count))
-    return -1 if failed else count.value

@@ -22,7 +22,7 @@ from kernelgate.measure.arguments import make_arguments
 from kernelgate.measure.calls import bind, explaining_misfits
 from kernelgate.measure.case import Case, Misdeclared
 from kernelgate.measure.compiling import compiling_only
-from kernelgate.measure.discovery import USER_CODE_FAILURES, load_suite
+from kernelgate.measure.discovery import USER_CODE_FAILURES, holds_tests, load_suite
 from kernelgate.measure.shadowing import refuse_stale_copies
 from kernelgate.measure.stand_in import CARDS
 from kernelgate.measure.tensors import TensorFactory
@@ -47,6 +47,8 @@ def build(
     archs = list(dict.fromkeys(archs or CARDS))
     refuse_unknown(archs)
     path = (path or BUILT_IN_SUITE).resolve()
+    if holds_tests(path):
+        raise NothingToBuild(f"no file in {path} has a list named CASES, and tests are not built")
     commit = commit_of(path)
     workers = min(len(archs), len(os.sched_getaffinity(0)))
     # Fresh processes, because Triton fixes at import whether it compiles or interprets.

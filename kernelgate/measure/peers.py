@@ -1,6 +1,7 @@
-"""What a kernel is timed against: a copy of its bytes, the compiled reference, and back ends."""
+"""What a kernel is timed against: a copy, a matmul, the compiled reference, and back ends."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +14,14 @@ from kernelgate.measure.arguments import Arguments
 from kernelgate.measure.calls import Function, bind, restoring, with_inner
 from kernelgate.measure.case import BackEnds, Case, with_functions
 from kernelgate.measure.discovery import USER_CODE_FAILURES
+from kernelgate.measure.stopwatch import Stopwatch
 from kernelgate.measure.tensors import TensorFactory
-from kernelgate.measure.timing import Placements, allocate, device_times, place_arguments, summarise
+from kernelgate.measure.timing import Placements, allocate
 from kernelgate.records.messages import PeerTimes
-from kernelgate.records.schema import Rotation, Timing
+from kernelgate.records.methods import PACED
+from kernelgate.records.schema import Timing
 
+_MATMUL_SIZE = 4096  # on an H100, within 1% of the TFLOP/s at twice the size
 _COPY_BLOCK = 1024  # fp32 values
 _COPY_GRANULE = 16  # values; Triton vectorises a masked access only for such a multiple
 
@@ -37,47 +41,58 @@ def torch_copy(target: Tensor, source: Tensor) -> None:
     target.copy_(source)
 
 
-def copy_floor(bytes_moved: int, rotation: Rotation, device: torch.device) -> Timing:
+def copy_floor(bytes_moved: int, stopwatch: Stopwatch, device: torch.device) -> Timing:
     """The faster of two copies that each read half the bytes and write the other half."""
     count = max(bytes_moved // (2 * torch.float32.itemsize * _COPY_GRANULE), 1) * _COPY_GRANULE
     source = TensorFactory(device, guarded=False).normal((count,), torch.float32)
     placements = allocate(
-        lambda: {"target": torch.empty_like(source), "source": source.clone()}, rotation
+        lambda: {"target": torch.empty_like(source), "source": source.clone()}, stopwatch.rotation
     )
-    timings = [
-        summarise(device_times(copy, placements, rotation.calls))
-        for copy in (torch_copy, triton_copy)
-    ]
+    timings = [stopwatch.time(copy, placements) for copy in (torch_copy, triton_copy)]
     return min(timings, key=lambda timing: timing.median_us)
 
 
-def time_peers(case: Case, bytes_moved: int, device: torch.device) -> PeerTimes:
+@functools.cache
+def matmul_tflop_per_s(device: torch.device) -> float:
+    """Of PyTorch's own in bf16, paced. It is timed once in a process."""
+    shape = _MATMUL_SIZE, _MATMUL_SIZE
+    case = Case(
+        id="matmul",
+        arguments=lambda make: [make.normal(shape, torch.bfloat16) for _ in range(2)],
+        kernel=torch.matmul,
+    )
+    stopwatch = Stopwatch.of(PACED, 3 * _MATMUL_SIZE**2 * torch.bfloat16.itemsize, device)
+    timing = stopwatch.time(case.kernel, stopwatch.place(case, device))
+    return round(2 * _MATMUL_SIZE**3 / timing.median_us / 1e6, 2)
+
+
+def time_peers(case: Case, stopwatch: Stopwatch, device: torch.device) -> PeerTimes:
     """One that fails gets a note."""
     case = with_functions(case, lambda _, function: restoring(function, case.overwrites))
-    rotation, placements = place_arguments(case, bytes_moved, device)
+    placements = stopwatch.place(case, device)
     eager = case.reference if case.eager is None else case.eager
     peers = {} if eager is None else dict.fromkeys(("eager", "compile"), eager)
     found = PeerTimes()
     for name, peer in {**peers, **case.peers}.items():
         try:
             if not callable(peer):
-                fastest = fastest_back_end(name, peer, placements, rotation.calls)
+                fastest = fastest_back_end(name, peer, placements, stopwatch)
                 found.back_ends[name], found.times[name] = fastest
                 continue
             timed = compile_reference(peer, placements[0][0]) if name == "compile" else peer
-            found.times[name] = summarise(device_times(timed, placements, rotation.calls))
+            found.times[name] = stopwatch.time(timed, placements)
         except USER_CODE_FAILURES as error:
             found.note(name, f"{type(error).__name__}: {error}")
     return found
 
 
 def fastest_back_end(
-    peer: str, back_ends: BackEnds, placements: Placements, calls: int
+    peer: str, back_ends: BackEnds, placements: Placements, stopwatch: Stopwatch
 ) -> tuple[str, Timing]:
     timings = {}
     for name, back_end in back_ends.items():
         with contextlib.suppress(NotImplementedError):
-            timings[name] = summarise(device_times(back_end, placements, calls))
+            timings[name] = stopwatch.time(back_end, placements)
     if not timings:
         raise NotImplementedError(f"peer {peer!r}: none of {list(back_ends)} can run this case")
     return min(timings.items(), key=lambda item: item[1].median_us)

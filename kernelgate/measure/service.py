@@ -3,15 +3,18 @@
 import os
 from pathlib import Path
 
+from kernelgate.errors import CannotJudge
 from kernelgate.measure import environment
 from kernelgate.measure.calls import declared_as
 from kernelgate.measure.case import Case
-from kernelgate.measure.discovery import load_suite
+from kernelgate.measure.discovery import holds_tests, load_suite
+from kernelgate.measure.pytest_runs import collect
 from kernelgate.measure.shadowing import refuse_stale_copies
 from kernelgate.measure.sources import source_digest
-from kernelgate.measure.timing import DEVICE_METHOD, INTERPRETER_METHOD
 from kernelgate.measure.traffic import declared_bytes
 from kernelgate.records.messages import Depth, Entry, Measurement, PeerTimes, Rig
+from kernelgate.records.methods import INTERPRETED, REPLAYED
+from kernelgate.records.schema import CaseResult, is_test
 
 
 class Service:
@@ -25,6 +28,7 @@ class Service:
             import kernelgate.kernels  # noqa: F401 (repairs the interpreter, for anybody's kernels)
         self._suites: dict[Path, dict[Path, list[Case]]] = {}
         self._files: dict[Path, list[Case]] = {}
+        self._test_digests: dict[str, str] = {}  # of each one's source, by id
 
     def describe_rig(self) -> Rig:
         device = environment.describe_device(self._device)
@@ -32,10 +36,12 @@ class Service:
             device=device,
             card_id=environment.card_id(self._device),
             versions=environment.software_versions(self._device),
-            method=DEVICE_METHOD if device.is_gpu else INTERPRETER_METHOD,
+            method=REPLAYED if device.is_gpu else INTERPRETED,
         )
 
     def list_cases(self, path: Path) -> list[Entry]:
+        if holds_tests(path):
+            return self._list_tests(path)
         if path not in self._suites:  # once, since importing again would compile again
             self._suites[path] = load_suite(path).files
             self._files |= self._suites[path]
@@ -46,30 +52,54 @@ class Service:
             for case in cases
         ]
 
+    def _list_tests(self, path: Path) -> list[Entry]:
+        items = collect(path, self._device)
+        if not items:
+            raise CannotJudge(
+                f"no cases in {path}: no file there has a list named CASES, and pytest found no "
+                "test that uses the `benchmark` fixture"
+            )
+        refuse_stale_copies(path)
+        self._test_digests |= {name: source_digest(item.function) for name, item in items.items()}
+        return [
+            Entry(
+                name, item.path.resolve(), "", 0, tuple(x.name for x in item.iter_markers()), True
+            )
+            for name, item in items.items()
+        ]
+
     def source_digests(self) -> dict[str, str]:
         """By id, of the cases that have been listed."""
         cases = [case for cases in self._files.values() for case in cases]
-        return {case.id: source_digest(declared_as(case.kernel)) for case in cases}
+        return self._test_digests | {
+            one.id: source_digest(declared_as(one.kernel)) for one in cases
+        }
 
     def measure(self, entry: Entry, depth: Depth) -> Measurement:
-        # Only now, since it defines a Triton kernel and the interpreter must be chosen before that.
+        # Only now, since they define Triton kernels and the interpreter must be chosen before that.
+        from kernelgate.measure.pytest_trial import measure_test
         from kernelgate.measure.trial import measure
 
-        if depth is not Depth.CHECK_ALONE:
+        if depth.times:
             environment.require_timing(self._device)
-        for case in self._files[entry.source]:
-            if case.id == entry.id:
-                measurement = measure(case, entry, self._device, depth)
-                refuse_stale_copies(entry.source)  # a kernel may import more when it is called
-                return measurement
-        return Measurement(entry.failed("crashed", "its file no longer declares it"))
+        if is_test(entry.id):
+            measurement = measure_test(entry, self._test_digests[entry.id], self._device, depth)
+        elif case := self._case_of(entry):
+            measurement = measure(case, entry, self._device, depth)
+        else:
+            return Measurement(entry.failed("crashed", "its file no longer declares it"))
+        refuse_stale_copies(entry.source)  # a kernel may import more when it is called
+        return measurement
 
-    def time_peers(self, entry: Entry, bytes_moved: int) -> PeerTimes:
+    def time_peers(self, entry: Entry, result: CaseResult) -> PeerTimes:
         from kernelgate.measure.peers import time_peers
+        from kernelgate.measure.stopwatch import Stopwatch
 
-        (case,) = [case for case in self._files[entry.source] if case.id == entry.id]
-        return (
-            time_peers(case, bytes_moved, self._device)
-            if self._device.type == "cuda"
-            else PeerTimes()
-        )
+        case = self._case_of(entry)
+        if self._device.type != "cuda" or case is None:
+            return PeerTimes()
+        stopwatch = Stopwatch.of(result.method or REPLAYED, result.bytes_moved, self._device)
+        return time_peers(case, stopwatch, self._device)
+
+    def _case_of(self, entry: Entry) -> Case | None:
+        return next((one for one in self._files.get(entry.source, ()) if one.id == entry.id), None)

@@ -1,27 +1,18 @@
-"""Device time, host time and memory of a call. docs/measuring.md gives the method."""
+"""Device time from CUDA graphs that rotate through sets of arguments. See docs/measuring.md."""
 
-import functools
 import math
+import operator
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from kernelgate.measure.arguments import Arguments, make_arguments
+from kernelgate.measure.arguments import Arguments
 from kernelgate.measure.calls import Call, bind
-from kernelgate.measure.case import Case
-from kernelgate.measure.tensors import repeating_factories
 from kernelgate.records.schema import Rotation, Timing
 
-# Times taken by different methods are never compared. Raise the number with any change here or to
-# the copy floor that can move a time.
-DEVICE_METHOD = "cuda-graph-rotating-sets/2"
-INTERPRETER_METHOD = "interpreter-host-clock/1"
-
-_LEAST_ROUNDS = 31
-_WARM_UP_SECONDS = 0.05
 _LEAST_CALLS = 16
 _LEAST_SETS, _MOST_SETS = 4, 64
 _L2_MULTIPLE = 8
@@ -29,9 +20,23 @@ _L2_MULTIPLE = 8
 # placements of a 0.4 MB case lay 9% apart, and medians over five of them 2%.
 _WARM_PLACEMENTS = 7
 _STREAM_SWITCHES = 128
-_HOST_TURNS = 5
-_HOST_CALLS_IN_TURN = 41  # few enough that the launch queue never fills
+_IDLE_PER_BUSY = 9
+_LEAST_PACED_ROUNDS = 3  # of a placement
 
+
+class Effort(NamedTuple):
+    warm_up_seconds: float
+    rounds: int
+    paced_seconds: float  # after so long, fewer paced rounds will do
+
+    def share(self, parts: int) -> "Effort":
+        rounds = math.ceil(self.rounds / parts)
+        return Effort(self.warm_up_seconds / parts, rounds, self.paced_seconds / parts)
+
+
+FULL, BRIEF = Effort(0.05, 31, 1.0), Effort(0.005, 9, 0.2)
+
+_Result = TypeVar("_Result")
 Placements = Sequence[Sequence[Arguments]]
 # Once the last graph is timed, gets a function that replays it, its sets, and its calls' results.
 Inspect = Callable[[Callable[[], object], Sequence[Arguments], Sequence[Any]], None]
@@ -49,36 +54,28 @@ def allocate(make_set: Callable[[], Arguments], rotation: Rotation) -> Placement
     return [[make_set() for _ in range(rotation.sets)] for _ in range(rotation.placements)]
 
 
-def place_arguments(
-    case: Case, bytes_moved: int, device: torch.device
-) -> tuple[Rotation, Placements]:
-    rotation = plan_rotation(bytes_moved, torch.cuda.get_device_properties(device).L2_cache_size)
-    torch.cuda.empty_cache()  # what checking and earlier cases left
-    factories = repeating_factories(device)
-    return rotation, allocate(lambda: make_arguments(case, next(factories)), rotation)
-
-
 def device_times(
-    function: Callable[..., Any], placements: Placements, calls: int, inspect: Inspect | None = None
+    function: Callable[..., Any],
+    placements: Placements,
+    calls: int,
+    inspect: Inspect | None = None,
+    effort: Effort = FULL,
+    is_paced: bool = False,
 ) -> list[float]:
     """Seconds per call in each replay of CUDA graphs that cycle through a placement's sets."""
-    share = 1 / len(placements)
-    return [
-        sample
-        for sets in placements
-        for sample in _replays(
-            function, sets, calls, share, inspect if sets is placements[-1] else None
-        )
-    ]
+    samples = []
+    for sets in placements:
+        replay, results = _capture(function, sets, calls)
+        samples += _rounds(replay, effort.share(len(placements)), is_paced)
+        if inspect and sets is placements[-1]:
+            inspect(replay, sets, results)
+        del replay, results  # before the next graph allocates its own
+    return samples
 
 
-def _replays(
-    function: Callable[..., Any],
-    sets: Sequence[Arguments],
-    calls: int,
-    share: float,
-    inspect: Inspect | None,
-) -> list[float]:
+def _capture(
+    function: Callable[..., Any], sets: Sequence[Arguments], calls: int
+) -> tuple[Callable[[], float], list[Any]]:
     # The events are nodes of the graph, so nothing that the host does can fall between them.
     start, end = (torch.cuda.Event(enable_timing=True, external=True) for _ in range(2))
     graph = torch.cuda.CUDAGraph()
@@ -95,14 +92,34 @@ def _replays(
         torch.cuda.synchronize()
         return float(start.elapsed_time(end)) / 1e3 / calls
 
-    warm_until = time.perf_counter() + _WARM_UP_SECONDS * share
+    return replay, results
+
+
+def _rounds(replay: Callable[[], float], effort: Effort, is_paced: bool) -> list[float]:
+    warm_until = time.perf_counter() + effort.warm_up_seconds
     while time.perf_counter() < warm_until:
-        replay()
+        (paced if is_paced else operator.call)(replay)
     _settle_driver()
-    samples = [replay() for _ in range(math.ceil(_LEAST_ROUNDS * share))]
-    if inspect:
-        inspect(replay, sets, results)
-    return samples
+    if is_paced:
+        return paced_rounds(replay, effort)
+    return [replay() for _ in range(effort.rounds)]
+
+
+def paced(work: Callable[[], _Result]) -> _Result:
+    """Then rest, so that the card stays below its power cap. `work` must wait for the card."""
+    start = time.perf_counter()
+    result = work()
+    time.sleep(_IDLE_PER_BUSY * (time.perf_counter() - start))
+    return result
+
+
+def paced_rounds(work: Callable[[], _Result], effort: Effort) -> list[_Result]:
+    until, results = time.perf_counter() + effort.paced_seconds, []
+    for done in range(effort.rounds):
+        if done >= max(effort.rounds // 4, _LEAST_PACED_ROUNDS) and time.perf_counter() > until:
+            break
+        results.append(paced(work))
+    return results
 
 
 def prepare_calls(
@@ -134,41 +151,6 @@ def _settle_driver() -> None:
             with torch.cuda.stream(stream):
                 value.neg_()
     torch.cuda.synchronize()
-
-
-def host_times(function: Callable[..., Any], arguments: Arguments, rounds: int) -> list[float]:
-    """Seconds until each call returns. On a GPU that is the cost of launching, not of running."""
-    samples = []
-    for _ in range(rounds):
-        call = bind(function, arguments)
-        start = time.perf_counter()
-        call()
-        samples.append(time.perf_counter() - start)
-    return samples
-
-
-def host_costs(
-    function: Callable[..., Any], arguments: Arguments, device: torch.device
-) -> tuple[float, float]:
-    """The median µs of a call, and of `torch.add(out=)`. They take turns: a host's pace varies."""
-    first, second, out = torch.zeros(3, 1024, device=device)
-    add = functools.partial(torch.add, first, second)
-    own, added = [], []
-    for _ in range(_HOST_TURNS):
-        torch.cuda.synchronize(device)
-        added += host_times(add, {"out": out}, _HOST_CALLS_IN_TURN)
-        own += host_times(function, arguments, _HOST_CALLS_IN_TURN)
-    return summarise(own).median_us, summarise(added).median_us
-
-
-def peak_bytes(function: Callable[..., Any], arguments: Arguments, on: torch.device) -> int | None:
-    """The most that a call holds at once, beyond its arguments. `None` with another allocator."""
-    call = bind(function, arguments)
-    torch.cuda.reset_peak_memory_stats(on)
-    # As requested, since the sizes of the blocks that it gets depend on what ran before.
-    before = torch.cuda.memory_stats(on).get("requested_bytes.all.current")
-    call()
-    return torch.cuda.memory_stats(on)["requested_bytes.all.peak"] - before if before else None
 
 
 def summarise(seconds: Sequence[float]) -> Timing:

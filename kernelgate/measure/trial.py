@@ -3,38 +3,38 @@
 import math
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import torch
 
+from kernelgate.errors import CannotJudge
 from kernelgate.measure.arguments import make_arguments
-from kernelgate.measure.calls import declared_as, restoring
+from kernelgate.measure.calls import bind, declared_as, restoring
 from kernelgate.measure.case import Case, Misdeclared
 from kernelgate.measure.check import check_case
+from kernelgate.measure.costs import host_costs, host_times, peak_bytes
 from kernelgate.measure.discovery import USER_CODE_FAILURES
 from kernelgate.measure.environment import read_clocks
 from kernelgate.measure.later_calls import check_later_calls, check_timed_calls
-from kernelgate.measure.launches import trace_launches
+from kernelgate.measure.launches import captured_work, traced_work
 from kernelgate.measure.own_source import own_source_digest
-from kernelgate.measure.peers import copy_floor
+from kernelgate.measure.peers import copy_floor, matmul_tflop_per_s
 from kernelgate.measure.sources import source_digest
+from kernelgate.measure.stopwatch import Stopwatch, waits_for_device
 from kernelgate.measure.tensors import TensorFactory
-from kernelgate.measure.timing import (
-    device_times,
-    host_costs,
-    host_times,
-    peak_bytes,
-    place_arguments,
-    summarise,
-)
+from kernelgate.measure.timing import Placements, summarise
 from kernelgate.measure.tracebacks import short_traceback
 from kernelgate.measure.traffic import bytes_moved_by
 from kernelgate.measure.tuning import noting_configurations
 from kernelgate.records.messages import Depth, Entry, Measurement
+from kernelgate.records.methods import ON_A_GPU, PACED, REPLAYED, TRACED, is_compute_bound
 from kernelgate.records.schema import COPY, CaseResult, Outcome
 
 _INTERPRETER_ROUNDS = 2  # the fewest that have quartiles; these times are never gated
+
+Fields = dict[str, Any]  # of a result, as far as they are known, which a crash keeps
 
 
 class _Wrong(Exception):
@@ -42,30 +42,40 @@ class _Wrong(Exception):
 
 
 def measure(case: Case, entry: Entry, device: torch.device, depth: Depth) -> Measurement:
-    # What is known so far, which a crash keeps.
-    fields: dict[str, Any] = {"sweep": case.sweep, "parameters": dict(case.parameters)}
-    fields["flops"] = case.flops or 0
+    def steps(fields: Fields) -> list[float]:
+        fields |= {"sweep": case.sweep, "parameters": dict(case.parameters)}
+        fields["flops"] = case.flops or 0
+        fields["source_digest"] = source_digest(declared_as(case.kernel))
+        if depth.checks:
+            check_into(fields, case, device)
+        fields["bytes_moved"] = bytes_moved_by(case, device)
+        return time_into(fields, case, device, depth, entry.method) if depth.times else []
+
+    return attempt(entry, steps)
+
+
+def attempt(entry: Entry, steps: Callable[[Fields], list[float]]) -> Measurement:
+    """`steps` fills in the fields, and returns the samples."""
+    fields: Fields = {}
 
     def failed(outcome: Outcome, message: str) -> Measurement:
         return Measurement(msgspec.structs.replace(entry.failed(outcome, message), **fields))
 
     try:
-        fields["source_digest"] = source_digest(declared_as(case.kernel))
-        if depth is not Depth.TIME_ALONE:
-            _check(case, device, fields)
-        fields["bytes_moved"] = bytes_moved_by(case, device)
-        samples = [] if depth is Depth.CHECK_ALONE else _time(case, device, depth, fields)
+        samples = steps(fields)
     except _Wrong as wrong:
         return failed("wrong", "; ".join(wrong.args))
     except Misdeclared as mistake:
         return failed("misdeclared", str(mistake))
+    except CannotJudge:
+        raise
     except USER_CODE_FAILURES as error:
         print(short_traceback(error), end="", file=sys.stderr)
         return failed("crashed", "".join(traceback.format_exception_only(error)).strip())
-    return Measurement(CaseResult(id=case.id, file=entry.file, outcome="ok", **fields), samples)
+    return Measurement(CaseResult(id=entry.id, file=entry.file, outcome="ok", **fields), samples)
 
 
-def _check(case: Case, device: torch.device, fields: dict[str, Any]) -> None:
+def check_into(fields: Fields, case: Case, device: torch.device) -> None:
     with noting_configurations(fields.setdefault("configurations", {})):
         check = check_case(case, device)
     fields["input_digest"], fields["outputs"] = check.input_digest, check.outputs
@@ -84,9 +94,15 @@ def _check(case: Case, device: torch.device, fields: dict[str, Any]) -> None:
         raise _Wrong(*problems)
 
 
-def _time(case: Case, device: torch.device, depth: Depth, fields: dict[str, Any]) -> list[float]:
+def time_into(
+    fields: Fields, case: Case, device: torch.device, depth: Depth, method: str
+) -> list[float]:
+    """By `method` if it can be. Without one, by the method that suits the case."""
+    if depth is Depth.PROFILE:
+        _call_for_profiler(case, device)
+        return []
     if device.type == "cuda":
-        samples = _time_on_device(case, device, depth, fields)
+        samples = _time_on_device(fields, case, device, depth, method)
     else:
         arguments = make_arguments(case, TensorFactory(device, guarded=False))
         kernel = restoring(case.kernel, case.overwrites)
@@ -98,27 +114,67 @@ def _time(case: Case, device: torch.device, depth: Depth, fields: dict[str, Any]
 
 
 def _time_on_device(
-    case: Case, device: torch.device, depth: Depth, fields: dict[str, Any]
+    fields: Fields, case: Case, device: torch.device, depth: Depth, kept: str
 ) -> list[float]:
-    kernel = restoring(case.kernel, case.overwrites)
-    rotation, placements = place_arguments(case, fields["bytes_moved"], device)
-    fields["rotation"] = rotation
-    if depth is Depth.TIME_ALONE:
-        return device_times(kernel, placements, rotation.calls)
+    kernel, bytes_moved = restoring(case.kernel, case.overwrites), fields["bytes_moved"]
+    method = kept if kept in ON_A_GPU else REPLAYED
+    if method != TRACED and not depth.repeats:
+        one_set = make_arguments(case, TensorFactory(device, guarded=False))
+        method = TRACED if waits_for_device(kernel, one_set) else method
+        del one_set
+    stopwatch = Stopwatch.of(method, bytes_moved, device, depth.is_brief)
+    placements = stopwatch.place(case, device)
+    fields["method"], fields["rotation"] = "" if method == REPLAYED else method, stopwatch.rotation
+    if depth.repeats:
+        return stopwatch.samples(kernel, placements)
 
-    def inspect(*graph: Any) -> None:
+    def inspect(*timed: Any) -> None:
         fields["clocks"] = read_clocks(device)
         # Each call in a graph draws other random numbers, which no reference can follow.
-        if case.reference is None or fields["random"]:
+        if case.reference is None or not depth.checks or fields["random"]:
             return
-        if problems := check_timed_calls(case, device, fields["outputs"], *graph):
+        if problems := check_timed_calls(case, device, fields["outputs"], *timed):
             raise _Wrong(*problems)
 
-    samples = device_times(kernel, placements, rotation.calls, inspect)
-    fields["peers"] = {COPY: copy_floor(fields["bytes_moved"], rotation, device)}
-    traced = trace_launches(kernel, placements[0], rotation.calls)
-    fields["launches"], fields["work_digest"] = traced
-    fields["host_us"], fields["add_host_us"] = host_costs(kernel, placements[0][0], device)
+    samples = stopwatch.samples(kernel, placements, inspect)
+    if bytes_moved:
+        copy = copy_floor(bytes_moved, stopwatch, device)
+        fields["peers"] = {COPY: copy}
+        if (
+            kept not in ON_A_GPU
+            and method == REPLAYED
+            and is_compute_bound(summarise(samples), copy)
+        ):
+            del placements
+            return _time_on_device(fields, case, device, depth, PACED)
+    if fields["flops"]:
+        fields["matmul_tflop_per_s"] = matmul_tflop_per_s(device)
+    _describe_work(fields, kernel, stopwatch, placements)
     fields["peak_bytes"] = peak_bytes(kernel, placements[0][0], device)
+    if not (method == TRACED and waits_for_device(kernel, placements[0][0])):
+        fields["host_us"], fields["add_host_us"] = host_costs(kernel, placements[0][0], device)
     torch.cuda.synchronize(device)  # so that a fault on the device is not laid at the next case
     return samples
+
+
+def _call_for_profiler(case: Case, device: torch.device) -> None:
+    kernel = restoring(case.kernel, case.overwrites)
+    arguments = make_arguments(case, TensorFactory(device, guarded=False))
+    bind(kernel, arguments)()  # which may compile and tune
+    call = bind(kernel, arguments)
+    with torch.cuda.profiler.profile():
+        call()
+        torch.cuda.synchronize(device)
+
+
+def _describe_work(
+    fields: Fields, kernel: Callable[..., Any], stopwatch: Stopwatch, placements: Placements
+) -> None:
+    if stopwatch.method == TRACED:
+        work = traced_work(kernel, placements[0][0])
+    else:
+        work = captured_work(kernel, placements[0], stopwatch.rotation.calls)
+    fields["launches"], fields["work_digest"] = work.launches, work.digest
+    if not work.digest:
+        source = own_source_digest(declared_as(kernel)) or fields["source_digest"]
+        fields["native_digest"] = work.native_digest(source)

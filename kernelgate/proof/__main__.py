@@ -9,13 +9,16 @@ from kernelgate.commands.context import cases_path, project_settings
 from kernelgate.console import print_line, print_table
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status
-from kernelgate.proof.trials import PRECISION_FAULTS, WRONG_RESULTS, Finding, Trials
+from kernelgate.proof.branch_trials import branch_trials
+from kernelgate.proof.planting import Finding
+from kernelgate.proof.trials import PRECISION_FAULTS, WRONG_RESULTS, Trials
 from kernelgate.records.files import to_json, write_atomically
 from kernelgate.records.messages import Depth
 from kernelgate.records.store import prepare_local_folder, store_for_reading
 from kernelgate.runner.worker import Worker
 
-_PARTS = ("time", "precision", "check", "set-up", "peers")
+_GPU_PARTS = "time", "memory", "branch", "peers"
+_PARTS = *_GPU_PARTS, "precision", "check", "set-up"
 
 
 def prove(options: argparse.Namespace) -> Status:
@@ -24,8 +27,8 @@ def prove(options: argparse.Namespace) -> Status:
         raise CannotJudge(f"--runs must be at least 1, and is {options.runs}")
     with Worker(settings.case_timeout_s) as worker:
         rig = worker.rig
-    if not rig.device.is_gpu and {"time", "peers"} & set(options.parts):
-        raise CannotJudge("the parts `time` and `peers` need a GPU, and none is in use")
+    if not rig.device.is_gpu and set(_GPU_PARTS) & set(options.parts):
+        raise CannotJudge(f"the parts {', '.join(_GPU_PARTS)} need a GPU, and none is in use")
     baseline = store_for_reading(None).read_baseline(rig.device)
     if baseline is None:
         raise CannotJudge(f"{rig.device.label} has no baseline. Run `bench` and `accept` first.")
@@ -41,6 +44,10 @@ def prove(options: argparse.Namespace) -> Status:
         found, unchanged = trials.unchanged_code(options.runs)
         keep(*found)
         keep(*trials.slowdowns(unchanged))
+    if "memory" in options.parts:
+        keep(trials.more_memory())
+    if "branch" in options.parts:
+        keep(*branch_trials(trials))
     if "precision" in options.parts:
         keep(*map(trials.precision_fault, PRECISION_FAULTS))
     if "check" in options.parts:

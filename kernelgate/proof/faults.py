@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,30 +14,65 @@ from kernelgate.measure.arguments import Arguments, tensors_in
 from kernelgate.measure.calls import Call, Function, Staged, bind
 from kernelgate.measure.case import Case
 from kernelgate.measure.outputs import name_outputs, tolerance_of
-from kernelgate.measure.timing import device_times, plan_rotation, summarise
+from kernelgate.measure.stopwatch import Stopwatch
+from kernelgate.measure.timing import Placements, device_times, summarise
 from kernelgate.measure.traffic import bytes_moved_by
+from kernelgate.records.methods import TRACED
 
 _CALIBRATION_CYCLES = 10_000, 100_000
+_HEAVY_SECONDS = 0.4
 
 
-def slowed(case: Case, extra_us: float) -> Case:
+def slowed(case: Case, extra_us: float, method: str) -> Case:
     """Take so much longer a call, on average.
 
     One more launch costs over 1 µs, which is more than 3% of most cases. So the delay is saved up,
     and the device spins once in each timed graph.
     """
-    l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-    calls = plan_rotation(bytes_moved_by(case, torch.device("cuda")), l2_bytes).calls
-    launch_us, us_per_cycle = _cost_of_spinning()
-    cycles = max(round((extra_us * calls - launch_us) / us_per_cycle), 0)
-    counter = itertools.count(calls // 2)  # so that it spins in the middle of a graph
+
+    @functools.cache
+    def spin() -> tuple[int, int]:
+        """Once in how many calls, and for how many cycles."""
+        device = torch.device("cuda", torch.cuda.current_device())
+        calls = Stopwatch.of(method, bytes_moved_by(case, device), device).rotation.calls
+        launch_us, us_per_cycle = _cost_of_spinning()
+        return calls, max(round((extra_us * calls - launch_us) / us_per_cycle), 0)
+
+    counter = itertools.count()
 
     def kernel(call: Call, arguments: Arguments) -> Any:
-        if torch.cuda.is_current_stream_capturing() and next(counter) % calls == 0:
+        calls, cycles = spin()
+        is_timed = method == TRACED or torch.cuda.is_current_stream_capturing()
+        if is_timed and next(counter) % calls == calls // 2:
             torch.cuda._sleep(cycles)
         return call()
 
     return replace(case, kernel=_around(case.kernel, kernel))
+
+
+def with_more_memory(case: Case, extra_bytes: int) -> Case:
+    def kernel(call: Call, arguments: Arguments) -> Any:
+        scratch = torch.empty(extra_bytes, dtype=torch.uint8, device="cuda")
+        result = call()
+        del scratch
+        return result
+
+    return replace(case, kernel=_around(case.kernel, kernel))
+
+
+def work_hard_before_timing() -> None:
+    """No fault: the card then comes to each case straight from its power cap."""
+    place = Stopwatch.place
+
+    def place_and_work(stopwatch: Stopwatch, case: Case, device: torch.device) -> Placements:
+        placements = place(stopwatch, case, device)
+        x = torch.randn(8192, 8192, dtype=torch.bfloat16, device=device)
+        until = time.monotonic() + _HEAVY_SECONDS
+        while time.monotonic() < until:
+            (x @ x)[0, 0].item()
+        return placements
+
+    Stopwatch.place = place_and_work  # type: ignore[assignment]
 
 
 @functools.cache
@@ -145,11 +181,13 @@ def with_memory(case: Case, recall: Callable[[Tensor, Tensor], object]) -> Case:
 
 
 def idle_when_timed(case: Case) -> Case:
-    """In a graph, it launches nothing and returns what it returned last."""
+    """In a graph or a trace, it launches nothing and returns what it returned last."""
     last: list[Any] = []
 
     def kernel(call: Call, arguments: Arguments) -> Any:
-        if not torch.cuda.is_current_stream_capturing():
+        if not (
+            torch.cuda.is_current_stream_capturing() or torch.autograd.profiler._is_profiler_enabled
+        ):
             last[:] = [call()]
         return last[0]
 

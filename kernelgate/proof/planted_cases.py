@@ -11,13 +11,18 @@ from kernelgate.proof import faults
 
 _order = json.loads(os.environ["KERNELGATE_PLANTED_FAULT"])
 CASES = load_suite(Path(_order["path"])).cases
-if _order["fault"] != "slowdown":
+if _order["fault"] not in ("none", "heavy work", "slowdown", "more memory"):
     CASES = [case for case in CASES if case.reference is not None]
 
 match _order["fault"]:
     case "slowdown":
-        _extra_us = _order["extra_us"]
-        CASES = [faults.slowed(case, _extra_us[case.id]) for case in CASES if case.id in _extra_us]
+        _us, _methods = _order["extra_us"], _order["methods"]
+        CASES = [faults.slowed(x, _us[x.id], _methods[x.id]) for x in CASES if x.id in _us]
+    case "heavy work":
+        faults.work_hard_before_timing()
+    case "more memory":
+        _bytes = _order["extra_bytes"]
+        CASES = [faults.with_more_memory(x, _bytes[x.id]) for x in CASES if x.id in _bytes]
     case "truncating store":
         faults.make_triton_truncate()
     case "dropped low bits":

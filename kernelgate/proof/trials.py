@@ -1,65 +1,53 @@
 """The experiments. Each goes through the code that judges a real night."""
 
-import json
 import os
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any
-
-from msgspec import Struct
 
 from kernelgate.console import print_line
 from kernelgate.gate.accept import accept, as_baseline
 from kernelgate.gate.judgement import Status, Verdict
 from kernelgate.gate.verdicts import judge, pair_up
+from kernelgate.proof.planting import (
+    LEAST_CAUGHT_SHARE,
+    PLANTED_CASES,
+    SHORT_CASE_US,
+    Finding,
+    Planter,
+    is_memory_bound,
+)
 from kernelgate.records.files import read_run
 from kernelgate.records.latest import latest_local_run
 from kernelgate.records.messages import Depth
-from kernelgate.records.schema import Baseline, Run, Selection
+from kernelgate.records.schema import Run
 from kernelgate.records.store import prepare_local_folder
 from kernelgate.report.wording import explain
-from kernelgate.runner.choice import Choice
 from kernelgate.runner.confirm import confirm
-from kernelgate.runner.measuring import measure_alone
-from kernelgate.runner.worker import Worker
-from kernelgate.settings import Settings
 
 PRECISION_FAULTS = (
     *("truncating store", "dropped low bits", "scale a little off"),
     *("small values flushed", "dropped low bits beside a mask"),
 )
 WRONG_RESULTS = ("stale workspace", "remembered result", "overwritten input")
-# What the gate promises, whatever its settings are.
-_SHORT_CASE_US = 8.0
-_SLOWDOWN, _SHORT_SLOWDOWN = 0.03, 0.10
-_LEAST_CAUGHT_SHARE = 0.95
+_SLOWDOWN, _COMPUTE_BOUND_SLOWDOWN, _SHORT_SLOWDOWN = 0.03, 0.05, 0.10
+_MORE_MEMORY = 0.10
+_LEAST_PEAK_BYTES = 100_000  # a tenth of less would be under the gate's floor, or near it
 _MOST_SECONDS, _MOST_SECONDS_WITH_PEERS = 60, 240
-_PLANTED_CASES = Path(__file__).resolve().with_name("planted_cases.py")
 
 
-class Finding(Struct, frozen=True):
-    claim: str
-    measured: str
-    holds: bool
-    details: dict[str, Any] = {}
-
-
-@dataclass(frozen=True)
-class Trials:
-    path: Path
-    baseline: Baseline
-    settings: Settings
+class Trials(Planter, frozen=True):
     bench_options: Sequence[str] = ()
 
     def unchanged_code(self, count: int) -> tuple[list[Finding], Run]:
         """Plain `bench`, which gets no second measurement to clear a suspect."""
-        runs, seconds = zip(*(self._bench("--no-peers") for _ in range(count)), strict=True)
+        hot = [self.run("heavy work", Depth.WITHOUT_PEERS) for _ in range(count // 3)]
+        cool, seconds = zip(
+            *(self._bench("--no-peers") for _ in range(count - len(hot))), strict=True
+        )
+        runs = *hot, *cool
         cases = [case for run in runs for case in judge(run, self.baseline, self.settings).cases]
         alarms = [f"{one.id}: {explain(one)}" for one in cases if one.status is not Status.PASSED]
         laid_to_card = [
@@ -69,10 +57,11 @@ class Trials:
         ]
         quiet = Finding(
             "No false alarm",
-            f"{len(alarms)} in {count} runs, {len(cases)} verdicts; "
+            f"{len(alarms)} in {count} runs ({len(hot)} after heavy work), {len(cases)} verdicts; "
             f"{len(laid_to_card)} beyond the threshold were laid to the card",
             not alarms,
-            {"runs": [run.id for run in runs], "alarms": alarms, "laid_to_card": laid_to_card},
+            {"runs": [run.id for run in runs], "alarms": alarms, "laid_to_card": laid_to_card}
+            | {"changes": [(one.id, one.speed.change) for one in cases if one.speed]},
         )
         quick = Finding(
             f"At most {_MOST_SECONDS} s without peers",
@@ -94,9 +83,9 @@ class Trials:
         """Each case is made slower than it just was on this card."""
         times, shares = self._planned_slowdowns(unchanged)
         extra_us = {case_id: shares[case_id] * times[case_id] for case_id in times}
-        with self._planting("slowdown", extra_us=extra_us) as worker:
-            first = _measure_all(worker, Depth.WITHOUT_PEERS, "slowdown")
-            second = confirm(first, self.baseline, worker, _PLANTED_CASES, self.settings)
+        with self.worker("slowdown", extra_us=extra_us) as worker:
+            first = self.measure(worker, Depth.WITHOUT_PEERS, "slowdown")
+            second = confirm(first, self.baseline, worker, PLANTED_CASES, self.settings)
         grown = {
             case.id: case.time.median_us / times[case.id] - 1 for case in first.cases if case.time
         }
@@ -112,10 +101,10 @@ class Trials:
             sizes = {one: round(grown[one], 4) for one in ids if one in grown}
             findings.append(
                 Finding(
-                    f"{_LEAST_CAUGHT_SHARE:.0%} of {share:.0%} slowdowns are caught",
+                    f"{LEAST_CAUGHT_SHARE:.0%} of {share:.0%} slowdowns are caught",
                     f"{caught[1]} of {len(ids)} by nightly, {caught[0]} by bench alone; "
                     f"their median size was {statistics.median(sizes.values() or [0]):.1%}",
-                    caught[1] >= _LEAST_CAUGHT_SHARE * len(ids),
+                    caught[1] >= LEAST_CAUGHT_SHARE * len(ids),
                     {"missed_by_bench": missed[0], "missed_by_nightly": missed[1], "sizes": sizes}
                     | {"retrials": {one: second.retrials.get(one) for one in ids}},
                 )
@@ -127,17 +116,19 @@ class Trials:
         times, shares = {}, {}
         for case_id, pair in pair_up(unchanged, self.baseline).items():
             if pair.now.time and pair.before.time:
-                is_short = pair.before.time.median_us < _SHORT_CASE_US
                 times[case_id] = pair.now.time.median_us
-                shares[case_id] = _SHORT_SLOWDOWN if is_short else _SLOWDOWN
+                shares[case_id] = (
+                    _SLOWDOWN if is_memory_bound(pair.before) else _COMPUTE_BOUND_SLOWDOWN
+                )
+                if pair.before.time.median_us < SHORT_CASE_US:
+                    shares[case_id] = _SHORT_SLOWDOWN
         return times, shares
 
     def _creep(self, unchanged: Run, slowed: Run) -> Finding:
         """The same slowdown in two halves, with a routine `accept` between them."""
         times, shares = self._planned_slowdowns(unchanged)
         halves = {case_id: shares[case_id] * times[case_id] / 2 for case_id in times}
-        with self._planting("slowdown", extra_us=halves) as worker:
-            half = _measure_all(worker, Depth.WITHOUT_PEERS, "half the slowdown")
+        half = self.run("slowdown", Depth.WITHOUT_PEERS, extra_us=halves)
         start = as_baseline(unchanged)
         passed = {
             case.id
@@ -150,15 +141,28 @@ class Trials:
             f"{one.id}: {one.reason}" for one in verdicts if one.verdict is not Verdict.SLOWER
         ]
         return Finding(
-            f"{_LEAST_CAUGHT_SHARE:.0%} are still caught if half was accepted first",
+            f"{LEAST_CAUGHT_SHARE:.0%} are still caught if half was accepted first",
             f"{len(passed) - len(missed)} of the {len(passed)} whose first half passed",
-            bool(passed) and len(missed) <= (1 - _LEAST_CAUGHT_SHARE) * len(passed),
+            bool(passed) and len(missed) <= (1 - LEAST_CAUGHT_SHARE) * len(passed),
             {"missed": missed},
         )
 
+    def more_memory(self) -> Finding:
+        extra_bytes = {
+            case.id: int(_MORE_MEMORY * max(case.peak_bytes, _LEAST_PEAK_BYTES))
+            for case in self.baseline.cases
+            if case.peak_bytes is not None
+        }
+        run = self.run("more memory", Depth.WITHOUT_PEERS, extra_bytes=extra_bytes)
+        cases = judge(run, self.baseline, self.settings).cases
+        missed = [f"{x.id}: {x.reason}" for x in cases if Verdict.MORE_MEMORY not in x.costs_grown]
+        claim = f"Always caught: {_MORE_MEMORY:.0%} more memory"
+        return Finding(
+            claim, f"{len(cases) - len(missed)} of {len(cases)}", not missed, {"missed": missed}
+        )
+
     def wrong_result(self, fault: str, depth: Depth = Depth.CHECK_ALONE) -> Finding:
-        with self._planting(fault) as worker:
-            cases = _measure_all(worker, depth, fault).cases
+        cases = self.run(fault, depth).cases
         missed = [
             f"{one.id}: {one.outcome} {one.message}" for one in cases if one.outcome != "wrong"
         ]
@@ -181,12 +185,9 @@ class Trials:
         return Finding("A wrong set-up exits with 2", measured, set(codes.values()) == {2})
 
     def precision_fault(self, fault: str) -> Finding:
-        with self._planting(fault) as worker:
-            run = _measure_all(worker, Depth.CHECK_ALONE, fault)
-        baseline = self.baseline
+        run, baseline = self.run(fault, Depth.CHECK_ALONE), self.baseline
         if "mask" in fault:  # the masked cases have no baseline of their own
-            with self._planting("mask") as worker:
-                baseline = as_baseline(_measure_all(worker, Depth.CHECK_ALONE, "mask"))
+            baseline = as_baseline(self.run("mask", Depth.CHECK_ALONE))
         pairs = pair_up(run, baseline)
         outcomes: dict[str, list[str]] = {"caught": [], "missed": [], "wrong": [], "same bits": []}
         for case in judge(run, baseline, self.settings).cases:
@@ -214,14 +215,6 @@ class Trials:
         print_line(f"bench took {seconds:.0f} s. {last_line}")
         return read_run(latest_local_run()), seconds
 
-    def _planting(self, fault: str, **more: object) -> Worker:
-        order = {"path": str(self.path), "fault": fault, **more}
-        variables = {"KERNELGATE_PLANTED_FAULT": json.dumps(order)}
-        if fault == "truncating store":
-            # Triton would file the faulty binaries under the sound source.
-            variables["TRITON_CACHE_DIR"] = str(prepare_local_folder() / "truncating-kernels")
-        return Worker(self.settings.case_timeout_s, variables=variables)
-
     def _not_called_slower(self, run: Run) -> dict[str, str]:
         cases = judge(run, self.baseline, self.settings).cases
         return {
@@ -229,11 +222,3 @@ class Trials:
             for one in cases
             if one.verdict is not Verdict.SLOWER
         }
-
-
-def _measure_all(worker: Worker, depth: Depth, title: str) -> Run:
-    """The run is never stored."""
-    entries = Choice(_PLANTED_CASES).entries(worker)
-    results = [one.result for one in measure_alone(worker, entries, depth, title)]
-    selection = Selection(path="", keyword=title)
-    return worker.rig.make_run(datetime.now(UTC), None, selection, results)

@@ -1,5 +1,6 @@
 """What passes between a command and its worker process."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
@@ -25,6 +26,26 @@ class Depth(Enum):
     TIME_ALONE = auto()
     WITHOUT_PEERS = auto()  # the check, the time and the copy floor
     WITH_PEERS = auto()
+    GLANCE = auto()  # all that WITHOUT_PEERS measures after its check, with a brief time
+    SAMPLE = auto()  # a brief time alone
+    PROFILE = auto()  # one call, for the profiler that the worker runs under
+
+    @property
+    def checks(self) -> bool:
+        return self in (Depth.CHECK_ALONE, Depth.WITHOUT_PEERS, Depth.WITH_PEERS)
+
+    @property
+    def times(self) -> bool:
+        return self is not Depth.CHECK_ALONE
+
+    @property
+    def repeats(self) -> bool:
+        """It only takes another time, of a case whose method is known."""
+        return self in (Depth.TIME_ALONE, Depth.SAMPLE)
+
+    @property
+    def is_brief(self) -> bool:
+        return self in (Depth.GLANCE, Depth.SAMPLE)
 
 
 @dataclass(frozen=True)
@@ -37,7 +58,11 @@ class Rig:
     method: str
 
     def make_run(
-        self, at: datetime, commit: Commit | None, selection: Selection, cases: list[CaseResult]
+        self,
+        at: datetime,
+        commit: Commit | None,
+        selection: Selection,
+        measured: Sequence["Measurement"],
     ) -> Run:
         return Run(
             id=new_run_id(at, commit),
@@ -48,7 +73,8 @@ class Rig:
             versions=self.versions,
             method=self.method,
             selection=selection,
-            cases=cases,
+            cases=[one.result for one in measured if not one.is_skipped],
+            skipped={one.result.id: one.result.message for one in measured if one.is_skipped},
         )
 
 
@@ -62,6 +88,7 @@ class Entry:
     bytes_moved: int  # 0 if it is counted when the case runs
     groups: tuple[str, ...]
     interpretable: bool
+    method: str = ""  # to time it by, so that it can be compared with an earlier time
 
     def failed(self, outcome: Outcome, message: str) -> CaseResult:
         return CaseResult(
@@ -72,11 +99,15 @@ class Entry:
             bytes_moved=self.bytes_moved,
         )
 
+    def skipped(self, why: str) -> "Measurement":
+        return Measurement(self.failed("crashed", f"skipped: {why}"), is_skipped=True)
+
 
 @dataclass(frozen=True)
 class Measurement:
     result: CaseResult
     samples: list[float] = field(default_factory=list)  # seconds
+    is_skipped: bool = False  # a test; its result is a failure that says why
 
 
 @dataclass(frozen=True)
@@ -101,3 +132,16 @@ class Listing:
     warps: int
     stages: int
     instructions: list[str]
+
+    @property
+    def label(self) -> str:
+        return self.kernel.label
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One launch, as Nsight Compute saw it."""
+
+    label: str
+    figures: dict[str, float]  # by title
+    stalls: dict[str, float]  # by reason, the cycles that a warp waits for each instruction

@@ -138,8 +138,9 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     file: str  # where the case is declared
     outcome: Outcome
     message: str = ""
-    bytes_moved: int
+    bytes_moved: int  # 0 if it is not known
     flops: Annotated[int, Meta(ge=0)] = 0  # of one call; 0 if the case declares none
+    matmul_tflop_per_s: NonNegative | None = None  # of PyTorch's, in the same run
     method: str = ""  # how it was timed, if not as its run or baseline says
     card_id: str = ""  # if not its run's, as when several jobs shared the run
     sweep: str = ""  # the name that it shares with the cases that differ only in their parameters
@@ -164,6 +165,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     reference_digest: str = ""  # the same for the reference
     launches: list[Launch] = []
     work_digest: str = ""  # of all that the device was given to do; empty if some is unknown
+    native_digest: str = ""  # in its place, of launches, source and binaries that are not Triton's
 
 
 class Retrial(Struct, frozen=True, kw_only=True):
@@ -216,6 +218,7 @@ class Run(Document, frozen=True, kw_only=True, tag="run"):
     retrials: dict[str, Retrial] = {}
     steps: list[NightStep] = []
     unmeasured: dict[str, str] = {}  # why, for each case whose job was lost
+    skipped: dict[str, str] = {}  # why, for each test
 
     def __post_init__(self) -> None:
         _require_unique_ids(self.cases)
@@ -294,6 +297,11 @@ class BuildBaseline(Document, frozen=True, kw_only=True, tag="build baseline"):
     acceptances: list[BuildAcceptance]  # oldest first
     kernels: list[CompiledKernel]
     only_case: str | None = None  # in a case file
+
+
+def is_test(case_id: str) -> bool:
+    """A pytest-benchmark test has pytest's name for it, which no declared case may have."""
+    return "::" in case_id
 
 
 def _require_unique_ids(cases: list[CaseResult]) -> None:

@@ -29,6 +29,7 @@ def join_shards(
         for run in joined.values()
         for case in run.cases
     }
+    skipped = {x: why for run in joined.values() for x, why in run.skipped.items()}
     measured_at = min(run.measured_at for run in joined.values())
     return replace(
         first,
@@ -36,9 +37,10 @@ def join_shards(
         measured_at=measured_at,
         cases=[results[case_id] for case_id in case_ids if case_id in results],
         retrials={x: retrial for run in joined.values() for x, retrial in run.retrials.items()},
+        skipped=skipped,
         unmeasured={
             case_id: f"not measured: {losses.get(place % count, 'its job did not have it')}"
             for place, case_id in enumerate(case_ids)
-            if case_id not in results
+            if case_id not in results and case_id not in skipped
         },
     )

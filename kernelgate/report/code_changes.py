@@ -18,7 +18,7 @@ _STYLES = {"+": "green", "-": "red", "@": "dim"}
 
 def print_code_changes(before: Sequence[Listing], now: Sequence[Listing]) -> None:
     for old, new in paired(before, now):
-        name = " → ".join(dict.fromkeys(one.kernel.label for one in (old, new) if one))
+        name = " → ".join(dict.fromkeys(one.label for one in (old, new) if one))
         print_line("")
         if not (old and new):
             print_line(f"{name} is launched only by {'A' if old else 'B'}.", "bold")

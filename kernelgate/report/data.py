@@ -16,6 +16,7 @@ def json_report(judgement: Judgement) -> str:
         {"id": case.id, "verdict": case.verdict, "reason": case.reason, "changed": case.changed}
         | {"time_change": case.speed and case.speed.change}
         | {"time_threshold": case.speed and case.speed.threshold}
+        | {"time_interval": case.speed and case.speed.interval}
         | msgspec.structs.asdict(figures_of(case.result, run.device))
         for case in judgement.cases
     ]

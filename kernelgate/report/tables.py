@@ -1,10 +1,13 @@
 """A judgement's tables as plain text, which the terminal and Markdown both show."""
 
-from kernelgate.gate.figures import figures_of
+from kernelgate.gate.figures import Figures, figures_of
+from kernelgate.gate.intervals import CONFIDENCE
 from kernelgate.gate.judgement import CaseVerdict, Judgement
 from kernelgate.gate.metrics import COSTS
 from kernelgate.records.schema import Run
 from kernelgate.report.wording import UNCHECKED
+
+_INTERVAL = f"{CONFIDENCE:.0%} interval"
 
 
 def tabulate(judgement: Judgement) -> tuple[list[str], list[list[str]]]:
@@ -12,23 +15,27 @@ def tabulate(judgement: Judgement) -> tuple[list[str], list[list[str]]]:
     device = judgement.run.device
     results = [figures_of(case.result, device) for case in judgement.cases]
     peers = list(dict.fromkeys(peer for figures in results for peer in figures.speedups))
-    rates = ["GB/s", "TFLOP/s"] if any(one.tflop_per_s for one in results) else ["GB/s"]
-    header = ["µs", "Change", *rates, "Of copy", *(f"vs {peer}" for peer in peers)]
+    rates = ["GB/s"] + ["TFLOP/s", "Of matmul"] * any(one.tflop_per_s for one in results)
+    intervals = [case.speed.interval if case.speed else None for case in judgement.cases]
+    changes = ["Change"] + [_INTERVAL] * any(intervals)
+    header = ["µs", *changes, *rates, "Of copy", *(f"vs {peer}" for peer in peers)]
     if not device.is_gpu:
         header = ["Host µs", "Change", "Threshold"] if device.is_host else ["Interpreter ms"]
     header += [one.title for one in COSTS if any(getattr(x, one.key) is not None for x in results)]
     if not device.is_host:
         header += ["Rel. L2 error", "Eager's error"]
     rows = []
-    for case, figures in zip(judgement.cases, results, strict=True):
+    for case, figures, interval in zip(judgement.cases, results, intervals, strict=True):
         cells = {
-            "µs": _cell("{:.2f}", figures.time_us) + _warm_mark(case),
+            "µs": _cell("{:.2f}", figures.time_us) + _marks(case, figures),
             "Host µs": _cell("{:.3f}", figures.time_us),
             "Interpreter ms": _cell("{:.0f}", figures.interpreter_ms),
             "Change": _cell("{:+z.1%}", case.speed.change if case.speed else None),
+            _INTERVAL: str(interval or "–"),
             "Threshold": _cell("{:.0%}", case.speed.threshold if case.speed else None),
             "GB/s": _cell("{:.0f}", figures.gb_per_s),
             "TFLOP/s": _cell("{:.1f}", figures.tflop_per_s),
+            "Of matmul": _cell("{:.0%}", figures.share_of_matmul_speed),
             "Of copy": _cell("{:.0%}", figures.share_of_copy_speed),
             **{f"vs {peer}": _cell("{:.2f}×", figures.speedups.get(peer)) for peer in peers},
             **{
@@ -63,5 +70,7 @@ def _cell(template: str, value: float | None) -> str:
     return "–" if value is None else template.format(value)
 
 
-def _warm_mark(case: CaseVerdict) -> str:
-    return " (warm)" if case.result and case.result.rotation and case.result.rotation.warm else ""
+def _marks(case: CaseVerdict, figures: Figures) -> str:
+    is_warm = bool(case.result and case.result.rotation and case.result.rotation.warm)
+    marks = ", ".join(figures.time_marks + ["warm"] * is_warm)
+    return marks and f" ({marks})"

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kernelgate.records.messages import Depth
-from kernelgate.records.schema import CaseResult, Commit, Run
+from kernelgate.records.schema import CaseResult, Commit, Run, is_test
 from kernelgate.records.stored_run import StoredRun
 from kernelgate.runner.choice import Choice
 from kernelgate.runner.measuring import measure_alone
@@ -35,9 +35,9 @@ def measure_commit(
         if known >= {entry.id for entry in entries}:
             return None
         measured_at = datetime.now(UTC)
-        results = [one.result for one in measure_alone(worker, entries, depth, commit.label)]
-        return rig.make_run(measured_at, commit, choice.selection, results)
+        measured = list(measure_alone(worker, entries, depth, commit.label))
+        return rig.make_run(measured_at, commit, choice.selection, measured)
 
 
 def _has_had_peers(case: CaseResult) -> bool:
-    return "eager" in case.peers or bool(case.peer_notes) or case.unchecked
+    return "eager" in case.peers or bool(case.peer_notes) or case.unchecked or is_test(case.id)

@@ -38,7 +38,7 @@ def run_benchmarks(worker: Worker, choice: Choice, depth: Depth, shard: slice = 
         ),
     )
     finished = code in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-    if not finished or len(plugin.results) != len(entries):
+    if not finished or len(plugin.measured) != len(entries):
         cause = plugin.refusal or f"pytest stopped early ({code.name})"
         raise CannotJudge(f"{cause}; no run was stored")
-    return worker.rig.make_run(measured_at, commit, choice.selection, plugin.results)
+    return worker.rig.make_run(measured_at, commit, choice.selection, plugin.measured)

@@ -9,11 +9,11 @@ from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.judgement import CaseVerdict, Status, Verdict
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.git import describe_commit, git
-from kernelgate.records.messages import Entry
 from kernelgate.records.schema import Commit, Selection
+from kernelgate.runner.choice import case_named
 from kernelgate.runner.compare import compare
 from kernelgate.runner.revisions import is_ancestor
-from kernelgate.runner.worker import Worker, worker_at
+from kernelgate.runner.worker import worker_at
 from kernelgate.settings import Settings
 
 
@@ -37,13 +37,15 @@ def bisect(
     if not is_ancestor(repository, good.id, bad.id):
         raise CannotJudge(f"{good.label} is not an ancestor of {bad.label}")
     with worker_at(repository, good, settings.case_timeout_s) as good_worker:
-        good_side = good_worker, [_find_case(good_worker, path, case_id)]
+        good_side = good_worker, [case_named(good_worker, path, case_id)]
 
         def judge_commit(commit: Commit) -> CaseVerdict:
             try:
                 with worker_at(repository, commit, settings.case_timeout_s) as worker:
-                    sides = [good_side, (worker, [_find_case(worker, path, case_id)])]
+                    sides = [good_side, (worker, [case_named(worker, path, case_id)])]
                     before, now = compare(sides, Selection(path="", keyword=case_id))
+                if skipped := before.skipped | now.skipped:
+                    raise CannotJudge(skipped[case_id])
                 (case,) = judge(now, as_baseline(before), settings).cases
                 if (start := before.cases[0]).outcome != "ok":
                     raise CannotJudge(f"at {good.label} it is {start.outcome}: {start.message}")
@@ -99,13 +101,3 @@ def _shows(case: CaseVerdict, symptom: Verdict) -> bool | None:
         case.verdict is Verdict.WRONG and symptom is not Verdict.CRASHED
     )
     return None if is_unjudged or is_hidden else False
-
-
-def _find_case(worker: Worker, path: Path, case_id: str) -> Entry:
-    assert worker.commit
-    for entry in worker.list_cases(path):
-        if entry.id == case_id:
-            if not (entry.interpretable or worker.rig.device.is_gpu):
-                raise CannotJudge(f"{case_id} needs a GPU, and none is in use")
-            return entry
-    raise CannotJudge(f"{worker.commit.label} has no case with the id {case_id!r}")

@@ -1,7 +1,8 @@
 """Which cases a command was asked for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from kernelgate.errors import CannotJudge, NothingChosen
 from kernelgate.project import stable_name
 from kernelgate.records.messages import Entry
 from kernelgate.records.schema import Selection
+from kernelgate.records.store import Store
 from kernelgate.runner.plugin import ChoosingPlugin
 from kernelgate.runner.worker import Worker
 
@@ -20,16 +22,29 @@ def require_gpu(worker: Worker, why: str = "--require-gpu was given") -> None:
         raise CannotJudge(f"{why}, and no GPU is in use")
 
 
+def case_named(worker: Worker, path: Path, case_id: str) -> Entry:
+    assert worker.commit
+    for entry in worker.list_cases(path):
+        if entry.id == case_id:
+            if not (entry.interpretable or worker.rig.device.is_gpu):
+                raise CannotJudge(f"{case_id} needs a GPU, and none is in use")
+            return entry
+    raise CannotJudge(f"{worker.commit.label} has no case with the id {case_id!r}")
+
+
 @dataclass(frozen=True)
 class Choice:
     path: Path  # absolute, and the work tree's
     keyword: str = ""
     group: str = "all"
     requires_gpu: bool = False
+    ids: frozenset[str] | None = None  # if pytest has chosen among tests
+    store: Store | None = None  # whose baseline says how each case is timed
 
     @property
     def selection(self) -> Selection:
-        return Selection(path=stable_name(self.path), keyword=self.keyword, group=self.group)
+        keyword = self.keyword if self.ids is None else "chosen by pytest"
+        return Selection(path=stable_name(self.path), keyword=keyword, group=self.group)
 
     def entries(self, worker: Worker) -> list[Entry]:
         entries = worker.list_cases(self.path)
@@ -50,7 +65,17 @@ class Choice:
             raise NothingChosen(
                 f"every case in group {self.group!r} needs a GPU, and none is in use"
             )
-        return self.by_keyword(entries) if self.keyword else entries
+        if self.ids is not None and not (entries := [x for x in entries if x.id in self.ids]):
+            raise NothingChosen("pytest chose no test that uses the `benchmark` fixture")
+        chosen = self.by_keyword(entries) if self.keyword else entries
+        methods = self._accepted_methods(worker)
+        return [replace(entry, method=methods.get(entry.id, "")) for entry in chosen]
+
+    def _accepted_methods(self, worker: Worker) -> dict[str, str]:
+        with suppress(CannotJudge):  # a damaged baseline is reported once the run is safe
+            if self.store and (baseline := self.store.read_baseline(worker.rig.device)):
+                return {case.id: case.method or baseline.method for case in baseline.cases}
+        return {}
 
     def by_keyword(self, entries: Sequence[Entry]) -> list[Entry]:
         plugin = ChoosingPlugin(entries)

@@ -7,34 +7,46 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kernelgate.errors import NothingChosen
-from kernelgate.records.messages import Depth, Entry
-from kernelgate.records.schema import CaseResult, Run, Selection
+from kernelgate.records.messages import Depth, Entry, Measurement
+from kernelgate.records.schema import Run, Selection
 from kernelgate.runner.choice import Choice
 from kernelgate.runner.measuring import Side, measure_cases
 from kernelgate.runner.worker import Worker
 
+Cases = tuple[Worker, Sequence[Entry]]
 
-def compare_chosen(old: Worker, new: Worker, choice: Choice, old_path: Path) -> list[Run]:
+
+def chosen_on_both(old: Worker, new: Worker, choice: Choice, old_path: Path) -> list[Cases]:
     new_entries, old_entries = choice.entries(new), []
     with suppress(NothingChosen):  # they are all new, then
         old_entries = replace(choice, path=old_path).entries(old)
-    return compare([(old, old_entries), (new, new_entries)], choice.selection)
+    return [(old, old_entries), (new, new_entries)]
 
 
-def compare(sides: Sequence[tuple[Worker, Sequence[Entry]]], selection: Selection) -> list[Run]:
+def compare(sides: Sequence[Cases], selection: Selection) -> list[Run]:
     """A run for each worker, which must be of a checkout."""
-    measured_at = datetime.now(UTC)
+    measured_at, cases = datetime.now(UTC), sides_by_case(sides)
+    measured = list(measure_cases(cases, Depth.WITHOUT_PEERS, "Measuring in turn"))
+    return runs_of([worker for worker, _ in sides], cases, measured, measured_at, selection)
+
+
+def sides_by_case(sides: Sequence[Cases]) -> list[list[Side]]:
     by_case: dict[str, list[Side]] = {}
     for worker, entries in sides:
         for entry in entries:
             by_case.setdefault(entry.id, []).append((worker, entry))
-    results: dict[Worker, list[CaseResult]] = {worker: [] for worker, _ in sides}
-    cases = list(by_case.values())
-    measured = measure_cases(cases, Depth.WITHOUT_PEERS, "Measuring in turn")
-    for case_sides, measurements in zip(cases, measured, strict=True):
-        for (worker, _), measurement in zip(case_sides, measurements, strict=True):
-            results[worker].append(measurement.result)
-    return [
-        worker.rig.make_run(measured_at, worker.commit, selection, cases)
-        for worker, cases in results.items()
-    ]
+    return list(by_case.values())
+
+
+def runs_of(
+    workers: Sequence[Worker],
+    cases: Sequence[Sequence[Side]],
+    measured: Sequence[Sequence[Measurement]],
+    at: datetime,
+    selection: Selection,
+) -> list[Run]:
+    by_worker: dict[Worker, list[Measurement]] = {worker: [] for worker in workers}
+    for sides, measurements in zip(cases, measured, strict=True):
+        for (worker, _), measurement in zip(sides, measurements, strict=True):
+            by_worker[worker].append(measurement)
+    return [one.rig.make_run(at, one.commit, selection, own) for one, own in by_worker.items()]

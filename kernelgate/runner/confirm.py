@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -83,13 +84,20 @@ def _retry_all(
             if pair not in shared:
                 yield pair, _thwarted(pair, f"{commit.label} does not declare it")
         cases = [
-            [(old_worker, old_entries[pair.now.id]), (worker, entries[pair.now.id])]
+            [
+                (old_worker, _as_timed(old_entries[pair.now.id], pair)),
+                (worker, entries[pair.now.id]),
+            ]
             for pair in shared
         ]
         title = f"Measuring suspects in turn with {commit.label}"
         measured = measure_cases(cases, Depth.WITHOUT_PEERS, title)
         for pair, (old, new) in zip(shared, measured, strict=True):
             yield pair, _as_retrial(pair, old.result, new.result)
+
+
+def _as_timed(entry: Entry, pair: Pair) -> Entry:
+    return replace(entry, method=pair.now.method or pair.run.method)
 
 
 def _as_retrial(pair: Pair, old: CaseResult, new: CaseResult) -> Retrial | CaseResult:

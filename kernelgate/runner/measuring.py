@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -30,16 +31,29 @@ def measure_alone(
         yield measurement
 
 
+def measure_each(
+    sides: Sequence[Side], depth: Depth, shown: set[str]
+) -> tuple[list[Side], list[Measurement]]:
+    """Once each, by the method of the first. Also the sides, now held to their methods."""
+    held, measurements, method = [], [], sides[0][1].method
+    for worker, entry in sides:
+        measurements.append(measure_side((worker, replace(entry, method=method)), depth, shown))
+        if (result := measurements[-1].result).outcome == "ok":
+            method = result.method or worker.rig.method
+        held.append((worker, replace(entry, method=method)))
+    return held, measurements
+
+
 def _in_turn(sides: Sequence[Side], depth: Depth, shown: set[str]) -> list[Measurement]:
     """In the order A B B A A B, which favours neither side if the card is warming up."""
-    first = [_measure(side, depth, shown) for side in sides]
+    sides, first = measure_each(sides, depth, shown)
     is_right = all(one.result.outcome == "ok" for one in first)
     if len(sides) == 1 or not is_right or not sides[0][0].rig.device.is_gpu:
         return first
     times = [[one.result.time] for one in first]
     for turn in range(1, _TURNS):
         for place in range(len(sides))[:: -1 if turn % 2 else 1]:
-            again = _measure(sides[place], Depth.TIME_ALONE, shown)
+            again = measure_side(sides[place], Depth.TIME_ALONE, shown)
             if again.result.outcome != "ok":
                 return [again if other == place else one for other, one in enumerate(first)]
             times[place].append(again.result.time)
@@ -52,11 +66,12 @@ def _in_turn(sides: Sequence[Side], depth: Depth, shown: set[str]) -> list[Measu
     ]
 
 
-def _measure(side: Side, depth: Depth, shown: set[str]) -> Measurement:
+def measure_side(side: Side, depth: Depth, shown: set[str]) -> Measurement:
     """What a failing case printed is shown, since its traceback is there, but only once."""
     worker, entry = side
     measurement = worker.measure(entry, depth)
-    if measurement.result.outcome != "ok" and worker.output not in {"", *shown}:
+    has_failed = measurement.result.outcome != "ok" and not measurement.is_skipped
+    if has_failed and worker.output not in {"", *shown}:
         shown.add(worker.output)
         where = f" at {worker.commit.label}" if worker.commit else ""
         for line in ("", f"{entry.id}{where} printed:", *worker.output.splitlines()):

@@ -11,7 +11,8 @@ from pytest_benchmark.fixture import BenchmarkFixture
 
 from kernelgate.errors import CannotJudge
 from kernelgate.records.messages import Entry, Measurement
-from kernelgate.records.schema import CaseResult
+
+_OUTCOMES = pytest.fail.Exception, pytest.skip.Exception
 
 
 class MeasuredClock:
@@ -39,24 +40,25 @@ class ChoosingPlugin:
     """Finds the cases that `-k` chooses."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
-        self.entries = {entry.id: entry for entry in entries}
+        self.entries = entries
         self.chosen: list[Entry] = []
 
     def make_item(self, module: pytest.Module, entry: Entry) -> pytest.Function:
-        return pytest.Function.from_parent(module, name=entry.id, callobj=lambda: None)
+        return pytest.Function.from_parent(module, name=_item_name(entry), callobj=lambda: None)
 
     def pytest_collection(self, session: pytest.Session) -> bool:
         """Without paths on pytest's command line, where brackets would mean parameters."""
         module_of = functools.cache(lambda path: pytest.Module.from_parent(session, path=path))
-        items = [self.make_item(module_of(one.source), one) for one in self.entries.values()]
+        items = [self.make_item(module_of(one.source), one) for one in self.entries]
+        entry_of = dict(zip(map(id, items), self.entries, strict=True))
         hooks = session.config.hook
         hooks.pytest_collection_modifyitems(session=session, config=session.config, items=items)
         session.items, session.testscollected = list(items), len(items)
-        self.chosen = [self.entries[item.name] for item in items]
+        self.chosen = [entry_of[id(item)] for item in items]
         return True
 
     def run(self, *options: str) -> pytest.ExitCode:
-        root = next(iter(self.entries.values())).source.parent
+        root = os.path.commonpath([entry.source.parent for entry in self.entries])
         # No setting or plugin from outside may drop a case or change how it is timed, and nothing
         # may be written beside the cases, which can be in site-packages.
         isolation = [
@@ -73,7 +75,7 @@ class BenchPlugin(ChoosingPlugin):
         self, entries: Sequence[Entry], measurements: Iterator[Measurement], title: str
     ) -> None:
         super().__init__(entries)
-        self.results: list[CaseResult] = []
+        self.measured: list[Measurement] = []
         self.refusal: CannotJudge | None = None
         self._measurements = measurements  # of the entries, in order
         self._title = title
@@ -85,17 +87,24 @@ class BenchPlugin(ChoosingPlugin):
             if measurement.result.outcome == "ok":
                 self._clock.play(benchmark, measurement.samples)
                 benchmark.extra_info["kernelgate"] = msgspec.to_builtins(measurement.result)
-            self.results.append(measurement.result)
+            self.measured.append(measurement)
+            if measurement.is_skipped:
+                pytest.skip(measurement.result.message)
             if measurement.result.outcome != "ok":
                 pytest.fail(measurement.result.message, pytrace=False)
 
-        item = pytest.Function.from_parent(module, name=entry.id, callobj=test)
+        item = pytest.Function.from_parent(module, name=_item_name(entry), callobj=test)
         # The only such marker on the item: pytest-benchmark reads the closest and drops the rest.
         item.add_marker(pytest.mark.benchmark(timer=self._clock.read, group=self._title))
         return item
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         # No fault of the case: pytest-benchmark 5.2's fixture, for one, fails under pytest 9.2.
-        if call.excinfo and not call.excinfo.errisinstance(pytest.fail.Exception):
+        if call.excinfo and not call.excinfo.errisinstance(_OUTCOMES):
             self.refusal = CannotJudge(f"measuring {item.name} failed: {call.excinfo.exconly()}")
             pytest.exit(str(self.refusal))
+
+
+def _item_name(entry: Entry) -> str:
+    """A test's id begins with its file, which pytest would repeat."""
+    return entry.id.partition("::")[2] or entry.id

@@ -1,12 +1,13 @@
 """A process that measures cases, and is replaced when one of them kills, hangs or poisons it."""
 
+import functools
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing import Pipe
@@ -22,6 +23,7 @@ from kernelgate.records.schema import ALL_PEERS, CaseResult, Commit
 from kernelgate.runner.revisions import Checkout, checked_out
 
 _START_SECONDS = 600  # importing torch from a cold network disk takes minutes
+_SERVE = sys.executable, "-Pum", "kernelgate.runner.serve"
 _EXIT_SECONDS = 10
 _SHOWN_OUTPUT_BYTES = 4000
 
@@ -31,7 +33,9 @@ class _Lost(Exception):
 
 
 class _Process:
-    def __init__(self, checkout: Checkout | None, variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, checkout: Checkout | None, variables: Mapping[str, str], launcher: Sequence[str]
+    ) -> None:
         self._connection, theirs = Pipe()
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed with the process)
         self._shown = 0
@@ -40,7 +44,7 @@ class _Process:
         search = [*(str(Path(entry).resolve()) for entry in sys.path), str(PACKAGE.parent)]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-Pum", "kernelgate.runner.serve", str(theirs.fileno()), *folders],
+                [*launcher, *_SERVE, str(theirs.fileno()), *folders],
                 cwd=checkout.project if checkout else None,
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(search), **variables},
                 stdin=subprocess.DEVNULL,
@@ -89,14 +93,15 @@ class Worker:
         case_seconds: float,
         checkout: Checkout | None = None,
         variables: Mapping[str, str] = {},
+        launcher: Sequence[str] = (),  # a command to run the process under
     ) -> None:
         self.checkout = checkout
         self.output = ""  # what the last case printed
         self._case_seconds = case_seconds
-        self._variables = variables
+        self._start = functools.partial(_Process, checkout, variables, launcher)
         self._rig: Rig | None = None
         self._listed: set[Path] = set()
-        self._process: _Process | None = _Process(checkout, variables)
+        self._process: _Process | None = self._start()
 
     def __enter__(self) -> Self:
         return self
@@ -109,6 +114,10 @@ class Worker:
         if self._rig is None:
             self._rig = self._ask_or_refuse("describe_rig")
         return self._rig
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
 
     @property
     def commit(self) -> Commit | None:
@@ -140,7 +149,7 @@ class Worker:
         except _Lost as lost:
             return Measurement(entry.failed("crashed", f"its process {lost}"))
         # After a fault on the device or in a capture, every later CUDA call may fail.
-        if on_gpu and measurement.result.outcome == "crashed":
+        if on_gpu and measurement.result.outcome == "crashed" and not measurement.is_skipped:
             self._stop()
         if on_gpu and depth is Depth.WITH_PEERS and measurement.result.outcome == "ok":
             return replace(measurement, result=self._with_peers(entry, measurement.result))
@@ -149,7 +158,7 @@ class Worker:
     def _with_peers(self, entry: Entry, result: CaseResult) -> CaseResult:
         """In a request of their own, so that not even one that hangs or dies fails the case."""
         try:
-            peers = self._ask("time_peers", (entry, result.bytes_moved), self._case_seconds)
+            peers = self._ask("time_peers", (entry, result), self._case_seconds)
         except _Lost as lost:
             peers = PeerTimes()
             peers.note(ALL_PEERS, f"their process {lost}")
@@ -183,7 +192,7 @@ class Worker:
             raise CannotJudge(f"the process that loads the cases {lost}\n{self.output}") from lost
 
     def _ask(self, request: str, arguments: tuple[object, ...], seconds: float) -> Any:
-        process = self._process = self._process or _Process(self.checkout, self._variables)
+        process = self._process = self._process or self._start()
         try:
             reply = process.ask(request, arguments, seconds)
         except _Lost:

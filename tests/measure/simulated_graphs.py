@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from kernelgate.measure import launches, timing, trial
+from kernelgate.measure import launches, stopwatch, timing, trial
 from tests.support import timing as made_up_timing
 
 _capturing = []
@@ -70,19 +70,25 @@ def simulated_graphs():
                 for name in ("Stream", "current_stream", "synchronize", "reset_peak_memory_stats")
             },
         ),
-        patch.multiple(timing, _settle_driver=Mock(), _WARM_UP_SECONDS=0, _LEAST_ROUNDS=2),
+        patch.multiple(
+            timing,
+            _settle_driver=Mock(),
+        ),
+        patch.object(stopwatch, "FULL", timing.Effort(0, 2, 0)),
         patch.multiple(
             trial,
-            _time=trial_on_device,
+            time_into=trial_on_device,
+            waits_for_device=lambda *_: False,
+            matmul_tflop_per_s=lambda device: 800.0,
             read_clocks=lambda device: None,
             copy_floor=lambda *_: made_up_timing(1.0),
         ),
-        patch.object(launches, "_count_nodes", lambda graph: len(graph.nodes)),
+        patch.object(launches, "nodes_of", lambda graph: [launches.Node("") for _ in graph.nodes]),
     ):
         yield
 
 
-def trial_on_device(case, device, depth, fields):
-    samples = trial._time_on_device(case, device, depth, fields)
+def trial_on_device(fields, *others):
+    samples = trial._time_on_device(fields, *others)
     fields["time"] = timing.summarise(samples)
     return samples

@@ -5,8 +5,8 @@ import functools
 import pytest
 
 from kernelgate import kernels
-from kernelgate.measure.launches import trace_launches
-from kernelgate.measure.timing import host_costs
+from kernelgate.measure.costs import host_costs
+from kernelgate.measure.launches import captured_work
 from tests.kernels.every_function import CASES, TRITON_KERNELS, outputs_given
 from tests.kernels.support import arguments_of
 
@@ -27,7 +27,7 @@ def test_a_call_with_given_outputs(name, device):
     function, arguments = CASES[name].kernel, arguments_of(CASES[name], device)
     if name in TRITON_KERNELS:
         function, arguments = with_its_grid_and_strides(name, arguments)
-    launches, _ = trace_launches(function, [arguments], calls=1)
+    launches = captured_work(function, [arguments], calls=1).launches
     measure = functools.partial(host_costs, function, arguments, device)
     # Other work on the host can only add to a time.
     own, add = map(min, zip(*(measure() for _ in range(5)), strict=True))

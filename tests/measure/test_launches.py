@@ -1,12 +1,17 @@
 """The digests that say whether a case's source, code or launches changed."""
 
+import ctypes
+import shutil
+import subprocess
+
 import pytest
 import torch
 import triton
 import triton.language as tl
 
 from kernelgate import kernels
-from kernelgate.measure.launches import trace_launches, work_digest
+from kernelgate.measure.binaries import binaries_digest, code_digest
+from kernelgate.measure.launches import captured_work, traced_work, work_digest
 from kernelgate.measure.sources import source_digest
 from tests.support import launch, python
 
@@ -69,7 +74,8 @@ def fill(x, value):
 @pytest.mark.gpu
 def test_work_is_known_only_if_it_is_all_triton_and_follows_grids_and_arguments(device):
     def trace(function):
-        return trace_launches(function, [{"x": torch.zeros(64, device=device)}], 4)
+        work = captured_work(function, [{"x": torch.zeros(64, device=device)}], 4)
+        return work.launches, work.digest
 
     (traced,), digest = trace(lambda x: fill[(8,)](x, 2.0))
     assert (traced.kernel, traced.registers > 0, traced.spill_bytes) == ("fill", True, 0)
@@ -78,3 +84,46 @@ def test_work_is_known_only_if_it_is_all_triton_and_follows_grids_and_arguments(
     assert trace(lambda x: fill[(8,)](x, 3.0))[1] not in (digest, "")
     assert trace(lambda x: fill[(8,)](x.clone(), 2.0)) == ([traced], "")
     assert trace(lambda x: (fill[(8,)](x, 2.0), torch.cuda._sleep(10))) == ([traced], "")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_pytorchs_own_work_has_a_native_digest(device, is_traced):
+    def digest(function, source="same"):
+        arguments = {"x": torch.ones(256, 256, device=device, dtype=torch.bfloat16)}
+        work = (
+            traced_work(function, arguments)
+            if is_traced
+            else captured_work(function, [arguments], 2)
+        )
+        return work.native_digest(source)
+
+    first = digest(lambda x: (x @ x).neg())
+    assert digest(lambda x: (x @ x).neg()) == first != ""
+    assert digest(lambda x: (x @ x).abs()) not in (first, "")
+    assert digest(lambda x: (x @ x).neg(), "other") not in (first, "")
+    assert digest(lambda x: fill[(8,)](x, 2.0)) == ""
+
+
+LIBRARY = """
+__attribute__((section(".nv_fatbin"), used)) static const char device_code[] = "%s";
+const char *kernel_name(void) { return "_Z9my_kernelPf"; }
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_kernel_from_a_library_is_known_by_that_librarys_code(tmp_path):
+    def built(name, device_code):
+        (source := tmp_path / f"{name}.c").write_text(LIBRARY % device_code)
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", source, "-o", tmp_path / f"{name}.so"], check=True
+        )
+        return tmp_path / f"{name}.so"
+
+    first, again, other = built("first", "add"), built("again", "add"), built("other", "mul")
+    assert code_digest(first) == code_digest(again) != code_digest(other)
+    assert binaries_digest(["_Z9my_kernelPf"]) is None
+    ctypes.CDLL(first)
+    for name in ("_Z9my_kernelPf", "void (anonymous namespace)::my_kernel<4>(float*)"):
+        assert binaries_digest([name, "Memset (Device)", "_ZN2at6native3add"]) == code_digest(first)
+    assert binaries_digest(["_Z9my_kernelPf", "compiled_at_run_time"]) is None

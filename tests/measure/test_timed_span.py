@@ -7,8 +7,10 @@ import torch
 
 from kernelgate.measure import Case
 from kernelgate.measure.peers import time_peers
+from kernelgate.measure.stopwatch import Stopwatch
 from kernelgate.proof import faults
 from kernelgate.records.messages import Depth
+from kernelgate.records.methods import REPLAYED
 from tests.measure.simulated_graphs import simulated_graphs
 from tests.measure.support import CLOSE, expanded, result_of, results_of
 from tests.measure.test_passes import PlainScale, Scale, of_modules, product
@@ -66,7 +68,7 @@ def test_a_peer_that_fails_leaves_a_note_and_the_others_their_times(simulated, m
 
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
     peers = {"broken": broken, "none": {"a": refusing}, "twice": lambda x: x * x * 1}
-    found = time_peers(replace(SQUARE, peers=peers), 512, CPU)
+    found = time_peers(replace(SQUARE, peers=peers), Stopwatch.of(REPLAYED, 512, CPU), CPU)
     assert {name: one.median_us for name, one in found.times.items()} == {"eager": 1, "twice": 2}
     assert list(found.notes) == ["compile", "broken", "none"]
     assert found.notes["broken"] == "ImportError: no such library"

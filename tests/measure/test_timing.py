@@ -5,10 +5,13 @@ import pytest
 import torch
 
 from kernelgate.measure.peers import compile_reference, copy_floor, fastest_back_end, triton_copy
+from kernelgate.measure.stopwatch import Stopwatch
 from kernelgate.measure.timing import allocate, device_times, plan_rotation, summarise
+from kernelgate.records.methods import REPLAYED
 from tests.support import python
 
 L2 = 50 * 2**20
+STOPWATCH = Stopwatch(REPLAYED, plan_rotation(10**9, L2))
 
 
 @pytest.mark.parametrize(
@@ -131,9 +134,8 @@ def test_each_captured_call_gets_its_own_output(device):
 @pytest.mark.gpu
 @pytest.mark.alone
 def test_the_copy_floor_is_in_proportion_to_the_bytes(device):
-    l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
     small, large = (
-        copy_floor(size, plan_rotation(size, l2_bytes), device).median_us
+        copy_floor(size, Stopwatch.of(REPLAYED, size, device), device).median_us
         for size in (200_000_000, 400_000_000)
     )
     assert large / small == pytest.approx(2, rel=0.1)
@@ -148,7 +150,7 @@ def refusing(x):
 def test_the_fastest_back_end_that_runs_is_the_peer(device):
     back_ends = {"refusing": refusing, "twice": lambda x: x * 2 * 2, "once": lambda x: x * 4}
     placements = [[{"x": torch.ones(2**20, device=device)}]]
-    name, timing = fastest_back_end("peer", back_ends, placements, 16)
+    name, timing = fastest_back_end("peer", back_ends, placements, STOPWATCH)
     assert name == "once"
     assert timing.median_us > 0
 
@@ -157,6 +159,6 @@ def test_the_fastest_back_end_that_runs_is_the_peer(device):
 def test_a_back_end_that_fails_is_not_passed_over_and_nor_are_all(device):
     placements = [[{"x": torch.ones(4, device=device)}]]
     with pytest.raises(RuntimeError, match="invalid for input of size 4"):
-        fastest_back_end("peer", {"broken": lambda x: x.view(3)}, placements, 16)
+        fastest_back_end("peer", {"broken": lambda x: x.view(3)}, placements, STOPWATCH)
     with pytest.raises(NotImplementedError, match=r"peer 'peer': none of \['refusing'\] can run"):
-        fastest_back_end("peer", {"refusing": refusing}, placements, 16)
+        fastest_back_end("peer", {"refusing": refusing}, placements, STOPWATCH)

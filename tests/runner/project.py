@@ -58,8 +58,11 @@ class Project:
         return git(self.root, "rev-parse", "HEAD")
 
     def kernelgate(self, *arguments, **variables):
+        return self.run("kernelgate", *arguments, **variables)
+
+    def run(self, module, *arguments, **variables):
         path = f"{self.root / 'src'}:{bare_environment()['PYTHONPATH']}"
-        done = command(*arguments, cwd=self.root, **{"PYTHONPATH": path} | variables)
+        done = command(*arguments, cwd=self.root, module=module, **{"PYTHONPATH": path} | variables)
         return done.returncode, done.stderr + done.stdout
 
     def runs(self, folder="baselines"):

@@ -7,35 +7,43 @@ import os
 import sys
 
 from kernelgate.measure import environment, trial
+from kernelgate.measure.calls import declared_as
 from kernelgate.measure.service import Service
 from kernelgate.records.messages import PeerTimes
+from kernelgate.records.methods import REPLAYED
 from kernelgate.records.schema import Device
 from tests.support import timing
 
 CARD = Device(arch="sm_90", name=os.environ.get("CARD_NAME", "Simulated"))
 _timed = []
+_log = open(os.environ.get("DEPTHS_LOG", os.devnull), "a")  # noqa: PTH123, SIM115
 
 
-def time(case, device, depth, fields):
-    microseconds = sys.modules[case.kernel.__module__].MICROSECONDS
+def time(fields, case, device, depth, method):
+    kernel = declared_as(case.kernel)
+    module = sys.modules[kernel.__module__]
+    microseconds = module.MICROSECONDS
     microseconds *= float(os.environ.get("CARD_FACTOR", "1"))
     is_first = case.id not in _timed
     _timed.append(case.id)
-    if is_first and "kernelgate-" not in case.kernel.__code__.co_filename:
+    if is_first and "kernelgate-" not in kernel.__code__.co_filename:
         microseconds *= float(os.environ.get("FIRST_TIME_FACTOR", "1"))
     if not is_first and os.environ.get("FAIL_SECOND_TIME"):
         raise RuntimeError("planted for the second time")
     fields |= {"time": timing(microseconds), "peers": {"copy": timing(18.0)}}
+    method = method or getattr(module, "METHOD", REPLAYED)
+    fields |= {"method": method * (method != REPLAYED), "work_digest": getattr(module, "WORK", "")}
+    print(depth.name, file=_log, flush=True)
     return [microseconds / 1e6] * 3
 
 
-def time_peers(service, entry, bytes_moved):
+def time_peers(service, entry, result):
     if os.environ.get("PEERS_DIE"):
         os._exit(3)
     return PeerTimes({"eager": timing(200.0)})
 
 
-trial._time = time
+trial.time_into = time
 Service.time_peers = time_peers
 environment.describe_device = lambda device: CARD
 environment.card_id = lambda device: os.environ.get("CARD", "first")

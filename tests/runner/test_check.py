@@ -13,8 +13,10 @@ def branch(project):
     return project
 
 
-def check(project, base="target"):
-    code, output = project.kernelgate("check", base, "--json=.kernelgate/reports/report.json")
+def check(project, base="target", **variables):
+    code, output = project.kernelgate(
+        "check", base, "--json=.kernelgate/reports/report.json", **variables
+    )
     assert project.report()["status"] == ["passed", "failed", "could not judge"][code], output
     return code, output
 
@@ -27,10 +29,32 @@ def test_a_slowdown_fails_until_its_acceptance_is_committed(branch):
     assert check(branch)[0] == 1
     branch.commit("Accept")
     code, output = check(branch)
-    assert (code, "(+5.0%, threshold 2%); accepted in this branch: “For safety”" in output) == (
-        0,
-        True,
+    assert (code, "threshold 0.5%); accepted in this branch: “For safety”" in output) == (0, True)
+
+
+def with_work(project, subject, us, work):
+    project.change(subject, us=us)
+    with (project.root / "src/mine.py").open("a") as source:
+        source.write(f"WORK = {work!r}\n")
+    project.commit(subject)
+
+
+@pytest.mark.parametrize(
+    ("us", "work", "code", "samples"),
+    [(20.0, "same", 0, 0), (20.0, "other", 0, 12), (20.2, "other", 1, 12), (21.0, "same", 1, 12)],
+)
+def test_it_samples_unless_the_work_is_the_same(project, tmp_path, us, work, code, samples):
+    with_work(project, "Base", 20.0, "same")
+    git(project.root, "branch", "--force", "target")
+    with_work(project, "Edit", us, work)
+    found, output = check(project, DEPTHS_LOG=str(tmp_path / "depths"))
+    assert (found, (tmp_path / "depths").read_text().count("SAMPLE")) == (code, samples), output
+    assert ("timed only briefly: 1." in output, "95% interval" in output) == (
+        not samples,
+        bool(samples),
     )
+    (case,) = project.report()["cases"]
+    assert (case["time_interval"] or {"low": 0})["low"] == pytest.approx(us / 20 - 1)
 
 
 def test_what_the_target_has_gained_since_is_not_held_against_the_branch(branch):

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from kernelgate.records.files import read_run
-from kernelgate.records.messages import Depth, Measurement, Rig
+from kernelgate.records.messages import Depth, Entry, Measurement, Rig
 from kernelgate.records.store import Store
 from kernelgate.runner.measuring import measure_cases
 from tests.runner.project import CASE, LESS_PRECISE, Project
@@ -156,7 +156,8 @@ def test_the_sides_take_turns_and_one_odd_time_does_not_count():
             order.append(self.name)
             return Measurement(result(us=next(self.times)))
 
-    sides = [(Scripted("A", [90, 20, 21]), None), (Scripted("B", [22, 2, 23]), None)]
+    entry = Entry("norm", ROOT, "", 0, (), True)
+    sides = [(Scripted("A", [90, 20, 21]), entry), (Scripted("B", [22, 2, 23]), entry)]
     (measured,) = measure_cases([sides], Depth.WITHOUT_PEERS, "")
     times = [one.result.time.median_us for one in measured]
     assert ("".join(order), times) == ("ABBAAB", [21, 22])

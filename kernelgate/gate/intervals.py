@@ -1,0 +1,64 @@
+"""Deciding a small change in time from pairs of samples. See docs/pull_requests.md."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from itertools import accumulate
+
+from kernelgate.gate.judgement import Interval, Speed, Verdict
+from kernelgate.gate.speed import set_threshold, time_threshold
+from kernelgate.records.methods import REPLAYED
+from kernelgate.records.schema import CaseResult, Device
+from kernelgate.settings import Settings
+
+CONFIDENCE = 0.95
+LEAST_PAIRS, MOST_PAIRS = 6, 30  # with five, not even the whole range has that confidence
+_SHARE_OF_THRESHOLD = 1 / 4
+_MARGIN = 1 / 2  # of the threshold; how far an interval may reach over it and still decide
+
+
+def sampled_threshold(before: CaseResult, device: Device, settings: Settings) -> float:
+    """Lower than a baseline's for the cases whose times are steady enough."""
+    assert before.time
+    is_steady = (
+        before.method in ("", REPLAYED)
+        and before.time.median_us >= settings.short_case_us
+        and settings.override(before.id, "time_threshold") is None
+    )
+    return set_threshold(before, device, settings) * (_SHARE_OF_THRESHOLD if is_steady else 1)
+
+
+def interval_of(changes: Sequence[float]) -> Interval:
+    """For their median, from their order alone. So an outlier or two cannot move it far."""
+    ordered, count = sorted(changes), len(changes)
+    tails = accumulate(math.comb(count, below) / 2**count for below in range(count))
+    outside = sum(tail <= (1 - CONFIDENCE) / 2 for tail in tails) - 1
+    return Interval(ordered[outside], statistics.median(ordered), ordered[-1 - outside], count)
+
+
+def is_decided(interval: Interval, threshold: float) -> bool:
+    if interval.change > threshold:
+        return interval.low > threshold * (1 - _MARGIN)
+    return interval.high <= threshold * (1 + _MARGIN)
+
+
+def sampled_speed(
+    interval: Interval, before: CaseResult, device: Device, settings: Settings
+) -> Speed:
+    threshold, why = sampled_threshold(before, device, settings), ""
+    if interval.change > threshold and interval.low > 0:
+        verdict = Verdict.SLOWER
+    elif interval.change < -threshold and interval.high < 0:
+        verdict = Verdict.FASTER
+    elif is_decided(interval, threshold) and interval.change <= threshold:
+        verdict = Verdict.PASS
+    elif interval.high <= (usual := time_threshold(before, device, settings)):
+        verdict, why = Verdict.PASS, f"; too noisy for that, so held to {usual * 100:.3g}%"
+    else:
+        verdict, why = Verdict.NOT_COMPARABLE, "; too noisy to decide: the machine is busy"
+    shown = (
+        f"time {interval.change:+z.2%} ({CONFIDENCE:.0%} interval {interval}, from "
+        f"{interval.pairs} pairs; threshold {threshold * 100:.3g}%){why}"
+    )
+    reason = "" if verdict is Verdict.PASS and not why else shown
+    return Speed(verdict, reason, interval.change, threshold, interval)

@@ -1,0 +1,72 @@
+"""Which compiled libraries hold the kernels that are not Triton's, and a digest of their code."""
+
+import functools
+import hashlib
+import mmap
+import re
+import struct
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+# Kernels of PyTorch and of NVIDIA's libraries, mangled or not. A run has their versions.
+_OF_THE_TOOLCHAIN = re.compile(
+    r"(void |_ZN?\d+)?(at(::|\d)|at_cuda_detail|pytorch_flash|fmha_cutlass|cublas|cudnn|nvjet"
+    r"|sm\d+_xmma|ampere_|Memcpy|Memset)"
+)
+_TOOLCHAIN_FOLDERS = re.compile(r"/(torch/lib|nvidia|triton)/|/libcuda\.")
+_DEVICE_CODE = b".nv_fatbin"
+# Host code chooses the arguments. The other sections differ between two builds of one source.
+_CODE = _DEVICE_CODE, b".text", b".rodata", b".data"
+
+
+def binaries_digest(kernels: Iterable[str]) -> str | None:
+    """`None` if no library has one of them, as when it is compiled at run time."""
+    digests = set()
+    for kernel in {name for name in kernels if not _OF_THE_TOOLCHAIN.match(name)}:
+        holders = [path for path in _loaded_libraries() if _holds(path, kernel)]
+        if not holders:
+            return None
+        digests |= set(map(code_digest, holders))
+    return " ".join(sorted(digests))
+
+
+@functools.cache
+def code_digest(library: Path) -> str:
+    digest, sections = hashlib.sha256(), _sections(library)
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        for name in _CODE:
+            digest.update(content[sections.get(name, slice(0))])
+    return digest.hexdigest()[:16]
+
+
+def _loaded_libraries() -> set[Path]:
+    mapped = re.findall(r" (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE)
+    return {Path(name) for name in set(mapped) if not _TOOLCHAIN_FOLDERS.search(name)}
+
+
+@functools.cache
+def _holds(library: Path, kernel: str) -> bool:
+    if not kernel or _DEVICE_CODE not in _sections(library):
+        return False
+    # A graph names a kernel as its library does, and a trace as its source does.
+    plain = re.search(r"(\w+)[<(]", kernel.replace("(anonymous namespace)", ""))
+    sought = f"{len(plain[1])}{plain[1]}" if plain else f"{kernel}\0"
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        return content.find(sought.encode()) >= 0
+
+
+@functools.cache
+def _sections(library: Path) -> dict[bytes, slice]:
+    """Of a 64-bit ELF file. Empty for anything else."""
+    with (
+        suppress(OSError, ValueError, IndexError, struct.error),
+        library.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content,
+    ):
+        table, size, count, of_names = struct.unpack_from("<Q10xHHH", content, 0x28)
+        headers = [struct.unpack_from("<I20xQQ", content, table + n * size) for n in range(count)]
+        _, start, length = headers[of_names]
+        names = content[start : start + length]
+        return {names[at:].partition(b"\0")[0]: slice(x, x + bytes_) for at, x, bytes_ in headers}
+    return {}

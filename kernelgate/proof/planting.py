@@ -1,0 +1,67 @@
+"""Workers whose cases have a planted fault, and what a trial with them finds."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from kernelgate.records.messages import Depth, Entry
+from kernelgate.records.methods import is_compute_bound
+from kernelgate.records.schema import COPY, Baseline, CaseResult, Run, Selection
+from kernelgate.records.store import prepare_local_folder
+from kernelgate.runner.choice import Choice
+from kernelgate.runner.measuring import measure_alone
+from kernelgate.runner.worker import Worker
+from kernelgate.settings import Settings
+
+PLANTED_CASES = Path(__file__).resolve().with_name("planted_cases.py")
+# What the gate promises, whatever its settings are.
+SHORT_CASE_US = 8.0
+LEAST_CAUGHT_SHARE = 0.95
+
+
+class Finding(Struct, frozen=True):
+    claim: str
+    measured: str
+    holds: bool
+    details: dict[str, Any] = {}
+
+
+class Planter(Struct, frozen=True):
+    path: Path
+    baseline: Baseline
+    settings: Settings
+
+    @property
+    def methods(self) -> dict[str, str]:
+        return {case.id: case.method or self.baseline.method for case in self.baseline.cases}
+
+    def worker(self, fault: str, **more: object) -> Worker:
+        order = {"path": str(self.path), "fault": fault, "methods": self.methods, **more}
+        variables = {"KERNELGATE_PLANTED_FAULT": json.dumps(order)}
+        if fault == "truncating store":
+            # Triton would file the faulty binaries under the sound source.
+            variables["TRITON_CACHE_DIR"] = str(prepare_local_folder() / "truncating-kernels")
+        return Worker(self.settings.case_timeout_s, variables=variables)
+
+    def entries(self, worker: Worker) -> list[Entry]:
+        methods, entries = self.methods, Choice(PLANTED_CASES).entries(worker)
+        return [replace(entry, method=methods.get(entry.id, "")) for entry in entries]
+
+    def measure(self, worker: Worker, depth: Depth, title: str) -> Run:
+        """The run is never stored."""
+        measured = list(measure_alone(worker, self.entries(worker), depth, title))
+        selection = Selection(path="", keyword=title)
+        return worker.rig.make_run(datetime.now(UTC), None, selection, measured)
+
+    def run(self, fault: str, depth: Depth, **more: object) -> Run:
+        with self.worker(fault, **more) as worker:
+            return self.measure(worker, depth, fault)
+
+
+def is_memory_bound(result: CaseResult) -> bool:
+    assert result.time
+    return COPY not in result.peers or not is_compute_bound(result.time, result.peers[COPY])

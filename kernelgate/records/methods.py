@@ -1,0 +1,32 @@
+"""The names of the timing methods. docs/measuring.md describes each.
+
+Times taken by different methods are never compared. Raise a method's number with any change to it,
+or to the copy floor, that can move a time.
+"""
+
+from kernelgate.records.schema import Timing
+
+REPLAYED = "cuda-graph-rotating-sets/2"  # the one that a run on a GPU names as its own
+PACED = "cuda-graph-paced/1"
+TRACED = "trace-flushed-l2/1"
+INTERPRETED = "interpreter-host-clock/1"
+
+ON_A_GPU = REPLAYED, PACED, TRACED
+_BRIEF = ", briefly"
+_MARKS = {PACED: "paced", TRACED: "traced"}
+# A bf16 matmul of 2048 takes 25 µs, and 2.4 times a copy, and already runs into the power cap.
+_LEAST_PACED_US, _LEAST_PACED_TIME_OVER_COPY = 12.0, 1.75
+
+
+def is_compute_bound(own: Timing, copy: Timing) -> bool:
+    return own.median_us > max(_LEAST_PACED_US, _LEAST_PACED_TIME_OVER_COPY * copy.median_us)
+
+
+def briefly(method: str) -> str:
+    return method + _BRIEF
+
+
+def marks_of(method: str) -> list[str]:
+    """The words to show beside a time. The usual method has none."""
+    marks = [_MARKS.get(method.removesuffix(_BRIEF)), method.endswith(_BRIEF) and "brief"]
+    return [mark for mark in marks if mark]

@@ -1,0 +1,119 @@
+"""Measuring a branch and its base: briefly where the work is the same, and else until decided."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from msgspec.structs import asdict, replace
+
+from kernelgate.console import in_progress
+from kernelgate.gate.accept import as_baseline
+from kernelgate.gate.intervals import (
+    LEAST_PAIRS,
+    MOST_PAIRS,
+    interval_of,
+    is_decided,
+    sampled_threshold,
+)
+from kernelgate.gate.judgement import Interval, Verdict
+from kernelgate.gate.verdicts import judge, pair_up
+from kernelgate.records.messages import Depth, Measurement
+from kernelgate.records.methods import briefly
+from kernelgate.records.schema import CaseResult, Run, Selection, is_test
+from kernelgate.runner.compare import Cases, runs_of, sides_by_case
+from kernelgate.runner.measuring import Side, measure_each, measure_side
+from kernelgate.settings import Settings
+
+_BLANK = asdict(CaseResult(id="", file="", outcome="ok", bytes_moved=0))
+
+
+@dataclass
+class Sampler:
+    """Of two workers on one GPU. The base's comes first everywhere."""
+
+    settings: Settings
+    intervals: dict[str, Interval] = field(default_factory=dict)
+    same_work: list[str] = field(default_factory=list)  # the cases that were timed only briefly
+    _shown: set[str] = field(default_factory=set)
+
+    def compare(self, sides: Sequence[Cases], selection: Selection) -> list[Run]:
+        measured_at, cases = datetime.now(UTC), sides_by_case(sides)
+        shared = [case for case in cases if len(case) == len(sides)]
+        # Checking needs no quiet card, and takes longer than a brief time.
+        with ThreadPoolExecutor() as pool:
+            checks = list(pool.map(_check_each, zip(*shared, strict=True)))
+        measured = []
+        for case in in_progress(cases, "Measuring in turn"):
+            checked = [own[case[0][1].id] for own in checks if case[0][1].id in own]
+            measured.append(self._at_a_glance(case, checked) or self._at_length(case, checked))
+        return runs_of([worker for worker, _ in sides], cases, measured, measured_at, selection)
+
+    def sample(self, sides: Sequence[Side], first: Sequence[Measurement]) -> list[Measurement]:
+        """Add the case's interval, and return `first` with any later failure in its place."""
+        base = first[0].result
+        threshold = sampled_threshold(base, sides[0][0].rig.device, self.settings)
+        changes: list[float] = []
+        while len(changes) < MOST_PAIRS:
+            times = {}
+            # A B, then B A, which favours neither side if the card is warming up.
+            for place in (0, 1)[:: -1 if len(changes) % 2 else 1]:
+                sample = measure_side(sides[place], Depth.SAMPLE, self._shown)
+                if not (sample.result.time and sample.result.time.median_us):
+                    return [sample if other == place else one for other, one in enumerate(first)]
+                times[place] = sample.result.time.median_us
+            changes.append(times[1] / times[0] - 1)
+            if len(changes) >= LEAST_PAIRS and is_decided(interval_of(changes), threshold):
+                break
+        self.intervals[base.id] = interval_of(changes)
+        return list(first)
+
+    def _at_a_glance(self, sides: Sequence[Side], checked: list[Measurement]) -> list[Measurement]:
+        """Empty unless the case has the same work and inputs on both sides, and simply passes."""
+        if len(checked) < 2 or not _are_right(checked):
+            return []
+        sides, glances = measure_each(sides, Depth.GLANCE, self._shown)
+        if not _are_right(glances):
+            return []
+        joined = [
+            Measurement(_joined(check.result, glance.result, briefly(entry.method)))
+            for check, glance, (_, entry) in zip(checked, glances, sides, strict=True)
+        ]
+        before, now = (
+            worker.rig.make_run(datetime.now(UTC), None, Selection(path=""), [one])
+            for (worker, _), one in zip(sides, joined, strict=True)
+        )
+        (pair,) = pair_up(now, as_baseline(before)).values()
+        (verdict,) = judge(now, as_baseline(before), self.settings).cases
+        if not pair.has_same_work or pair.has_other_code or verdict.verdict is not Verdict.PASS:
+            return []
+        self.same_work.append(verdict.id)
+        return joined
+
+    def _at_length(self, sides: Sequence[Side], checked: list[Measurement]) -> list[Measurement]:
+        sides, first = measure_each(sides, Depth.WITHOUT_PEERS, self._shown)
+        for place, check in enumerate(checked if len(checked) == len(first) else ()):
+            # Right only sometimes is not right. But a test may assert a time, on a shared card.
+            if check.result.outcome == "wrong" and not is_test(check.result.id):
+                first[place] = check
+        methods = {entry.method for _, entry in sides}
+        is_comparable = len(first) == 2 and _are_right(first) and len(methods) == 1
+        return self.sample(sides, first) if is_comparable else first
+
+
+def _check_each(sides: Sequence[Side]) -> dict[str, Measurement]:
+    checks = {}
+    for worker, entry in sides:
+        checks[entry.id] = worker.measure(entry, Depth.CHECK_ALONE)
+        if not worker.is_running:
+            break  # a process that this thread started would be killed when the thread ends
+    return checks
+
+
+def _are_right(measurements: Sequence[Measurement]) -> bool:
+    return all(one.result.outcome == "ok" for one in measurements)
+
+
+def _joined(check: CaseResult, glance: CaseResult, method: str) -> CaseResult:
+    timed = {name: value for name, value in asdict(glance).items() if value != _BLANK[name]}
+    return replace(check, **timed | {"method": method})

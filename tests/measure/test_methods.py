@@ -1,0 +1,113 @@
+"""Which method times a case, and what a trace makes of a call."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from kernelgate.errors import CannotJudge
+from kernelgate.gate.figures import figures_of
+from kernelgate.measure import Case, timing
+from kernelgate.measure.tracing import Activity, between_marks, busy_seconds
+from kernelgate.measure.trial import measure
+from kernelgate.proof import faults
+from kernelgate.records.messages import Depth, Entry
+from kernelgate.records.methods import PACED, REPLAYED, TRACED
+from kernelgate.records.schema import Device
+from tests.measure.simulated_graphs import simulated_graphs
+from tests.measure.support import CLOSE
+
+MARK = "kernelgate_mark"
+
+
+def timed(case, device, kept=""):
+    entry = Entry(case.id, Path(), "", 0, (), True, kept)
+    return measure(case, entry, device, Depth.WITHOUT_PEERS).result
+
+
+def negating(size, kernel=torch.neg):
+    return Case(
+        id="negate",
+        arguments=lambda make: (make.normal((size,), torch.float32),),
+        kernel=kernel,
+        reference=torch.neg,
+        outputs=CLOSE,
+    )
+
+
+def test_overlapping_work_counts_once_and_gaps_not_at_all():
+    activities = [
+        Activity(0, 10, "a"),
+        Activity(2, 5, "b"),
+        Activity(8, 14, "c"),
+        Activity(90, 91, "d"),
+    ]
+    assert busy_seconds(activities) == 15e-9
+
+
+def test_only_what_lies_between_two_marks_is_the_call():
+    names = ["flush", MARK, "a", "b", MARK, "flush", MARK, MARK, "check", MARK, "c", MARK]
+    trace = [Activity(place, place + 1, name) for place, name in enumerate(names)][::-1]
+    assert [[one.name for one in span] for span in between_marks(trace, 2)] == [["a", "b"], []]
+    for damaged in (trace[1:], []):
+        with pytest.raises(CannotJudge, match="trace lacks"):
+            between_marks(damaged, 2)
+
+
+def test_paced_work_rests_nine_times_as_long(monkeypatch):
+    clock, rests = iter([1.0, 1.5]), []
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: next(clock))
+    monkeypatch.setattr(timing.time, "sleep", rests.append)
+    assert (timing.paced(lambda: "result"), rests) == ("result", [4.5])
+
+
+@pytest.mark.parametrize(
+    ("operations", "kept", "method"),
+    [(1, "", ""), (21, "", PACED), (21, REPLAYED, ""), (1, PACED, PACED), (21, "retired/1", PACED)],
+)
+def test_a_method_is_chosen_once_and_then_kept(operations, kept, method):
+    def kernel(x):
+        for _ in range(operations):
+            x = -x
+        return x
+
+    with simulated_graphs():
+        result = timed(replace(negating(8, kernel), flops=8_400_000), torch.device("cpu"), kept)
+    assert (result.method, result.time.median_us) == (method, pytest.approx(operations))
+    figures = figures_of(result, Device(arch="sm_90", name="Simulated"))
+    assert figures.share_of_matmul_speed == pytest.approx(8.4 / operations / 800)
+    assert figures.time_marks == ["paced"] * bool(method)
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+def test_a_call_that_waits_is_traced_and_its_waiting_is_not_counted(device):
+    def waiting(x):
+        torch.cuda.synchronize()
+        timing.time.sleep(0.001)
+        return -x
+
+    replayed, traced = (
+        timed(negating(2**26), device),
+        timed(negating(2**26, waiting), device, REPLAYED),
+    )
+    assert (replayed.method, traced.method, traced.host_us) == ("", TRACED, None)
+    assert traced.time.median_us == pytest.approx(replayed.time.median_us, rel=0.08)
+    idle = timed(faults.idle_when_timed(negating(4096, waiting)), device)
+    assert idle.message.startswith("in the calls that were timed")
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+def test_a_matmul_is_paced_and_as_fast_as_the_runs_own(device):
+    case = Case(
+        id="matmul",
+        arguments=lambda make: [make.normal((4096, 4096), torch.bfloat16) for _ in range(2)],
+        kernel=torch.matmul,
+        flops=2 * 4096**3,
+    )
+    result = timed(case, device)
+    assert (result.method, result.rotation.calls) == (PACED, result.rotation.sets)
+    rate = case.flops / result.time.median_us / 1e6
+    assert rate == pytest.approx(result.matmul_tflop_per_s, rel=0.05)

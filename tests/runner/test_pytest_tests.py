@@ -1,0 +1,198 @@
+"""Somebody's pytest-benchmark tests as cases, unedited."""
+
+import pytest
+
+from kernelgate.records.files import read_run
+from tests.runner.project import LESS_PRECISE, Project
+from tests.support import python
+
+CONFTEST = """
+import os
+import pytest, torch
+
+if not os.environ.get("REAL_DEVICE"):
+    import tests.runner.simulated_card
+
+def pytest_addoption(parser):
+    parser.addoption("--size", type=int, default=4096)
+
+@pytest.fixture(scope="session")
+def on():
+    return "cuda" if os.environ.get("REAL_DEVICE") and torch.cuda.is_available() else "cpu"
+
+@pytest.fixture
+def x(request, on):
+    return torch.randn(request.config.option.size, device=on).bfloat16()
+"""
+SPEED = """
+import os
+import pytest, torch
+from mine import scale
+
+CASES = [1, 2]
+
+@pytest.mark.parametrize("factor", CASES)
+def test_scale(benchmark, x, factor):
+    assert benchmark(scale, x * factor).shape == x.shape
+    assert benchmark.stats.stats.rounds >= 1
+
+@pytest.mark.kernelgate(reference=lambda x: x * 1.1, rtol=1e-2, atol=1e-3)
+def test_checked(benchmark, x):
+    if os.environ.get("SKIP"):
+        pytest.skip("no such card")
+    benchmark(scale, x)
+
+def test_plain():
+    assert not os.environ.get("PLAIN_FAILS")
+"""
+KINDS = """
+import functools
+import pytest, torch
+
+close = functools.partial(pytest.mark.kernelgate, rtol=1e-2, atol=1e-2)
+
+class TestKinds:
+    def test_in_place_once(self, benchmark, on):
+        x = torch.zeros(8, device=on)
+        benchmark.pedantic(x.add_, args=(1,), rounds=1)
+        assert x.tolist() == [1] * 8
+
+def test_set_up_each_time(benchmark, on):
+    live = []
+    def setup():
+        assert not live
+        live.append(torch.ones(8, device=on))
+        return (live[0],), {"alpha": 2}
+    def double(x, alpha):
+        assert x[0] == 1 and not torch.is_grad_enabled()
+        return x.mul_(alpha)
+    with torch.no_grad():
+        benchmark.pedantic(double, setup=setup, teardown=lambda *_, **__: live.pop(), rounds=3)
+
+@close(reference=lambda x: x + x)
+def test_closure(benchmark, x):
+    factor = 2
+    benchmark(lambda: x * factor)
+
+@pytest.mark.kernelgate(reference=lambda x, out: out.copy_(-x), rtol=0, atol=0, overwrites=["out"])
+def test_out(benchmark, x):
+    benchmark(functools.partial(lambda x, out: torch.neg(x, out=out), x, out=torch.zeros_like(x)))
+
+@close(reference=torch.abs)
+def test_wrong(benchmark, x):
+    benchmark(torch.neg, x)
+
+def test_failing(benchmark, x):
+    assert benchmark(torch.neg, x) is None, "planted"
+
+@pytest.fixture
+def broken():
+    raise RuntimeError("no data")
+
+def test_broken_fixture(benchmark, broken):
+    pass
+
+@close(reference=lambda y: y)
+def test_unknown_variable(benchmark, x):
+    benchmark(lambda: x + 0)
+
+@pytest.mark.kernelgate(reference=torch.neg)
+def test_no_tolerance(benchmark, x):
+    benchmark(torch.neg, x)
+
+@pytest.mark.skip(reason="needs FP8")
+def test_skipped(benchmark):
+    pass
+
+@pytest.mark.filterwarnings("ignore")
+def test_unused(benchmark):
+    pass
+"""
+SETTINGS = """
+[tool.pytest.ini_options]
+addopts = ["--benchmark-skip", "--strict-markers", "--junitxml=theirs.xml"]
+filterwarnings = ["error"]
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    made = Project.create(tmp_path / "my [project]")
+    (folder := made.root / "speed").mkdir()
+    (folder / "conftest.py").write_text(CONFTEST)
+    (folder / "test_speed.py").write_text(SPEED)
+    (made.root / "pyproject.toml").write_text(SETTINGS)
+    made.commit("Add tests")
+    return made
+
+
+def latest(project):
+    return read_run(max((project.root / ".kernelgate").glob("*/*/runs/*.json")))
+
+
+def test_each_kind_of_test_gets_its_outcome(project):
+    (project.root / "speed/test_kinds.py").write_text(KINDS)
+    code, output = project.kernelgate("bench", "speed/test_kinds.py", REAL_DEVICE="1")
+    assert code == 1, output
+    run = latest(project)
+    found = {case.id.partition("::")[2]: case for case in run.cases}
+    assert {name: (case.outcome, len(case.outputs)) for name, case in found.items()} == {
+        "TestKinds::test_in_place_once": ("ok", 0),
+        "test_set_up_each_time": ("ok", 0),
+        "test_closure": ("ok", 1),
+        "test_out": ("ok", 1),
+        "test_wrong": ("wrong", 1),
+        "test_failing": ("wrong", 0),
+        "test_broken_fixture": ("crashed", 0),
+        "test_unknown_variable": ("misdeclared", 0),
+        "test_no_tolerance": ("misdeclared", 0),
+    }, output
+    assert list(run.skipped.values()) == [
+        "skipped: needs FP8",
+        "skipped: it never calls `benchmark`",
+    ]
+    assert "['x']" in found["test_unknown_variable"].message
+    assert (code, "planted" in output, (project.root / "theirs.xml").exists()) == (1, True, False)
+
+
+def test_they_are_gated_and_bisected_like_declared_cases(project):
+    for arguments in (["bench", "speed"], ["accept", "--reason=First"]):
+        assert project.kernelgate(*arguments)[0] == 0
+    project.commit("Accept")
+    code, output = project.kernelgate("bench", "speed", "-k", "checked", SKIP="1")
+    assert (code, "in the baseline, but skipped: no such card" in output) == (1, True)
+    culprit = project.change("Round twice", us=22.0, body=LESS_PRECISE)
+    code, output = project.kernelgate("nightly", "speed")
+    assert (code, "2 slower, 1 precision drift; 2 unchecked" in output) == (1, True), output
+    assert "in turn with the baseline's commit" in output
+    code, output = project.kernelgate("bisect", "speed/test_speed.py::test_scale[2]", "speed")
+    assert (code, culprit in output) == (1, True), output
+
+
+def run_pytest(project, *arguments, **variables):
+    # By name too, for a checkout that is not installed.
+    plugin = "-p", "no:kernelgate", "-p", "kernelgate.pytest_plugin"
+    return project.run("pytest", *plugin, *arguments, **variables)
+
+
+def test_the_flag_does_the_same_from_pytest(project):
+    code, output = run_pytest(project, "--kernelgate", "speed", "--size", "64", "-k", "not 2")
+    run = latest(project)
+    assert (code, "1 passed" in output, run.selection.is_filtered) == (0, True, True), output
+    assert [case.id for case in run.cases] == [
+        f"speed/test_speed.py::{name}" for name in ("test_scale[1]", "test_checked")
+    ]
+    assert run.cases[1].outputs["out"].elements == 64
+    assert run_pytest(project, "--kernelgate", "speed", PLAIN_FAILS="1")[0] == 1
+    assert not latest(project).selection.is_filtered
+
+
+def test_without_the_flag_the_plugin_loads_no_torch(tmp_path):
+    (tmp_path / "test_light.py").write_text(
+        "import sys\ndef test(benchmark):\n    benchmark.pedantic(int)\n"
+        "    assert 'kernelgate.pytest_plugin' in sys.modules and 'torch' not in sys.modules\n"
+    )
+    done = python(
+        "-m", "pytest", "-p", "no:kernelgate", "-p", "kernelgate.pytest_plugin", cwd=tmp_path
+    )
+    assert (done.returncode, (tmp_path / ".kernelgate").exists()) == (0, False), done.stdout
