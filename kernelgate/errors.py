@@ -16,6 +16,10 @@ class NothingToBuild(CannotJudge):
     """Which is no fault in a project whose kernels are not Triton's."""
 
 
+class NeedsFreshProcess(CannotJudge):
+    """A worker cannot take a true time any more. The command replaces it, and asks again."""
+
+
 def refuse_conflict_markers(path: Path, text: str) -> None:
     """For a file that does not parse."""
     if marker := re.search(r"^(<{7}|={7}|>{7})( |\r?$)", text, re.MULTILINE):

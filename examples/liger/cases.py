@@ -80,6 +80,7 @@ def cases_for(tokens: int) -> list[Case]:
             ),
             kernel=lambda x, w, y: liger.liger_fused_linear_cross_entropy(x, w, y, reduction="sum"),
             reference=lambda x, w, y: F.cross_entropy((x @ w.T).float(), y, reduction="sum"),
+            flops=6 * tokens * width * vocabulary,  # the forward pass makes the gradients too
         ),
     }
     common = dict(

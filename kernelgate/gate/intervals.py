@@ -12,7 +12,7 @@ from kernelgate.records.schema import CaseResult, Device
 from kernelgate.settings import Settings
 
 CONFIDENCE = 0.95
-LEAST_PAIRS, MOST_PAIRS = 6, 30  # with five, not even the whole range has that confidence
+LEAST_PAIRS, MOST_PAIRS = 9, 40  # from nine on, the interval leaves out the two extremes
 _SHARE_OF_THRESHOLD = 1 / 4
 _MARGIN = 1 / 2  # of the threshold; how far an interval may reach over it and still decide
 

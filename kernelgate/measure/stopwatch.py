@@ -1,5 +1,6 @@
 """The three ways to time a call on a GPU, behind one interface, and which suits a call."""
 
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from kernelgate.records.schema import Rotation, Timing
 
 _SPIN_CYCLES_PER_SECOND = 3e9  # more than any card's clock, so a spin lasts at least as meant
 _PROBES = 3
+_MOST_SPACER_BYTES = 2**29
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,19 @@ class Stopwatch:
             return list(map(busy_seconds, trace_calls(function, placements[0][0], effort, inspect)))
         calls = self.rotation.calls
         return device_times(function, placements, calls, inspect, effort, self.method == PACED)
+
+    def samples_elsewhere(
+        self, function: Callable[..., Any], case: Case, device: torch.device
+    ) -> list[float]:
+        """On other pages each time. Those that a process keeps getting can be worth 0.3%."""
+        torch.cuda.empty_cache()
+        spacer = torch.empty(
+            secrets.randbelow(_MOST_SPACER_BYTES), dtype=torch.uint8, device=device
+        )
+        samples = self.samples(function, self.place(case, device))
+        del spacer
+        torch.cuda.empty_cache()  # so that the other side draws from the same pages
+        return samples
 
     def time(self, function: Callable[..., Any], placements: Placements) -> Timing:
         return summarise(self.samples(function, placements))

@@ -9,12 +9,13 @@ import triton
 import triton.language as tl
 from torch.autograd.profiler import profile
 
-from kernelgate.errors import CannotJudge
+from kernelgate.errors import CannotJudge, NeedsFreshProcess
 from kernelgate.measure.arguments import Arguments
 from kernelgate.measure.calls import bind
 from kernelgate.measure.timing import Effort, Inspect, paced, paced_rounds
 
 _L2_MULTIPLE = 4
+_has_traced = False
 
 
 class Activity(NamedTuple):
@@ -35,6 +36,7 @@ def trace_calls(
     function: Callable[..., Any], arguments: Arguments, effort: Effort, inspect: Inspect | None
 ) -> list[list[Activity]]:
     """What the device did in each of some paced calls, each of which finds L2 flushed."""
+    global _has_traced
     l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
     ballast = torch.zeros(_L2_MULTIPLE * l2_bytes // 4, device="cuda")
     results: list[Any] = []
@@ -48,12 +50,19 @@ def trace_calls(
         _mark(ballast)
 
     marked_call()  # which may compile
+    _has_traced = True
     with profile(use_device="cuda", use_cpu=False, use_kineto=True) as profiler:
         paced(marked_call)
         rounds = len(paced_rounds(marked_call, effort))
         if inspect:
             inspect(marked_call, [arguments], results)
     return between_marks(_activities(profiler), 1 + rounds)[1:]
+
+
+def require_untraced_process() -> None:
+    """The profiler stays attached, and adds 0.3 µs to each launch in a graph (H100, driver 580)."""
+    if _has_traced:
+        raise NeedsFreshProcess("a graph cannot be timed in a process that has been traced")
 
 
 def between_marks(activities: Iterable[Activity], count: int) -> list[list[Activity]]:

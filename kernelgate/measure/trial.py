@@ -26,6 +26,7 @@ from kernelgate.measure.stopwatch import Stopwatch, waits_for_device
 from kernelgate.measure.tensors import TensorFactory
 from kernelgate.measure.timing import Placements, summarise
 from kernelgate.measure.tracebacks import short_traceback
+from kernelgate.measure.tracing import require_untraced_process
 from kernelgate.measure.traffic import bytes_moved_by
 from kernelgate.measure.tuning import noting_configurations
 from kernelgate.records.messages import Depth, Entry, Measurement
@@ -122,9 +123,13 @@ def _time_on_device(
         one_set = make_arguments(case, TensorFactory(device, guarded=False))
         method = TRACED if waits_for_device(kernel, one_set) else method
         del one_set
+    if method != TRACED:
+        require_untraced_process()
     stopwatch = Stopwatch.of(method, bytes_moved, device, depth.is_brief)
-    placements = stopwatch.place(case, device)
     fields["method"], fields["rotation"] = "" if method == REPLAYED else method, stopwatch.rotation
+    if depth is Depth.SAMPLE:
+        return stopwatch.samples_elsewhere(kernel, case, device)
+    placements = stopwatch.place(case, device)
     if depth.repeats:
         return stopwatch.samples(kernel, placements)
 

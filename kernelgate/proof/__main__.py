@@ -43,7 +43,8 @@ def prove(options: argparse.Namespace) -> Status:
     if "time" in options.parts:
         found, unchanged = trials.unchanged_code(options.runs)
         keep(*found)
-        keep(*trials.slowdowns(unchanged))
+        found, slowed = trials.slowdowns(unchanged)
+        keep(*found, trials.creep(unchanged, slowed))
     if "memory" in options.parts:
         keep(trials.more_memory())
     if "branch" in options.parts:

@@ -13,7 +13,6 @@ from kernelgate.proof.planting import (
     SHORT_CASE_US,
     Finding,
     Planter,
-    is_memory_bound,
 )
 from kernelgate.records.messages import Measurement
 from kernelgate.records.schema import CaseResult
@@ -31,7 +30,7 @@ def branch_trials(planter: Planter) -> list[Finding]:
         case.id: case.time.median_us
         for case in planter.baseline.cases
         if case.time and case.time.median_us >= SHORT_CASE_US
-        if is_memory_bound(case) and not case.method
+        if not case.method
     }
     cases = [case for case in planter.baseline.cases if case.id in times]
     if not cases:

@@ -1,7 +1,6 @@
 """Workers whose cases have a planted fault, and what a trial with them finds."""
 
 import json
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from kernelgate.records.messages import Depth, Entry
 from kernelgate.records.methods import is_compute_bound
 from kernelgate.records.schema import COPY, Baseline, CaseResult, Run, Selection
 from kernelgate.records.store import prepare_local_folder
-from kernelgate.runner.choice import Choice
+from kernelgate.runner.choice import Choice, with_methods
 from kernelgate.runner.measuring import measure_alone
 from kernelgate.runner.worker import Worker
 from kernelgate.settings import Settings
@@ -48,8 +47,7 @@ class Planter(Struct, frozen=True):
         return Worker(self.settings.case_timeout_s, variables=variables)
 
     def entries(self, worker: Worker) -> list[Entry]:
-        methods, entries = self.methods, Choice(PLANTED_CASES).entries(worker)
-        return [replace(entry, method=methods.get(entry.id, "")) for entry in entries]
+        return with_methods(Choice(PLANTED_CASES).entries(worker), self.methods)
 
     def measure(self, worker: Worker, depth: Depth, title: str) -> Run:
         """The run is never stored."""
@@ -63,5 +61,7 @@ class Planter(Struct, frozen=True):
 
 
 def is_memory_bound(result: CaseResult) -> bool:
+    """One that is only far from a copy counts too, unless it says that it computes."""
     assert result.time
-    return COPY not in result.peers or not is_compute_bound(result.time, result.peers[COPY])
+    is_slow = COPY in result.peers and is_compute_bound(result.time, result.peers[COPY])
+    return not (is_slow and result.flops and result.method)

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 
 from kernelgate.console import print_line
 from kernelgate.gate.accept import accept, as_baseline
+from kernelgate.gate.costs import cost_of
 from kernelgate.gate.judgement import Status, Verdict
+from kernelgate.gate.metrics import MEMORY
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.proof.planting import (
     LEAST_CAUGHT_SHARE,
@@ -79,7 +81,7 @@ class Trials(Planter, frozen=True):
             seconds <= _MOST_SECONDS_WITH_PEERS and status is Status.PASSED,
         )
 
-    def slowdowns(self, unchanged: Run) -> list[Finding]:
+    def slowdowns(self, unchanged: Run) -> tuple[list[Finding], Run]:
         """Each case is made slower than it just was on this card."""
         times, shares = self._planned_slowdowns(unchanged)
         extra_us = {case_id: shares[case_id] * times[case_id] for case_id in times}
@@ -90,7 +92,7 @@ class Trials(Planter, frozen=True):
             case.id: case.time.median_us / times[case.id] - 1 for case in first.cases if case.time
         }
         by_bench, by_nightly = (self._not_called_slower(run) for run in (first, second))
-        findings = [self._creep(unchanged, first)]
+        findings = []
         for share in sorted(set(shares.values())):
             ids = [case_id for case_id in shares if shares[case_id] == share]
             missed = [
@@ -109,7 +111,7 @@ class Trials(Planter, frozen=True):
                     | {"retrials": {one: second.retrials.get(one) for one in ids}},
                 )
             )
-        return findings
+        return findings, first
 
     def _planned_slowdowns(self, unchanged: Run) -> tuple[dict[str, float], dict[str, float]]:
         """By case, its time and the share to add to it."""
@@ -124,7 +126,7 @@ class Trials(Planter, frozen=True):
                     shares[case_id] = _SHORT_SLOWDOWN
         return times, shares
 
-    def _creep(self, unchanged: Run, slowed: Run) -> Finding:
+    def creep(self, unchanged: Run, slowed: Run) -> Finding:
         """The same slowdown in two halves, with a routine `accept` between them."""
         times, shares = self._planned_slowdowns(unchanged)
         halves = {case_id: shares[case_id] * times[case_id] / 2 for case_id in times}
@@ -153,9 +155,10 @@ class Trials(Planter, frozen=True):
             for case in self.baseline.cases
             if case.peak_bytes is not None
         }
-        run = self.run("more memory", Depth.WITHOUT_PEERS, extra_bytes=extra_bytes)
-        cases = judge(run, self.baseline, self.settings).cases
-        missed = [f"{x.id}: {x.reason}" for x in cases if Verdict.MORE_MEMORY not in x.costs_grown]
+        run = self.run("more memory", Depth.GLANCE, extra_bytes=extra_bytes)
+        cases = list(pair_up(run, self.baseline).values())
+        costs = {one.now.id: cost_of(MEMORY, one.now, one.before, self.settings) for one in cases}
+        missed = [case_id for case_id, cost in costs.items() if not (cost and cost.is_worse)]
         claim = f"Always caught: {_MORE_MEMORY:.0%} more memory"
         return Finding(
             claim, f"{len(cases) - len(missed)} of {len(cases)}", not missed, {"missed": missed}

@@ -1,6 +1,6 @@
 """Which cases a command was asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +10,7 @@ import pytest
 from kernelgate.errors import CannotJudge, NothingChosen
 from kernelgate.project import stable_name
 from kernelgate.records.messages import Entry
+from kernelgate.records.methods import TRACED
 from kernelgate.records.schema import Selection
 from kernelgate.records.store import Store
 from kernelgate.runner.plugin import ChoosingPlugin
@@ -20,6 +21,12 @@ def require_gpu(worker: Worker, why: str = "--require-gpu was given") -> None:
     """Without one, the interpreter's cases would run, and pass against their own baseline."""
     if not worker.rig.device.is_gpu:
         raise CannotJudge(f"{why}, and no GPU is in use")
+
+
+def with_methods(entries: Sequence[Entry], methods: Mapping[str, str]) -> list[Entry]:
+    """Traced ones come last, since each other case after them needs a fresh process."""
+    held = [replace(entry, method=methods.get(entry.id, "")) for entry in entries]
+    return sorted(held, key=lambda entry: entry.method == TRACED)
 
 
 def case_named(worker: Worker, path: Path, case_id: str) -> Entry:
@@ -68,8 +75,7 @@ class Choice:
         if self.ids is not None and not (entries := [x for x in entries if x.id in self.ids]):
             raise NothingChosen("pytest chose no test that uses the `benchmark` fixture")
         chosen = self.by_keyword(entries) if self.keyword else entries
-        methods = self._accepted_methods(worker)
-        return [replace(entry, method=methods.get(entry.id, "")) for entry in chosen]
+        return with_methods(chosen, self._accepted_methods(worker))
 
     def _accepted_methods(self, worker: Worker) -> dict[str, str]:
         with suppress(CannotJudge):  # a damaged baseline is reported once the run is safe

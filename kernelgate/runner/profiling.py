@@ -29,7 +29,7 @@ _FIGURES = {
 _STALL = r"smsp__average_warps_issue_stalled_(.*)_per_issue_active.ratio"
 _MOST_LAUNCHES = 16
 _OPTIONS = (
-    *("--csv", "--page=raw", "--print-units=base", "--kernel-name-base=function"),
+    *("--csv", "--page=raw", "--print-units=base", "--print-kernel-base=function"),
     *("--profile-from-start=off", f"--launch-count={_MOST_LAUNCHES}"),
     "--target-processes=application-only",
     "--clock-control=none",  # its default would change the card's clocks

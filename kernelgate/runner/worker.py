@@ -16,7 +16,7 @@ from typing import Any, Self
 
 import msgspec
 
-from kernelgate.errors import CannotJudge, NothingChosen
+from kernelgate.errors import CannotJudge, NeedsFreshProcess, NothingChosen
 from kernelgate.project import PACKAGE, stable_name
 from kernelgate.records.messages import Depth, Entry, Measurement, PeerTimes, Rig
 from kernelgate.records.schema import ALL_PEERS, CaseResult, Commit
@@ -146,6 +146,9 @@ class Worker:
             return Measurement(entry.failed("crashed", obstacle))
         try:
             measurement: Measurement = self._ask("measure", (entry, depth), self._case_seconds)
+        except NeedsFreshProcess:
+            self._stop()
+            return self.measure(entry, depth)
         except _Lost as lost:
             return Measurement(entry.failed("crashed", f"its process {lost}"))
         # After a fault on the device or in a capture, every later CUDA call may fail.

@@ -11,7 +11,7 @@ import triton.language as tl
 
 from kernelgate import kernels
 from kernelgate.measure.binaries import binaries_digest, code_digest
-from kernelgate.measure.launches import captured_work, traced_work, work_digest
+from kernelgate.measure.launches import captured_work, work_digest
 from kernelgate.measure.sources import source_digest
 from tests.support import launch, python
 
@@ -87,16 +87,10 @@ def test_work_is_known_only_if_it_is_all_triton_and_follows_grids_and_arguments(
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("is_traced", [False, True])
-def test_pytorchs_own_work_has_a_native_digest(device, is_traced):
+def test_pytorchs_own_work_has_a_native_digest(device):
     def digest(function, source="same"):
         arguments = {"x": torch.ones(256, 256, device=device, dtype=torch.bfloat16)}
-        work = (
-            traced_work(function, arguments)
-            if is_traced
-            else captured_work(function, [arguments], 2)
-        )
-        return work.native_digest(source)
+        return captured_work(function, [arguments], 2).native_digest(source)
 
     first = digest(lambda x: (x @ x).neg())
     assert digest(lambda x: (x @ x).neg()) == first != ""

@@ -11,10 +11,10 @@ from kernelgate.gate.figures import figures_of
 from kernelgate.measure import Case, timing
 from kernelgate.measure.tracing import Activity, between_marks, busy_seconds
 from kernelgate.measure.trial import measure
-from kernelgate.proof import faults
 from kernelgate.records.messages import Depth, Entry
 from kernelgate.records.methods import PACED, REPLAYED, TRACED
 from kernelgate.records.schema import Device
+from kernelgate.runner.worker import Worker
 from tests.measure.simulated_graphs import simulated_graphs
 from tests.measure.support import CLOSE
 
@@ -80,22 +80,41 @@ def test_a_method_is_chosen_once_and_then_kept(operations, kept, method):
     assert figures.time_marks == ["paced"] * bool(method)
 
 
+AROUND_A_TRACE = """
+import time, torch
+from kernelgate.measure import Case, Tolerance
+from kernelgate.proof.faults import idle_when_timed
+
+def waiting(x):
+    torch.cuda.synchronize()
+    time.sleep(0.001)
+    return -x
+
+def case(name, size, kernel=torch.neg):
+    arguments = lambda make: (make.normal((size,), torch.float32),)
+    exact = Tolerance(rtol=0, atol=0)
+    return Case(id=name, arguments=arguments, kernel=kernel, reference=torch.neg, outputs=exact)
+
+CASES = [
+    *(case("before", 4096), case("large", 2**25), case("waiting", 2**25, waiting)),
+    *(idle_when_timed(case("idle", 4096, waiting)), case("after", 4096)),
+]
+"""
+
+
 @pytest.mark.gpu
 @pytest.mark.alone
-def test_a_call_that_waits_is_traced_and_its_waiting_is_not_counted(device):
-    def waiting(x):
-        torch.cuda.synchronize()
-        timing.time.sleep(0.001)
-        return -x
-
-    replayed, traced = (
-        timed(negating(2**26), device),
-        timed(negating(2**26, waiting), device, REPLAYED),
-    )
-    assert (replayed.method, traced.method, traced.host_us) == ("", TRACED, None)
-    assert traced.time.median_us == pytest.approx(replayed.time.median_us, rel=0.08)
-    idle = timed(faults.idle_when_timed(negating(4096, waiting)), device)
+def test_a_call_that_waits_is_traced_and_the_trace_slows_no_later_case(tmp_path):
+    (tmp_path / "cases.py").write_text(AROUND_A_TRACE)
+    with Worker(120) as worker:
+        entries = worker.list_cases(tmp_path / "cases.py")
+        results = [worker.measure(entry, Depth.WITHOUT_PEERS).result for entry in entries]
+    before, large, waiting, idle, after = results
+    assert (large.method, waiting.method, waiting.host_us) == ("", TRACED, None)
+    assert waiting.time.median_us == pytest.approx(large.time.median_us, rel=0.1)
+    assert (waiting.work_digest, bool(waiting.native_digest)) == ("", True)
     assert idle.message.startswith("in the calls that were timed")
+    assert after.time.median_us == pytest.approx(before.time.median_us, rel=0.07)
 
 
 @pytest.mark.gpu

@@ -41,7 +41,7 @@ def with_work(project, subject, us, work):
 
 @pytest.mark.parametrize(
     ("us", "work", "code", "samples"),
-    [(20.0, "same", 0, 0), (20.0, "other", 0, 12), (20.2, "other", 1, 12), (21.0, "same", 1, 12)],
+    [(20.0, "same", 0, 0), (20.0, "other", 0, 18), (20.2, "other", 1, 18), (21.0, "same", 1, 18)],
 )
 def test_it_samples_unless_the_work_is_the_same(project, tmp_path, us, work, code, samples):
     with_work(project, "Base", 20.0, "same")
