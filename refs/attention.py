@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from ._fp8 import dequantised
+
 
 def fmha_multihead_decode_raw(
     q: Tensor,
@@ -41,30 +43,65 @@ def decode_attention(
     *,
     block_table: Tensor | None = None,
     scale: float | None = None,
-    window: int = 0,
+    window: int | None = 0,
     softcap: float = 0.0,
     sinks: Tensor | None = None,
     out: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    query_starts: Tensor | None = None,
+    max_queries: int = 1,
+    first_keys: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    k, v = k_cache, v_cache
+    wide = torch.promote_types(q.dtype, torch.float32)
+    k, v = dequantised(k_cache, k_scale, wide), dequantised(v_cache, v_scale, wide)
     if block_table is not None:
         pages = block_table.clamp(0, len(k_cache) - 1)
-        k, v = k_cache[pages].flatten(1, 2), v_cache[pages].flatten(1, 2)
-    key = torch.arange(k.shape[1], device=q.device)
+        k, v = k[pages].flatten(1, 2), v[pages].flatten(1, 2)
     lengths = seq_lens.clamp(0, k.shape[1])[:, None]
-    hidden = key >= lengths
-    if window > 0:
-        hidden |= lengths - key > window
-    if block_table is not None:
-        hidden |= (pages != block_table).repeat_interleave(k_cache.shape[1], dim=1)
+    if query_starts is None:
+        queries, position = q[:, :, None], lengths - 1
+    else:
+        starts, t = query_starts.clamp(0, len(q)), torch.arange(max_queries, device=q.device)
+        counts = starts.diff()[:, None]
+        # A query that does not exist is a spare row of `q`, and stands before every key.
+        tokens = torch.where(t < counts, starts[:-1, None] + t, len(q))
+        queries = torch.cat([q, q.new_zeros(1, *q.shape[1:])])[tokens].transpose(1, 2)
+        position = torch.where(t < counts, lengths - counts + t, -1)
 
-    scores = _scores(q[:, :, None], k.transpose(1, 2))
+    key = torch.arange(k.shape[1], device=q.device)
+    hidden = key > position[..., None]
+    if window:
+        hidden |= position[..., None] - key >= min(window, k.shape[1])
+    if first_keys is not None:
+        hidden |= key < first_keys[:, None, None]
+    if block_table is not None:
+        hidden |= (pages != block_table).repeat_interleave(k_cache.shape[1], dim=1)[:, None]
+
+    scores = _scores(queries, k.transpose(1, 2))
     scores = scores * (q.shape[2] ** -0.5 if scale is None else scale)
     if softcap > 0:
         scores = softcap * torch.tanh(scores / softcap)
-    o, lse = _attend(scores, v.transpose(1, 2), hidden[:, None, None], sinks)
-    o = o[:, :, 0].to(q.dtype)
-    return o if out is None else out.copy_(o), lse[:, :, 0]
+    sinks = None if sinks is None else sinks.to(wide)
+    o, lse = _attend(scores, v.transpose(1, 2), hidden[:, None], sinks)
+    if query_starts is None:
+        o, lse = o[:, :, 0], lse[:, :, 0]
+    else:
+        o, lse = (
+            _packed(o, tokens, starts, len(q), 0),
+            _packed(lse, tokens, starts, len(q), -math.inf),
+        )
+    o = o.to(q.dtype)
+    return o if out is None else out.copy_(o), lse
+
+
+def _packed(results: Tensor, tokens: Tensor, starts: Tensor, count: int, padding: float) -> Tensor:
+    """From (B, H, T, ...) to (tokens, H, ...). A query past `max_queries` has no result."""
+    token = torch.arange(count + 1, device=results.device)
+    is_padding = (token < starts[0]) | (token >= starts[-1])
+    packed = results.new_full((count + 1, results.shape[1], *results.shape[3:]), math.nan)
+    packed = packed.masked_fill(is_padding.view(-1, *[1] * (packed.ndim - 1)), padding)
+    return packed.index_put((tokens,), results.transpose(1, 2))[:count]
 
 
 def _scores(q: Tensor, k: Tensor) -> Tensor:

@@ -1,8 +1,11 @@
 """Split, QK norm, RoPE and a paged cache write for serving."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from ._fp8 import as_floats, is_quantised, quantised
 from .norm_rope import qk_norm_rope
 
 
@@ -20,13 +23,17 @@ def qkv_norm_rope_append(
     eps: float = 1e-6,
     interleaved: bool = False,
     weight_offset: float = 0.0,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
 ) -> Tensor:
     known = (positions >= 0) & (positions < len(cos_sin_cache))
     angles = cos_sin_cache.new_zeros(len(qkv), cos_sin_cache.shape[1])
     angles[known] = cos_sin_cache[positions[known]]
-    q, k, v = _heads(qkv, q_weight, k_weight, angles, k_cache, eps, interleaved, weight_offset)
+    rest = q_weight, k_weight, angles, k_cache, eps, interleaved, weight_offset
+    q, k, v = _to_store(qkv, rest, k_cache, k_scale, v_scale)
     written = (slot_mapping >= 0) & (slot_mapping < k_cache.shape[0] * k_cache.shape[1])
-    _write(k[written], v[written], k_cache, v_cache, slot_mapping[written])
+    (tokens,) = written.nonzero(as_tuple=True)
+    _write(k[tokens], v[tokens], k_cache, v_cache, slot_mapping[tokens])
     return q
 
 
@@ -40,11 +47,29 @@ def _without_padding(
     k_cache: Tensor,
     v_cache: Tensor,
     slot_mapping: Tensor,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """For positions and slots that all exist. Nothing waits for the device, so it can be timed."""
-    q, k, v = _heads(qkv, q_weight, k_weight, cos_sin_cache[positions], k_cache, 1e-6, False, 0.0)
+    rest = q_weight, k_weight, cos_sin_cache[positions], k_cache, 1e-6, False, 0.0
+    q, k, v = _to_store(qkv, rest, k_cache, k_scale, v_scale)
     _write(k, v, k_cache, v_cache, slot_mapping)
     return q, k_cache, v_cache
+
+
+def _to_store(
+    qkv: Tensor,
+    rest: tuple[Any, ...],
+    cache: Tensor,
+    k_scale: Tensor | None,
+    v_scale: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`rest` is the other arguments of `_heads`."""
+    q, k, v = _heads(qkv, *rest)
+    if not is_quantised(cache, k_scale):
+        return q, k, v
+    _, k, v = _heads(qkv.to(torch.promote_types(qkv.dtype, torch.float32)), *rest)  # to round once
+    return q, quantised(k, k_scale), quantised(v, v_scale)
 
 
 def _heads(
@@ -70,4 +95,5 @@ def _heads(
 
 def _write(k: Tensor, v: Tensor, k_cache: Tensor, v_cache: Tensor, slots: Tensor) -> None:
     page, row = slots // k_cache.shape[1], slots % k_cache.shape[1]
-    k_cache[page, row], v_cache[page, row] = k, v
+    for cache, rows in ((as_floats(k_cache), k), (as_floats(v_cache), v)):
+        cache[page, row] = rows.to(cache.dtype)

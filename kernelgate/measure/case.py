@@ -74,8 +74,9 @@ class Case:
             several back ends, by name, of which the fastest counts. One that raises
             `NotImplementedError` is passed over.
         interpretable: Whether it also runs without a GPU, in Triton's interpreter.
-        quantised_from: For an output that is a quantised input, that input's name. Their
-            difference is recorded apart from the kernel's own error, and is not gated.
+        quantised_from: For an output that is a quantised input, that input's name, or a function
+            of the arguments that gives the unquantised values. Their difference is recorded apart
+            from the kernel's own error, and is not gated.
         sweep, parameters: The name and the values that `sweep()` gave it.
     """
 
@@ -92,7 +93,7 @@ class Case:
     eager: Callable[..., Any] | None = None
     peers: Mapping[str, Callable[..., Any] | BackEnds] = field(default_factory=dict)
     interpretable: bool = False
-    quantised_from: Mapping[str, str] = field(default_factory=dict)
+    quantised_from: Mapping[str, str | Callable[..., Any]] = field(default_factory=dict)
     sweep: str = ""
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
 

@@ -16,7 +16,7 @@ from kernelgate.measure.arguments import (
     plain_values_in,
     tensors_in,
 )
-from kernelgate.measure.calls import call_seeded
+from kernelgate.measure.calls import bind, call_seeded
 from kernelgate.measure.case import Case, Misdeclared
 from kernelgate.measure.comparison import Comparison
 from kernelgate.measure.elements import same_bits
@@ -90,7 +90,10 @@ def _compare(
     copies = tensors_in(spare)
     given_outputs = {name: one for name, one in copies.items() if name not in inputs}
     blanks = Blanks({name: copies[name] for name in inputs}, given_outputs)
-    unquantised = {name: copies[source].clone() for name, source in case.quantised_from.items()}
+    unquantised = {
+        name: bind(source, copy_arguments(spare))() if callable(source) else copies[source].clone()
+        for name, source in case.quantised_from.items()
+    }
     watched = _describe(given_outputs) if not isinstance(case.outputs, Mapping) else {}
     try:
         truth = exact_outputs(case, spare, device)
@@ -160,7 +163,7 @@ def _refuse_unknown_names(case: Case, given: _Tensors) -> None:
         if not any(is_named_by([name], leaf) for leaf in given):
             raise Misdeclared(f"overwrites: expected one of {list(given)}, got {name!r}")
     for name in case.quantised_from.values():
-        if name not in given:
+        if not callable(name) and name not in given:
             raise Misdeclared(f"quantised_from: expected a tensor argument's name, got {name!r}")
 
 

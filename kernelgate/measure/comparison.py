@@ -38,8 +38,9 @@ class Comparison:
 
     def quantisation_error(self, source: Tensor) -> QuantisationError:
         if source.shape != self.ours.shape:
+            origin = self.case.quantised_from[self.name]
             raise Misdeclared(
-                f"{self.name}: expected the shape of {self.case.quantised_from[self.name]}, which "
+                f"{self.name}: expected the shape of {getattr(origin, '__name__', origin)}, which "
                 f"it quantises, {tuple(source.shape)}, got {tuple(self.ours.shape)}"
             )
         return measure_quantisation(self.ours, self.theirs, source)

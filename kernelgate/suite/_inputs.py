@@ -18,6 +18,16 @@ ROTATED = {
     torch.float16: Tolerance(rtol=2**-10, atol=2**-8, p99=2**-9),  # likewise, with three more bits
     torch.bfloat16: ROTATED_BF16,
 }
+FP8_SCALE = 1 / 50  # unit normal values then use E4M3's range, and none saturates
+
+
+def fp8_scales(make: TensorFactory, kv_heads: int) -> dict[str, Tensor]:
+    """One for each head of K, and one for all of V."""
+    shapes = {"k_scale": (kv_heads,), "v_scale": (1,)}
+    return {
+        name: make.normal(shape, torch.float32, mean=FP8_SCALE, std=FP8_SCALE / 20)
+        for name, shape in shapes.items()
+    }
 
 
 def norm_weight(make: TensorFactory, size: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:

@@ -1,6 +1,6 @@
 """Cases for decode attention."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from kernelgate import kernels, refs
 from kernelgate.measure import Case, TensorFactory, Tolerance
 from kernelgate.suite._attention_peers import SDPA_BACK_ENDS, eager_dense, eager_paged
-from kernelgate.suite._inputs import DTYPE_NAMES
+from kernelgate.suite._inputs import DTYPE_NAMES, FP8_SCALE, fp8_scales
 
 # The bound on each element finds a single wrong one, and allows for weights that are rounded to the
 # dtype. Over many keys `o` is far smaller than that bound, and the ratio does the work.
@@ -79,44 +79,64 @@ def cache_case(
     window: int = 0,
     softcap: int = 0,
     sinks: bool = False,
+    fp8: bool = False,
+    queries: Sequence[int] = (),
+    padding: Sequence[int] = (),
 ) -> Case:
     """`head_shape` is (H, Hkv, D). A page size of 0 gives a dense cache.
 
     `room` is how many keys the table or the dense cache has room for, if more than the longest.
+    `queries` and `padding` have a count for each sequence, and the lengths include both.
     """
     heads, kv_heads, head_dim = head_shape
     batch, capacity = len(lengths), max(room, *lengths)
     page_counts = [-(-length // page_size) if page_size else 0 for length in lengths]
     cache_shape = (sum(page_counts), page_size) if page_size else (batch, capacity)
+    tokens, cache_dtype = sum(queries) or batch, torch.float8_e4m3fn if fp8 else dtype
+    spread = 1 / FP8_SCALE if fp8 else 1.0
 
     def arguments(make: TensorFactory) -> dict[str, Any]:
         made: dict[str, Any] = {
-            "q": make.normal((batch, heads, head_dim), dtype),
-            "k_cache": make.normal((*cache_shape, kv_heads, head_dim), dtype),
-            "v_cache": make.normal((*cache_shape, kv_heads, head_dim), dtype),
+            "q": make.normal((tokens, heads, head_dim), dtype),
+            "k_cache": make.normal((*cache_shape, kv_heads, head_dim), cache_dtype, std=spread),
+            "v_cache": make.normal((*cache_shape, kv_heads, head_dim), cache_dtype, std=spread),
             "seq_lens": torch.tensor(lengths, dtype=torch.int32, device=make.device),
         }
         if page_size:
             made["block_table"] = _shuffled_table(make, page_counts, -(-capacity // page_size))
         if sinks:
             made["sinks"] = make.normal((heads,), torch.float32, mean=2.0)
+        if fp8:
+            made |= fp8_scales(make, kv_heads)
+        if queries:
+            made |= {"query_starts": make.cu_seqlens(queries), "max_queries": max(queries)}
+        if padding:
+            made["first_keys"] = torch.tensor(padding, dtype=torch.int32, device=make.device)
         optional = {"window": window, "softcap": float(softcap)}
         return made | {name: value for name, value in optional.items() if value}
 
     size = f"{batch}x{lengths[0]}" if len(set(lengths)) == 1 else f"{batch}ragged{sum(lengths)}"
-    options = {"page": page_size, "room": room, "window": window}
-    options |= {"softcap": softcap, "sinks": sinks}
-    keys_read = [min(length, window or length) for length in lengths]
+    options: dict[str, int | str] = {"t": "or".join(map(str, sorted(set(queries))))}
+    options |= {"page": page_size, "room": room, "window": window}
+    options |= {"softcap": softcap, "sinks": sinks, "padded": sum(padding), "fp8": fp8}
+    keys_read = [
+        min(length - hidden, window + count - 1 if window else length) * (count > 0)
+        for length, hidden, count in zip(
+            lengths, padding or [0] * batch, queries or [1] * batch, strict=True
+        )
+    ]
+    is_plain = page_size and not (window or softcap or sinks or fp8 or queries or padding)
     entries = sum(-(-keys // page_size) for keys in keys_read) if page_size else 0
     return Case(
         id=_name("decode_attention", size, heads, kv_heads, head_dim, options, dtype),
         arguments=arguments,
         kernel=kernels.decode_attention,
         reference=refs.decode_attention,
-        eager=eager_paged if page_size and not (window or softcap or sinks) else None,
+        eager=eager_paged if is_plain else None,
         outputs={"o": O_TOLERANCES[dtype], "lse": LSE_TOLERANCE},
-        bytes_moved=_bytes(batch * heads, kv_heads * sum(keys_read), head_dim, dtype)
-        + (batch + entries + sinks * heads) * 4,
+        bytes_moved=_bytes(tokens * heads, 0, head_dim, dtype)
+        + 2 * kv_heads * sum(keys_read) * head_dim * cache_dtype.itemsize
+        + (batch + entries + sinks * heads + len(queries) + len(padding)) * 4,
         groups=(group,),
         interpretable=group == "smoke",
     )
@@ -142,7 +162,7 @@ def _name(
     heads: int,
     kv_heads: int,
     head_dim: int,
-    options: dict[str, int],
+    options: Mapping[str, int | str],
     dtype: torch.dtype,
 ) -> str:
     chosen = [
@@ -154,6 +174,7 @@ def _name(
 
 # As many keys as the case with one sequence of 32,768, which it should take about as long as.
 _VERY_UNEQUAL = (100, 4000, 1, 500, 8191, 25, 0, 2000, 300, 10, 1000, 2, 200, 50, 5, 16384)
+_SERVING_SIZES = (1, 4096), (1, 32768), (16, 4096), (64, 1024), (64, 4096)
 
 CASES = [
     fmha_case((1, 1, 1, 128, 64)),
@@ -172,10 +193,25 @@ CASES = [
     cache_case([4096] * 16, group="headline"),
     cache_case([1024] * 64),
     cache_case(_VERY_UNEQUAL),
+    *(cache_case([keys] * batch, fp8=True) for batch, keys in _SERVING_SIZES),
+    *(cache_case([4096] * 16, queries=[t] * 16, fp8=fp8) for fp8 in (False, True) for t in (4, 8)),
+    # These two read as many keys as 16 × 4,096.
+    cache_case([4096] * 16, queries=[1, 8] * 8),
+    cache_case([8192] * 16, padding=[4096 + 500 * shift - 3750 for shift in range(16)]),
     # Every option, at sizes that are not round.
     fmha_case((1, 14, 2, 900, 72), group="smoke", queries=3, n_comp=70, swa_len=500, bias=True),
     cache_case(
         (1100, 0, 37), (8, 1, 64), torch.float16, "smoke", window=900, softcap=3, sinks=True
     ),
     cache_case([300], (3, 1, 80), torch.float32, "smoke", page_size=0, room=400),
+    cache_case(
+        (900, 5, 37),
+        (6, 2, 80),
+        group="smoke",
+        window=800,
+        sinks=True,
+        fp8=True,
+        queries=(3, 0, 5),
+        padding=(0, 0, 7),
+    ),
 ]

@@ -1,5 +1,6 @@
 """Argument checks for decode attention."""
 
+import torch
 from torch import Tensor
 
 from ..common.checks import (
@@ -8,12 +9,15 @@ from ..common.checks import (
     check_count,
     check_float_dtype,
     check_heads_in_all,
+    check_index,
     check_is_tensor,
     check_like,
     check_tensor,
 )
+from ..common.fp8 import cache_dtype
 
 MAX_QUERIES = 16
+MAX_RAGGED_QUERIES = 64
 # Keys and tiles of keys are numbered in int32.
 MAX_KEYS = 2**30
 MAX_KEYS_IN_ALL = 2**34
@@ -67,3 +71,51 @@ def check_values(v: Tensor, k: Tensor) -> bool:
             f"v: expected one of its last two dimensions dense (stride 1), got strides {v.stride()}"
         )
     return True
+
+
+def check_caches(
+    q: Tensor, k_cache: Tensor, v_cache: Tensor, table: Tensor | None, sequences: int
+) -> tuple[int, int]:
+    """Give the page size, which is 0 without a table, and how many keys a sequence has room for."""
+    if table is None:
+        check_dimensions("k_cache", k_cache, "B", "N", "Hkv", "D")
+        pages, page_size, capacity = sequences, 0, k_cache.shape[1]
+    else:
+        check_dimensions("k_cache", k_cache, "pages", "page size", "Hkv", "D")
+        check_dimensions("block_table", table, "B", "pages")
+        check_index("block_table", table, (sequences, table.shape[1]), q.device)
+        pages = check_count("k_cache's pages", k_cache.shape[0], least=0, most=2**31 - 1)
+        page_size = check_count("k_cache's page size", k_cache.shape[1], most=2**30)
+        capacity = table.shape[1] * page_size
+    shape = pages, *k_cache.shape[1:3], q.shape[-1]
+    for name, cache in (("k_cache", k_cache), ("v_cache", v_cache)):
+        check_tensor(name, cache, shape, cache_dtype(k_cache, q.dtype), q.device)
+    check_kv_heads("k_cache", k_cache.shape[2], q.shape[1])
+    check_capacity("k_cache" if table is None else "block_table", sequences, capacity)
+    return page_size, capacity
+
+
+def as_pairs(name: str, cache: Tensor) -> Tensor:
+    """An FP8 cache as int16."""
+    steps = [
+        step * (size > 1) for size, step in zip(cache.shape[:-1], cache.stride(), strict=False)
+    ]
+    if any(count % 2 for count in (cache.shape[-1], cache.storage_offset(), *steps)):
+        raise ValueError(
+            f"{name}: expected an even D, even strides and an even offset in FP8, got shape "
+            f"{tuple(cache.shape)}, strides {cache.stride()} and offset {cache.storage_offset()}"
+        )
+    return cache.as_strided(cache.shape, (*steps, 1)).view(torch.int16)
+
+
+def count_sequences(q: Tensor, starts: Tensor | None, max_queries: int) -> int:
+    check_count("max_queries", max_queries, most=MAX_RAGGED_QUERIES)
+    if starts is None:
+        if max_queries > 1:
+            raise ValueError(f"max_queries: expected 1 without query_starts, got {max_queries}")
+        return len(q)
+    check_index("query_starts", starts, None, q.device)
+    if starts.ndim != 1 or len(starts) == 0:
+        raise ValueError(f"query_starts: expected shape (B + 1,), got {tuple(starts.shape)}")
+    check_heads_in_all("query_starts", (len(starts) - 1) * max_queries * q.shape[1])
+    return len(starts) - 1

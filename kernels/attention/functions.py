@@ -9,20 +9,25 @@ from ..common.checks import (
     check_count,
     check_flag,
     check_float32,
+    check_index,
     check_is_tensor,
     check_no_overlap,
     check_tensor,
 )
+from ..common.fp8 import FP8_DTYPES, check_scale
 from ..runtime.hardware import hardware_for
 from ..runtime.operation import operation
 from ..runtime.plan import allocate
 from .checks import (
+    as_pairs,
+    check_caches,
     check_capacity,
     check_dimensions,
     check_kv_heads,
     check_queries,
     check_values,
     check_window,
+    count_sequences,
 )
 from .launch import launch_attention
 from .shapes import Problem
@@ -120,84 +125,99 @@ def decode_attention(
     *,
     block_table: Tensor | None = None,
     scale: float | None = None,
-    window: int = 0,
+    window: int | None = 0,
     softcap: float = 0.0,
     sinks: Tensor | None = None,
     out: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    query_starts: Tensor | None = None,
+    max_queries: int = 1,
+    first_keys: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Attention of one query for each sequence, over a dense or paged cache.
+    """Attention of each sequence's last token, or its last few, over a dense or paged cache.
+
+    Lengths, tables and starts are int32 or int64. They and the scales are read on the device.
 
     Args:
-        q: (B, H, D), with D up to 512.
-        k_cache: (B, N, Hkv, D), or with a block table (pages in all, page size, Hkv, D).
+        q: (B, H, D), or with `query_starts` (tokens, H, D). D is up to 512.
+        k_cache: (B, N, Hkv, D), or with a block table (pages in all, page size, Hkv, D). In the
+            dtype of `q`, or in FP8: float8_e4m3fn, or uint8 holding its bits.
         v_cache: As `k_cache`.
-        seq_lens: int32 (B,), read on the device. A length is clamped to the room that there is.
-        block_table: int32 (B, pages). Keys on a page that the cache lacks, such as −1, are hidden.
+        seq_lens: (B,), with the queries' own keys. A length is clamped to the room that there is.
+        block_table: (B, pages). Keys on a page that the cache lacks, such as −1, are hidden.
         scale: Multiplies q·k. The default is 1/√D.
-        window: If above 0, only the last so many keys are visible.
+        window: If above 0, a query sees only the last so many keys up to its own.
         softcap: If c is above 0, a scaled score x becomes c·tanh(x/c).
-        sinks: fp32 (H,). One more logit in the denominator, with no value.
+        sinks: (H,), in fp32 or the dtype of `q`. One more logit in the denominator, with no value.
         out: Where to write `o`.
+        k_scale: What an FP8 cache's values are multiplied by. fp32, with one value or one for each
+            KV head. `None` is 1.
+        v_scale: Likewise.
+        query_starts: (B + 1,). Sequence b has the tokens from its entry up to the next. Of its T
+            queries, query t stands at length − T + t. Other tokens get o = 0 and lse = −inf.
+        max_queries: The most that T may be, up to 64. Queries beyond it get NaN.
+        first_keys: (B,). Keys before it are hidden, as left padding is.
 
     Returns:
-        `o` as `q`, and fp32 `lse` (B, H), the natural logarithm of the softmax's denominator.
+        `o` as `q`, and fp32 `lse` without its last dimension: the natural logarithm of the
+        softmax's denominator.
     """
     check_queries(q, "B", "H", "D")
     hardware = hardware_for("q", q)
-    sequences, heads, head_dim = q.shape
-    if block_table is None:
-        check_dimensions("k_cache", k_cache, "B", "N", "Hkv", "D")
-        pages, page_size, capacity = sequences, 0, k_cache.shape[1]
-    else:
-        check_dimensions("k_cache", k_cache, "pages", "page size", "Hkv", "D")
-        check_dimensions("block_table", block_table, "B", "pages")
-        width = block_table.shape[1]
-        check_tensor("block_table", block_table, (sequences, width), torch.int32, q.device)
-        pages = check_count("k_cache's pages", k_cache.shape[0], least=0, most=2**31 - 1)
-        page_size = check_count("k_cache's page size", k_cache.shape[1], most=2**30)
-        capacity = width * page_size
-    kv_heads = k_cache.shape[2]
-    for name, cache in (("k_cache", k_cache), ("v_cache", v_cache)):
-        check_tensor(name, cache, (pages, k_cache.shape[1], kv_heads, head_dim), q.dtype, q.device)
-    check_kv_heads("k_cache", kv_heads, heads)
-    check_capacity("k_cache" if block_table is None else "block_table", sequences, capacity)
-    check_tensor("seq_lens", seq_lens, (sequences,), torch.int32, q.device)
+    _, heads, head_dim = q.shape
+    sequences = count_sequences(q, query_starts, max_queries)
+    page_size, capacity = check_caches(q, k_cache, v_cache, block_table, sequences)
+    k_rows, v_rows = (
+        check_scale("k_scale", k_scale, k_cache),
+        check_scale("v_scale", v_scale, v_cache),
+    )
+    check_index("seq_lens", seq_lens, (sequences,), q.device)
+    if first_keys is not None:
+        check_index("first_keys", first_keys, (sequences,), q.device)
     scale = head_dim**-0.5 if scale is None else check_float32("scale", scale)
-    window = check_window("window", window, capacity)
+    window = 0 if window is None else check_window("window", window, capacity)
     softcap = check_float32("softcap", softcap)
     if softcap < 0:
         raise ValueError(f"softcap: expected at least 0, got {softcap}")
     if sinks is not None:
-        check_tensor("sinks", sinks, (heads,), torch.float32, q.device)
+        check_is_tensor("sinks", sinks)
+        dtype = q.dtype if sinks.dtype == q.dtype else torch.float32
+        check_tensor("sinks", sinks, (heads,), dtype, q.device)
     if out is None:
         out = allocate(q, q.shape)
     else:
         check_tensor("out", out, q.shape, q.dtype, q.device)
         inputs = {"q": q, "k_cache": k_cache, "v_cache": v_cache, "seq_lens": seq_lens}
-        optional = {"block_table": block_table, "sinks": sinks}
-        inputs |= {name: tensor for name, tensor in optional.items() if tensor is not None}
-        check_no_overlap({"out": out}, inputs)
+        optional = {"block_table": block_table, "sinks": sinks, "first_keys": first_keys}
+        optional |= {"k_scale": k_scale, "v_scale": v_scale, "query_starts": query_starts}
+        check_no_overlap({"out": out}, inputs | optional)
 
     problem = Problem(
         sequences,
         heads,
-        kv_heads,
-        queries=1,
+        k_cache.shape[2],
+        queries=int(max_queries),
         head_dim=head_dim,
         itemsize=q.element_size(),
-        most_keys=min(window or capacity, capacity),
+        most_keys=min(window + max_queries - 1 if window else capacity, capacity),
         lengths_vary=True,
-        starts_anywhere=window > 0,
+        causal=query_starts is not None,
+        starts_anywhere=window > 0 or first_keys is not None,
         page_size=page_size,
+        ragged=query_starts is not None,
+        fp8=k_cache.dtype in FP8_DTYPES,
     )
+    if problem.fp8:
+        k_cache, v_cache = as_pairs("k_cache", k_cache), as_pairs("v_cache", v_cache)
     lse = allocate(q, q.shape[:2], torch.float32)
     launch_attention(
         problem,
         hardware,
-        q.unsqueeze(2),
+        q if problem.ragged else q.unsqueeze(2),
         k_cache.transpose(1, 2),
         v_cache.transpose(1, 2),
-        out.unsqueeze(2),
+        out if problem.ragged else out.unsqueeze(2),
         lse,
         capacity=capacity,
         scale=scale,
@@ -206,5 +226,9 @@ def decode_attention(
         lengths=seq_lens,
         table=block_table,
         sinks=sinks,
+        first_keys=first_keys,
+        starts=query_starts,
+        k_scale=k_rows,
+        v_scale=v_rows,
     )
     return out, lse

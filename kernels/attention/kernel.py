@@ -6,7 +6,8 @@ from triton.language.extra.cuda import gdc_launch_dependents
 
 from ..common.prefetch import prefetch
 from ..common.rows import row_start
-from .keys import EXTENT_COUNTS, length_of, locate_tile, share_size, tiles_of
+from .keys import EXTENT_COUNTS, locate_tile, sequence_of, share_size, tiles_of
+from .queries import index_of, place_in
 from .state import load_sinks, store_partial, store_result
 from .tiles import attend
 
@@ -21,6 +22,8 @@ def attention_kernel(
     bias,
     scale,
     softcap,
+    k_scale,
+    v_scale,
     out,
     lse,
     sinks,
@@ -30,6 +33,9 @@ def attention_kernel(
     capacity,
     prefix,
     window,
+    first_keys,
+    starts,
+    tokens,
     shares,  # of the batch in the balanced schedule, of each sequence in the even one
     TILING: tl.constexpr,
     BALANCED: tl.constexpr,
@@ -45,8 +51,8 @@ def attention_kernel(
     program //= TILING.row_blocks
     kv_head, share = program % TILING.kv_heads, program // TILING.kv_heads
 
-    inputs = q, k, v, table, pages, bias, scale, softcap
-    extent = lengths, sequences, capacity, prefix, window
+    inputs = q, k, v, table, pages, bias, scale, softcap, k_scale, v_scale
+    extent = lengths, sequences, capacity, prefix, window, first_keys, starts, tokens
     results = out, lse, sinks
     row = kv_head * TILING.group_rows + row_in_group
     place = row, row_in_group < TILING.group_rows, first_channel
@@ -56,42 +62,42 @@ def attention_kernel(
         left = share_size(shares, extent, TILING)
         batch, first = locate_tile(share * left, extent, TILING)
         while (left > 0) & (batch < sequences):
-            length = length_of(batch, extent)
-            tiles = tiles_of(length, extent, TILING)
+            sequence = sequence_of(batch, extent, TILING)
+            tiles, own = tiles_of(sequence, TILING), place_in(sequence, place, TILING)
             end = tl.minimum(first + left, tiles)
             if (left > tiles - first) & (batch + 1 < sequences):
-                _prefetch_sequence(q, table, batch + 1, place, TILING)
-            state = attend(inputs, extent, place, kv_head, batch, length, first, end, TILING)
+                _prefetch_next(q, table, sequence, place, TILING)
+            state = attend(inputs, extent, own, kv_head, sequence, first, end, TILING)
             if end - first == tiles:
-                store_result(results, batch, place, state, sink, TILING)
+                store_result(results, sequence, own, state, sink, TILING)
             else:
                 # A share can continue one sequence and begin another, so it has two slots.
                 slot = tl.where(first == 0, shares + share, share)
-                store_partial(partials, slot, place, state, TILING)
+                store_partial(partials, slot, own, state, TILING)
             left -= end - first
             batch += 1
             first = 0
     else:
-        batch = share // shares
-        length = length_of(batch, extent)
-        tiles = tiles_of(length, extent, TILING)
+        sequence = sequence_of(share // shares, extent, TILING)
+        tiles, own = tiles_of(sequence, TILING), place_in(sequence, place, TILING)
         size = tl.cdiv(tiles, shares)
         first = share % shares * size
         end = tl.minimum(first + size, tiles)
-        state = attend(inputs, extent, place, kv_head, batch, length, first, end, TILING)
+        state = attend(inputs, extent, own, kv_head, sequence, first, end, TILING)
         if shares == 1:
-            store_result(results, batch, place, state, sink, TILING)
+            store_result(results, sequence, own, state, sink, TILING)
         else:
-            store_partial(partials, share, place, state, TILING)
+            store_partial(partials, share, own, state, TILING)
 
 
 @triton.jit
-def _prefetch_sequence(q, table, batch, place, TILING: tl.constexpr):
-    """What must arrive before its first keys can be asked for."""
+def _prefetch_next(q, table, sequence, place, TILING: tl.constexpr):
+    """What must arrive before the next sequence's first keys can be asked for."""
     row, is_row, _ = place
-    row = tl.where(is_row, row, 0)[:, None]
-    line = tl.arange(0, (TILING.block_dim + 63) // 64)[None, :] * 64
-    start = row_start(q, (batch, row // TILING.queries, row % TILING.queries))
-    prefetch(start + tl.minimum(line, TILING.head_dim - 1))
+    row, batch = tl.where(is_row, row, 0)[:, None], sequence[0] + 1
+    if not TILING.ragged:  # there, finding its queries would take another wait
+        line = tl.arange(0, (TILING.block_dim + 63) // 64)[None, :] * 64
+        start = row_start(q, index_of((batch,), row, TILING))
+        prefetch(start + tl.minimum(line, TILING.head_dim - 1))
     if table is not None:
         prefetch(row_start(table, (batch,)))

@@ -8,48 +8,57 @@ the tiles that one program takes for one KV head. There are two schedules:
   may hold a piece of a long sequence or several short ones. Lengths are on the device, so every
   program works this out for itself.
 
-`extent` is (lengths, sequences, capacity, prefix, window). The lengths, the prefix of keys that are
-always visible, and the window may each be `None`.
+`extent` is (lengths, sequences, capacity, prefix, window, first_keys, starts, tokens). All but the
+sequences and the capacity may be `None`. The prefix is the keys that are always visible, and
+`starts` says where each sequence's queries lie among the tokens.
+
+A `sequence` is (batch, length, skipped, first_token, queries), from `sequence_of`.
 """
 
 import triton
 import triton.language as tl
 
-EXTENT_COUNTS = ["sequences", "capacity", "prefix", "window"]
+EXTENT_COUNTS = ["sequences", "capacity", "prefix", "window", "tokens"]
 _BLOCK_SEQUENCES = tl.constexpr(128)
 
 
 @triton.jit
-def length_of(batch, extent):
-    """Whatever `seq_lens` holds, this is between 0 and the cache's capacity."""
-    lengths, sequences, capacity, _, _ = extent
-    if lengths is None:
-        length = capacity
+def sequence_of(batch, extent, TILING: tl.constexpr):
+    """Whatever the tensors hold, its keys are inside the cache and its queries among the tokens.
+
+    `skipped` is how many keys, from the end of the prefix on, no query sees.
+    """
+    lengths, sequences, capacity, prefix, window, first_keys, starts, tokens = extent
+    exists = batch < sequences
+    length = capacity if lengths is None else load_between(lengths + batch, exists, capacity)
+    if starts is None:
+        first_token, queries = 0, TILING.queries
     else:
-        length = tl.load(lengths + batch, batch < sequences, other=0)
-        length = tl.minimum(tl.maximum(length, 0), capacity)
-    return length
-
-
-@triton.jit
-def skipped_keys(length, extent, TILING: tl.constexpr):
-    """How many keys, from the end of the prefix on, are before every query's window."""
-    _, _, _, prefix, window = extent
+        first_token = load_between(starts + batch, exists, tokens)
+        queries = load_between(starts + batch + 1, exists, tokens) - first_token
+        length = tl.where(queries > 0, length, 0)
     if window is None:
         skipped = 0
     else:
-        skipped = length - (TILING.queries - 1) - window
+        skipped = length - (queries - 1) - window
         if prefix is not None:
             skipped -= prefix
         skipped = tl.maximum(skipped, 0)
-    return skipped
+    if first_keys is not None:
+        skipped = tl.maximum(skipped, load_between(first_keys + batch, exists, length))
+    return batch, length, skipped, first_token, queries
 
 
 @triton.jit
-def tiles_of(length, extent, TILING: tl.constexpr):
+def load_between(pointer, mask, most):
+    """An int32 from 0 to `most`."""
+    return tl.minimum(tl.maximum(tl.load(pointer, mask, other=0), 0), most).to(tl.int32)
+
+
+@triton.jit
+def tiles_of(sequence, TILING: tl.constexpr):
     """At least one, which is empty if there are no keys, so that some program writes a result."""
-    keys = length - skipped_keys(length, extent, TILING)
-    return tl.maximum(tl.cdiv(keys, TILING.block_keys), 1)
+    return tl.maximum(tl.cdiv(sequence[1] - sequence[2], TILING.block_keys), 1)
 
 
 @triton.jit
@@ -104,4 +113,4 @@ def locate_tile(tile, extent, TILING: tl.constexpr):
 @triton.jit
 def _tiles_of_sequences(first, end, extent, TILING: tl.constexpr):
     batch = first + tl.arange(0, _BLOCK_SEQUENCES)
-    return tl.where(batch < end, tiles_of(length_of(batch, extent), extent, TILING), 0)
+    return tl.where(batch < end, tiles_of(sequence_of(batch, extent, TILING), TILING), 0)

@@ -17,8 +17,8 @@ from .shapes import Problem
 def launch_attention(
     problem: Problem,
     hardware: Hardware,
-    q: Tensor,  # (B, H, T, D)
-    k: Tensor,  # (B or pages, Hkv, keys, D)
+    q: Tensor,  # (B, H, T, D), or (tokens, H, D) with `starts`
+    k: Tensor,  # (B or pages, Hkv, keys, D), or in FP8 its pairs of channels as int16
     v: Tensor,  # the same, or (B, Hkv, D, keys) if its keys are innermost
     out: Tensor,  # as q
     lse: Tensor,  # dense
@@ -32,10 +32,15 @@ def launch_attention(
     table: Tensor | None = None,
     bias: Tensor | None = None,
     sinks: Tensor | None = None,
+    first_keys: Tensor | None = None,
+    starts: Tensor | None = None,
+    k_scale: Rows | None = None,
+    v_scale: Rows | None = None,
 ) -> None:
-    if problem.sequences == 0:
+    if len(q) == 0:
         return
-    schedule = schedule_for(problem, hardware)
+    schedule = schedule_for(problem._replace(sequences=max(problem.sequences, 1)), hardware)
+    tokens = 0 if starts is None else len(q)
     common: dict[str, Any] = {
         "out": rows_of(out),
         "lse": lse,
@@ -46,6 +51,9 @@ def launch_attention(
         "capacity": capacity,
         "prefix": prefix,
         "window": window or None,
+        "first_keys": first_keys,
+        "starts": starts,
+        "tokens": tokens or None,
         "shares": schedule.shares,
         "TILING": schedule.tiling,
         "BALANCED": schedule.balanced,
@@ -63,15 +71,17 @@ def launch_attention(
         bias=_optional_rows(bias),
         scale=scale,
         softcap=softcap or None,
+        k_scale=k_scale,
+        v_scale=v_scale,
         **common,
-        num_warps=4,
+        num_warps=schedule.warps,
         num_stages=schedule.stages,
         **({"maxnreg": schedule.registers} if schedule.registers else {}),
     )
-    if schedule.merge_jobs:
+    if schedule.merge_jobs or tokens:
         launch(
             merge_kernel,
-            schedule.merge_jobs * schedule.merge_tile.programs_per_job(schedule.tiling),
+            tokens + schedule.merge_jobs * schedule.merge_tile.programs_per_job(schedule.tiling),
             q.device,
             **common,
             BLOCK_SLOTS=schedule.merge_tile.slots,

@@ -1,10 +1,14 @@
-"""The second launch, which merges the partial states of sequences that were split."""
+"""The second launch, which merges the partial states of sequences that were split.
+
+In a ragged batch it also has a program for each token, which writes those of no sequence.
+"""
 
 import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_wait
 
-from .keys import EXTENT_COUNTS, length_of, locate_tile, share_size, tiles_before, tiles_of
+from .keys import EXTENT_COUNTS, locate_tile, sequence_of, share_size, tiles_before, tiles_of
+from .queries import fill_if_left_out, place_in
 from .state import exp, finite_top, load_sinks, partial_pointers, store_result
 
 
@@ -19,6 +23,9 @@ def merge_kernel(
     capacity,
     prefix,
     window,
+    first_keys,
+    starts,
+    tokens,
     shares,
     TILING: tl.constexpr,
     BALANCED: tl.constexpr,
@@ -27,9 +34,17 @@ def merge_kernel(
     BLOCK_ROWS: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
 ):
+    extent = lengths, sequences, capacity, prefix, window, first_keys, starts, tokens
+    program = tl.program_id(0)
+    if TILING.ragged:
+        if program < tokens:
+            fill_if_left_out(out, lse, program, extent, TILING)
+            if program == 0:  # the others make room for the merging ones
+                _wait_for_partials(DEPENDENT_LAUNCH)
+            return
+        program -= tokens
     channel_blocks: tl.constexpr = (TILING.head_dim + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
     row_blocks: tl.constexpr = (TILING.rows + BLOCK_ROWS - 1) // BLOCK_ROWS
-    program = tl.program_id(0)
     first_channel = program % channel_blocks * BLOCK_CHANNELS
     program //= channel_blocks
     row = program % row_blocks * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)
@@ -37,18 +52,20 @@ def merge_kernel(
     channel = first_channel + tl.arange(0, BLOCK_CHANNELS)
     is_row = (row < TILING.rows) | (TILING.rows % BLOCK_ROWS == 0)
     is_channel = (channel < TILING.head_dim) | (TILING.head_dim % BLOCK_CHANNELS == 0)
-    inside = is_row[:, None] & is_channel[None, :]
     place = row, is_row, first_channel
     sink = load_sinks(sinks, place, TILING)
 
     # A sequence's first state has a slot anywhere, and its later ones have consecutive slots.
     if BALANCED:
-        extent = lengths, sequences, capacity, prefix, window
         batch, second_slot, later_slots = _balanced_job(job, shares, extent, TILING)
         first_slot = shares + second_slot - 1
     else:
         batch, first_slot, later_slots = job, job * shares, shares - 1
         second_slot = first_slot + 1
+    sequence = sequence_of(batch, extent, TILING)
+    place = place_in(sequence, place, TILING)
+    is_row = place[1]
+    inside = is_row[:, None] & is_channel[None, :]
 
     # Idle programs wait too, so that this launch never ends before the first. In a branch, the wait
     # stays after the work above; otherwise ptxas moves it to the start.
@@ -63,7 +80,7 @@ def merge_kernel(
             is_slot = tl.arange(0, BLOCK_SLOTS) < later_slots - done
             block = partial_pointers(partials, second_slot + done, row, TILING)
             state = _merge_block(state, block, is_slot, is_row, channel, inside, TILING)
-        store_result((out, lse, sinks), batch, place, state, sink, TILING)
+        store_result((out, lse, sinks), sequence, place, state, sink, TILING)
 
 
 @triton.jit
@@ -81,7 +98,7 @@ def _balanced_job(job, shares, extent, TILING: tl.constexpr):
     else:
         share = job + 1
         batch, before = locate_tile(share * size, extent, TILING)
-    after = tiles_of(length_of(batch, extent), extent, TILING) - before
+    after = tiles_of(sequence_of(batch, extent, TILING), TILING) - before
     is_first_boundary = (batch < sequences) & (before > 0) & (before <= size) & (after > 0)
     return batch, share, tl.where(is_first_boundary, tl.cdiv(after, size), 0)
 

@@ -36,6 +36,7 @@ class MergeTile(NamedTuple):
 
 class Schedule(NamedTuple):
     tiling: Tiling
+    warps: int
     stages: int
     registers: int | None  # the most for a thread
     balanced: bool
@@ -53,6 +54,7 @@ class _Blocks(NamedTuple):
     stages: int
     per_multiprocessor: int = 1  # how many programs splitting aims for
     registers: int | None = None
+    warps: int = 4
 
 
 def schedule_for(problem: Problem, hardware: Hardware) -> Schedule:
@@ -62,7 +64,9 @@ def schedule_for(problem: Problem, hardware: Hardware) -> Schedule:
     # One page number for a run of keys saves registers, which the balanced schedule is short of.
     in_runs = balanced and not problem.starts_anywhere
     page_run = math.gcd(problem.page_size, blocks.keys) if in_runs else 1
-    tiling = Tiling.of(problem, blocks.rows, blocks.channels, blocks.keys, page_run)
+    tiling = Tiling.of(
+        problem, blocks.rows, blocks.channels, blocks.keys, page_run, hardware.converts_fp8
+    )
     per_share = problem.programs_per_share(blocks.rows, blocks.channels)
     room = max(hardware.multiprocessors * blocks.per_multiprocessor // per_share, 1)
 
@@ -79,6 +83,7 @@ def schedule_for(problem: Problem, hardware: Hardware) -> Schedule:
         jobs, slots = (problem.sequences, all_shares) if shares > 1 else (0, 0)
     return Schedule(
         tiling=tiling,
+        warps=blocks.warps,
         stages=blocks.stages,
         registers=blocks.registers if hardware.nvidia else None,
         balanced=balanced,
@@ -144,7 +149,7 @@ def _fit_shared_memory(blocks: _Blocks, problem: Problem, hardware: Hardware) ->
             blocks = blocks._replace(keys=blocks.keys // 2)
         elif blocks.rows > 4:
             blocks = blocks._replace(rows=blocks.rows // 2)
-        elif blocks.channels > 16:
+        elif blocks.channels > problem.least_channels:
             blocks = blocks._replace(channels=blocks.channels // 2)
         else:
             break  # Triton will say how much is missing
@@ -159,7 +164,7 @@ def _shared_bytes(blocks: _Blocks, problem: Problem) -> int:
     if problem.itemsize == 4:
         # Each operand becomes three of bf16, and Triton 3.8 stages those of K or V as well.
         staged = 3 * (staged + blocks.keys * max(blocks.channels, PART_DIM))
-    return buffers * tile * problem.itemsize + 2 * staged + 2048
+    return buffers * tile * problem.cache_itemsize + 2 * staged + 2048
 
 
 def _merge_tile(tiling: Tiling, jobs: int, most_shares: int, hardware: Hardware) -> MergeTile:

@@ -22,6 +22,8 @@ class Problem(NamedTuple):
     page_size: int = 0  # 0 without a block table
     keys_innermost: bool = False  # of V
     key_granule: int = 1  # every run of keys that is read starts and ends on a multiple of this
+    ragged: bool = False  # sequences have up to `queries` queries, packed one after the other
+    fp8: bool = False  # the cache's dtype; `itemsize` is q's
 
     @property
     def group_rows(self) -> int:
@@ -30,12 +32,21 @@ class Problem(NamedTuple):
 
     @property
     def block_dim(self) -> int:
-        return max(next_power_of_2(self.head_dim), 16)
+        return max(next_power_of_2(self.head_dim), self.least_channels)
+
+    @property
+    def least_channels(self) -> int:
+        """That a product can take. In FP8, the even and the odd channels each have their own."""
+        return 32 if self.fp8 else 16
+
+    @property
+    def cache_itemsize(self) -> int:
+        return 1 if self.fp8 else self.itemsize
 
     @property
     def most_bytes(self) -> int:
         """Of K and V, for one KV head of one sequence."""
-        return 2 * self.most_keys * self.head_dim * self.itemsize
+        return 2 * self.most_keys * self.head_dim * self.cache_itemsize
 
     def programs_per_share(self, block_rows: int, block_channels: int) -> int:
         row_blocks = ceil_div(self.group_rows, block_rows)
@@ -49,6 +60,9 @@ class Tiling(NamedTuple):
     queries: int
     head_dim: int
     causal: bool
+    ragged: bool
+    fp8: bool
+    converts_fp8: bool
     page_size: int
     keys_innermost: bool
     key_granule: int
@@ -65,13 +79,24 @@ class Tiling(NamedTuple):
     slot_values: int  # in the workspace, for the partial states of all rows
 
     @classmethod
-    def of(cls, problem: Problem, rows: int, channels: int, keys: int, page_run: int) -> "Tiling":
+    def of(
+        cls,
+        problem: Problem,
+        rows: int,
+        channels: int,
+        keys: int,
+        page_run: int,
+        converts_fp8: bool,
+    ) -> "Tiling":
         all_rows = problem.heads * problem.queries
         return cls(
             kv_heads=problem.kv_heads,
             queries=problem.queries,
             head_dim=problem.head_dim,
             causal=problem.causal,
+            ragged=problem.ragged,
+            fp8=problem.fp8,
+            converts_fp8=converts_fp8,
             page_size=problem.page_size,
             keys_innermost=problem.keys_innermost,
             key_granule=problem.key_granule,

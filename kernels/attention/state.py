@@ -1,14 +1,15 @@
 """A softmax in progress, and how it is stored: as a partial state, or as the result.
 
 A state is the largest score so far (`top`), the sum of exp(score − top) (`total`), and the values
-weighted by the same (`weighted`). A row is one query of one head, numbered h·T + t. `place` is
-some rows, whether each exists, and the first channel of V.
+weighted by the same (`weighted`). `place` is some query rows, whether each exists, and the first
+channel of V.
 """
 
 import triton
 import triton.language as tl
 
 from ..common.rows import row_start, unsigned
+from .queries import head_and_query, index_of, lse_pointers
 
 # A row's top and total fill one 32-byte sector of the workspace. Written as part of a sector, they
 # made a call 0.5 to 0.7 µs slower on an H100.
@@ -55,12 +56,12 @@ def load_sinks(sinks, place, TILING: tl.constexpr):
     if sinks is None:
         sink = tl.zeros(row.shape, tl.float32)
     else:
-        sink = tl.load(sinks + row // TILING.queries, is_row, other=0.0)
+        sink = tl.load(sinks + head_and_query(row, TILING)[0], is_row, other=0.0).to(tl.float32)
     return sink
 
 
 @triton.jit
-def store_result(results, batch, place, state, sink, TILING: tl.constexpr):
+def store_result(results, sequence, place, state, sink, TILING: tl.constexpr):
     """The only place where a sink counts, so it counts once however the keys were split."""
     out, lse, sinks = results
     row, is_row, first_channel = place
@@ -78,8 +79,9 @@ def store_result(results, batch, place, state, sink, TILING: tl.constexpr):
     total = tl.where(total == 0, 1.0, total)  # with no key, o is 0 and lse is the top, −inf
 
     channel = first_channel + tl.arange(0, weighted.shape[1])[None, :]
-    start = row_start(out, (batch, row // TILING.queries, row % TILING.queries))
+    start = row_start(out, index_of(sequence, row, TILING))
     inside = is_row[:, None] & (channel < TILING.head_dim)
     tl.store(start[:, None] + channel, weighted * (shrink / total)[:, None], inside)
-    lse += unsigned(batch) * TILING.rows
-    tl.store(lse + row, top + tl.log(total), is_row & (first_channel == 0))
+    tl.store(
+        lse_pointers(lse, sequence, row, TILING), top + tl.log(total), is_row & (first_channel == 0)
+    )

@@ -3,30 +3,42 @@
 import triton
 import triton.language as tl
 
+from ..common.arithmetic import join_pairs
+from ..common.fp8 import load_scale
 from ..common.prefetch import prefetch
 from ..common.rows import row_start
 from ..runtime.hardware import INTERPRETED
-from .keys import aligned, keys_of_tile, skipped_keys
+from .keys import aligned, keys_of_tile
+from .operands import load_keys, load_queries, load_values
+from .queries import head_and_query, index_of
 from .state import exp, finite_top
 
 # For fp32 only. Six bf16 products are as exact as one in fp32, and up to 1.6 times as fast on an
 # H100; three tf32 products had twice the error. The interpreter ignores the choice.
 _PRECISION = tl.constexpr("ieee" if INTERPRETED else "bf16x6")
+# An FP8 cache is multiplied in fp16, where weights under 2⁻¹⁴ would lose bits that bf16 keeps.
+_WEIGHT_FACTOR = tl.constexpr(2.0**15)
 
 
 @triton.jit
-def attend(inputs, extent, place, kv_head, batch, length, first, end, TILING: tl.constexpr):
+def attend(inputs, extent, place, kv_head, sequence, first, end, TILING: tl.constexpr):
     """The softmax's state after the tiles from `first` up to `end`."""
-    q, k, v, table, pages, bias, scale, softcap = inputs
-    _, _, _, prefix, window = extent
+    q, k, v, table, pages, bias, scale, softcap, k_scale, v_scale = inputs
+    prefix, window = extent[3], extent[4]
+    batch, length, skipped, _, query_count = sequence
     row, is_row, first_channel = place
-    head, query = row // TILING.queries, row % TILING.queries
+    head, query = head_and_query(row, TILING)
     value_channel = first_channel + tl.arange(0, TILING.block_channels)
-    skipped = skipped_keys(length, extent, TILING)
+    if TILING.ragged and TILING.row_blocks > 1:
+        end = tl.where(tl.min(tl.where(is_row, 0, 1)) == 0, end, first)
 
     if table is not None:
         next_page = _pages_of_tile(table, batch, first, skipped, length, TILING)
-    queries = _load_parts(q, (batch, head[:, None], query[:, None]), is_row[:, None], TILING)
+    if k_scale is not None:
+        scale *= load_scale(k_scale, kv_head)
+    value_scale = 1.0 if v_scale is None else load_scale(v_scale, kv_head)
+    query_index = index_of(sequence, row[:, None], TILING)
+    queries, scale = load_queries(q, query_index, is_row[:, None], scale, TILING)
     if bias is not None:
         row_bias = tl.load(row_start(bias, (batch,)) + head, is_row, other=0.0)
 
@@ -35,7 +47,12 @@ def attend(inputs, extent, place, kv_head, batch, length, first, end, TILING: tl
     TOTALS: tl.constexpr = TILING.block_keys if BLOCK_ROWS < 64 else 1
     top = tl.full([BLOCK_ROWS], float("-inf"), tl.float32)
     totals = tl.zeros([BLOCK_ROWS, TOTALS], tl.float32)
-    weighted = tl.zeros([BLOCK_ROWS, value_channel.shape[0]], tl.float32)
+    CHANNELS: tl.constexpr = TILING.block_channels
+    if TILING.fp8:  # the even and the odd channels
+        half = tl.zeros([BLOCK_ROWS, CHANNELS // 2], tl.float32)
+        weighted = (half, half)
+    else:
+        weighted = (tl.zeros([BLOCK_ROWS, CHANNELS], tl.float32),)
     for tile in range(first, end):
         key = keys_of_tile(tile, prefix, skipped, TILING)
         # Keys that do not exist are masked as they are loaded, since 0 times NaN is NaN.
@@ -51,16 +68,16 @@ def attend(inputs, extent, place, kv_head, batch, length, first, end, TILING: tl
             is_read = page[:, None].to(tl.uint32) < pages.to(tl.uint32)  # also rules out negatives
             visible = page[None, :].to(tl.uint32) < pages.to(tl.uint32)
 
-        keys = _load_parts(k, index, is_read, TILING)
+        keys = load_keys(k, index, is_read, queries[0].dtype, TILING)
         if TILING.keys_innermost:
             start = row_start(v, (batch, kv_head, value_channel[:, None]))
             inside = (value_channel < TILING.head_dim)[:, None] & visible
-            values = tl.trans(tl.load(start + key[None, :], inside, other=0.0))
+            values = (tl.trans(tl.load(start + key[None, :], inside, other=0.0)),)
             if TILING.key_granule == 1:
                 later = tl.minimum(tile + 2, end - 1)
                 _prefetch_values(v, place, kv_head, batch, later, prefix, skipped, length, TILING)
         else:
-            values = _load_rows(v, index, is_read, value_channel, TILING)
+            values = load_values(v, index, is_read, first_channel, queries[0].dtype, TILING)
 
         scores = tl.dot(queries[0], tl.trans(keys[0]), input_precision=_PRECISION)
         for part in tl.static_range(1, len(keys)):
@@ -70,44 +87,35 @@ def attend(inputs, extent, place, kv_head, batch, length, first, end, TILING: tl
             scores = softcap * _tanh(scores / softcap)
         if bias is not None:
             scores += tl.where(key[None, :] >= prefix, row_bias[:, None], 0.0)
-        if TILING.queries > 1:  # a single query sees every key that is read
-            position = length - TILING.queries + query
+        if TILING.queries > 1 or TILING.ragged:  # a single query sees every key that is read
+            position = length - query_count + query
             visible &= _in_sight(position[:, None], key[None, :], prefix, window, TILING.causal)
         scores = tl.where(visible, scores, float("-inf"))
-        top, totals, weighted = _absorb(top, totals, weighted, scores, values)
-    return top, tl.sum(totals, 1), weighted
+        top, totals, weighted = _absorb(top, totals, weighted, scores, values, TILING)
+    if TILING.fp8:
+        whole = join_pairs(weighted[0], weighted[1]) * (1 / _WEIGHT_FACTOR) * value_scale
+    else:
+        whole = weighted[0]
+    return top, tl.sum(totals, 1), whole
 
 
 @triton.jit
-def _absorb(top, totals, weighted, scores, values):
+def _absorb(top, totals, weighted, scores, values, TILING: tl.constexpr):
     new_top = tl.maximum(top, tl.max(scores, 1))
     weights = exp(scores - finite_top(new_top)[:, None])
     shrink = exp(top - finite_top(new_top))[:, None]
-    if values.dtype == tl.float32:
-        # Summed apart, so that rounding error grows with the tiles and not with the keys.
-        weighted = tl.fma(weighted, shrink, tl.dot(weights, values, input_precision=_PRECISION))
-    else:
-        weighted = tl.dot(weights.to(values.dtype), values, weighted * shrink)
+    factors = (weights * _WEIGHT_FACTOR if TILING.fp8 else weights).to(values[0].dtype)
+    sums = ()
+    for part in tl.static_range(len(values)):
+        if factors.dtype == tl.float32:
+            # Summed apart, so that rounding error grows with the tiles and not with the keys.
+            product = tl.dot(factors, values[part], input_precision=_PRECISION)
+            sums += (tl.fma(weighted[part], shrink, product),)
+        else:
+            sums += (tl.dot(factors, values[part], weighted[part] * shrink),)
     if totals.shape[1] == 1:
         weights = tl.sum(weights, 1, keep_dims=True)
-    return new_top, totals * shrink + weights, weighted
-
-
-@triton.jit
-def _load_parts(rows, index, is_row, TILING: tl.constexpr):
-    """A wide head in parts. Each thread then has fewer rows, and keeps fewer addresses."""
-    parts = ()
-    PARTS: tl.constexpr = (TILING.head_dim + TILING.part_dim - 1) // TILING.part_dim
-    for part in tl.static_range(PARTS):
-        channel = part * TILING.part_dim + tl.arange(0, TILING.part_dim)
-        parts += (_load_rows(rows, index, is_row, channel, TILING),)
-    return parts
-
-
-@triton.jit
-def _load_rows(rows, index, is_row, channel, TILING: tl.constexpr):
-    inside = is_row & (channel < TILING.head_dim)[None, :]
-    return tl.load(row_start(rows, index) + channel[None, :], inside, other=0.0)
+    return new_top, totals * shrink + weights, sums
 
 
 @triton.jit
@@ -125,7 +133,10 @@ def _pages_of_tile(table, batch, tile, skipped, length, TILING: tl.constexpr):
     runs = tl.arange(0, TILING.block_keys // TILING.page_run)
     key = skipped + tile * TILING.block_keys + runs * TILING.page_run
     entry = key.to(tl.uint32) // TILING.page_size
-    return tl.load(row_start(table, (batch,)) + entry, key < length, other=-1)
+    pages = tl.load(row_start(table, (batch,)) + entry, key < length, other=-1)
+    if pages.dtype == tl.int64:
+        pages = tl.where(pages >> 31 == 0, pages, -1).to(tl.int32)
+    return pages
 
 
 @triton.jit
@@ -145,7 +156,9 @@ def _in_sight(position, key, prefix, window, CAUSAL: tl.constexpr):
         in_sight &= distance >= 0
     if window is not None:
         in_sight &= distance < window
-    return in_sight | (key < prefix)
+    if prefix is not None:
+        in_sight |= key < prefix
+    return in_sight
 
 
 @triton.jit

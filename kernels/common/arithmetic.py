@@ -1,4 +1,4 @@
-"""The arithmetic that the norm and RoPE kernels share."""
+"""The arithmetic that several families of kernels share."""
 
 import triton
 import triton.language as tl
@@ -31,3 +31,16 @@ def split_pairs(x):
 @triton.jit
 def join_pairs(even, odd):
     return tl.reshape(tl.join(even, odd), (even.shape[0], 2 * even.shape[1]))
+
+
+@triton.jit
+def round_magnitude(value, MANTISSA_BITS: tl.constexpr, LEAST_NORMAL: tl.constexpr):
+    """Round a value of at least 0 to a small float format, ties to even. NaN stays NaN.
+
+    fp32's own rounding does it: the value is taken from a number whose last bit is worth the
+    format's step, and the difference is taken from that number again.
+    """
+    shift: tl.constexpr = 2.0 ** (23 - MANTISSA_BITS)
+    # Subnormals have the lowest normals' step. From 1.5, no difference drops to a finer step.
+    size = tl.maximum(value, 1.5 * LEAST_NORMAL)
+    return tl.fma(size, shift, -1.0 * tl.fma(size, shift, -1.0 * value))

@@ -104,6 +104,15 @@ def check_tensor(
         )
 
 
+def check_index(
+    name: str, tensor: Tensor, shape: tuple[int, ...] | None, device: torch.device
+) -> None:
+    check_is_tensor(name, tensor)
+    if tensor.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name}: expected torch.int32 or torch.int64, got {tensor.dtype}")
+    check_tensor(name, tensor, shape, tensor.dtype, device)
+
+
 def is_same_view(first: Tensor, second: Tensor) -> bool:
     """Whether two tensors of one shape and dtype are the same elements in the same order."""
     if first is second:
@@ -114,14 +123,14 @@ def is_same_view(first: Tensor, second: Tensor) -> bool:
     return all(size == 1 or ours == theirs for size, ours, theirs in strides)
 
 
-def check_no_overlap(outputs: Mapping[str, Tensor], inputs: Mapping[str, Tensor]) -> None:
+def check_no_overlap(outputs: Mapping[str, Tensor], inputs: Mapping[str, Tensor | None]) -> None:
     """Refuse outputs whose writes would race with each other or with a read.
 
     Leave out of `inputs` one that is allowed to be, and is, the same view as an output.
     """
     by_storage: dict[int, list[tuple[str, Tensor]]] = {}
     for name, tensor in (*outputs.items(), *inputs.items()):
-        if tensor.is_meta or tensor.numel() == 0:
+        if tensor is None or tensor.is_meta or tensor.numel() == 0:
             continue
         neighbours = by_storage.setdefault(tensor.untyped_storage().data_ptr(), [])
         for output_name, output in neighbours:

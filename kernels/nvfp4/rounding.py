@@ -10,7 +10,7 @@ Nothing depends on float8 conversions, or on whether the compiler fuses multipli
 import triton
 import triton.language as tl
 
-from ..common.arithmetic import widen
+from ..common.arithmetic import round_magnitude, widen
 
 E2M1_MAX = tl.constexpr(6.0)
 LARGEST_CODED = tl.constexpr(6.0 * 448.0)  # in units of the global scale
@@ -58,19 +58,6 @@ def quantize_groups(x, largest, global_scale):
     units = round_magnitude(units, MANTISSA_BITS=1, LEAST_NORMAL=1.0)
     # In this order, the first product is exact.
     return _with_sign_of(x, (units * scale * g).to(x.dtype))
-
-
-@triton.jit
-def round_magnitude(value, MANTISSA_BITS: tl.constexpr, LEAST_NORMAL: tl.constexpr):
-    """Round a value of at least 0 to a small float format, ties to even. NaN stays NaN.
-
-    fp32's own rounding does it: the value is taken from a number whose last bit is worth the
-    format's step, and the difference is taken from that number again.
-    """
-    shift: tl.constexpr = 2.0 ** (23 - MANTISSA_BITS)
-    # Subnormals have the lowest normals' step. From 1.5, no difference drops to a finer step.
-    size = tl.maximum(value, 1.5 * LEAST_NORMAL)
-    return tl.fma(size, shift, -1.0 * tl.fma(size, shift, -1.0 * value))
 
 
 @triton.jit

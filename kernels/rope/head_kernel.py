@@ -7,6 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..common.arithmetic import reciprocal_root, widen
+from ..common.fp8 import load_scale, to_e4m3
 from ..common.rows import LENGTH_NAMES, Rows, batch_and_row, row_start, tile_origin
 from .lanes import load_angles, load_lanes, offset_weight, rotate_lanes, store_lanes
 
@@ -23,6 +24,7 @@ class HeadTiling(NamedTuple):
     block_tokens: int
     block_heads: int
     block_dim: int
+    converts_fp8: bool = False
 
 
 class Source(NamedTuple):
@@ -31,6 +33,7 @@ class Source(NamedTuple):
     rows: Rows
     step: int | None  # from `channel_step`
     weight: Tensor | None  # None skips the norm
+    scale: Rows | None  # to divide by, for a target in FP8
 
 
 class Tables(NamedTuple):
@@ -46,7 +49,7 @@ class Norm(NamedTuple):
 
 @triton.jit
 def _transform(
-    source, target, norm, tables, table_length, slots, slot_count, page, place, head,
+    source, target, norm, tables, table_length, slots, slot_count, slotted, page, place, head,
     COPIED: tl.constexpr, TILING: tl.constexpr,
 ):  # fmt: skip
     """A tile of Q or K, or one of V, which is only copied."""
@@ -66,10 +69,14 @@ def _transform(
         first_weight, second_weight = load_lanes(
             source.weight, None, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED
         )
+    if source.scale is not None:
+        divisor = load_scale(source.scale, head)
     written = inside
     if slots is not None:
         # Loaded with the rest. Before the branch on Q, K or V, the rest would wait for it.
-        row = tl.load(slots + token, inside)
+        if slotted is not None:
+            written &= token < slotted
+        row = tl.load(slots + token, written)
         written &= (row >= 0) & (row < slot_count)
     if not COPIED and positions is not None:
         known = inside & (position >= 0) & (position < table_length)
@@ -85,15 +92,20 @@ def _transform(
             first = first * offset_weight(first_weight, norm.weight_offset) * scale
             second = second * offset_weight(second_weight, norm.weight_offset) * scale
         first, second = rotate_lanes(first, second, cosine, sine, HEAD_DIM, ROTATED)
+    if target[0].dtype.element_ty == tl.uint8:
+        first, second = widen(first), widen(second)
+        if source.scale is not None:
+            first, second = tl.div_rn(first, divisor), tl.div_rn(second, divisor)
+        first, second = to_e4m3(first, TILING.converts_fp8), to_e4m3(second, TILING.converts_fp8)
     start = row_start(target, (batch, row, head))
     store_lanes(start, first, second, written, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED)
 
 
 # Triton specialises on every number in a tuple, so those that vary between calls stand alone.
-@triton.jit(do_not_specialize=["tokens", *LENGTH_NAMES, "table_length", "slot_count"])
+@triton.jit(do_not_specialize=["tokens", *LENGTH_NAMES, "table_length", "slot_count", "slotted"])
 def _norm_rope_heads(
-    tokens, length, reciprocal, shift, tables, table_length, q, k, v, slots, slot_count, page,
-    norm, targets, TILING: tl.constexpr,
+    tokens, length, reciprocal, shift, tables, table_length, q, k, v, slots, slot_count, slotted,
+    page, norm, targets, TILING: tl.constexpr,
 ):  # fmt: skip
     Q_HEADS: tl.constexpr = TILING.q_heads
     QK_HEADS: tl.constexpr = TILING.q_heads + TILING.k_heads
@@ -106,16 +118,16 @@ def _norm_rope_heads(
     # Not `q is not None`, which Triton 3.6 cannot ask of a tuple that holds a None.
     if Q_HEADS > 0 and first_head < Q_HEADS:
         _transform(
-            q, targets[0], norm, tables, table_length, None, None, None,
+            q, targets[0], norm, tables, table_length, None, None, None, None,
             place, head, COPIED=False, TILING=TILING,
         )  # fmt: skip
     elif TILING.k_heads > 0 and first_head < QK_HEADS:
         _transform(
-            k, targets[1], norm, tables, table_length, slots, slot_count, page,
+            k, targets[1], norm, tables, table_length, slots, slot_count, slotted, page,
             place, head - Q_HEADS, COPIED=False, TILING=TILING,
         )  # fmt: skip
     elif TILING.heads > QK_HEADS:
         _transform(
-            v, targets[2], norm, tables, table_length, slots, slot_count, page,
+            v, targets[2], norm, tables, table_length, slots, slot_count, slotted, page,
             place, head - QK_HEADS, COPIED=True, TILING=TILING,
         )  # fmt: skip

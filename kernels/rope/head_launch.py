@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ..common.integers import ceil_div, next_power_of_2
-from ..common.rows import HeadTiles, length_arguments, rows_of
+from ..common.rows import HeadTiles, Rows, length_arguments, rows_of
 from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
 from .head_kernel import HeadTiling, Norm, Source, Tables, _norm_rope_heads
@@ -27,6 +27,7 @@ class Heads(NamedTuple):
     source: Tensor
     target: Tensor
     weight: Tensor | None = None  # None skips the norm
+    scale: Rows | None = None  # to divide by, for a target of uint8, which gets E4M3
 
 
 def norm_rope_heads(
@@ -49,7 +50,7 @@ def norm_rope_heads(
     turn. `positions` and `slots` have an int for each token. A position picks its row of the
     tables, and one outside them gives cosines and sines of 0. A slot picks its row of K's and V's
     targets, counted through their pages if they have four dimensions, and one outside them writes
-    nothing.
+    nothing. Nor do tokens past the end of `slots`.
     """
     source = next(part.source for part in (q, k) if part)
     batch, length, _, head_dim = (1, 1, *source.shape)[-4:]
@@ -77,6 +78,7 @@ def norm_rope_heads(
         block_tokens=tiles.tokens,
         block_heads=tiles.heads,
         block_dim=block_d,
+        converts_fp8=hardware.converts_fp8,
     )
     cache_rows = k.target.shape[:-2] if k and slots is not None else ()
     launch(
@@ -92,6 +94,7 @@ def norm_rope_heads(
         v=_source_of(v),
         slots=slots,
         slot_count=math.prod(cache_rows) if cache_rows else None,
+        slotted=len(slots) if slots is not None and slots.numel() < batch * length else None,
         page=tuple(length_arguments(cache_rows[1]).values()) if len(cache_rows) == 2 else None,
         norm=Norm(eps, weight_offset or None),
         targets=tuple(part and rows_of(part.target) for part in (q, k, v)),
@@ -102,4 +105,4 @@ def norm_rope_heads(
 
 
 def _source_of(part: Heads | None) -> Source | None:
-    return part and Source(rows_of(part.source), channel_step(part.source), part.weight)
+    return part and Source(rows_of(part.source), channel_step(part.source), part.weight, part.scale)

@@ -12,6 +12,7 @@ from ..common.checks import (
     check_is_tensor,
     check_tensor,
 )
+from ..common.fp8 import cache_dtype
 from .checks import table_dtype
 
 MAX_LENGTH = 2**31 - 1  # of a table or a cache
@@ -41,7 +42,7 @@ def check_frequency_tables(
 
 def check_paged_caches(k_cache: Tensor, v_cache: Tensor, qkv: Tensor) -> tuple[int, int]:
     """Give Hkv and D."""
-    check_tensor("k_cache", k_cache, None, qkv.dtype, qkv.device)
+    check_tensor("k_cache", k_cache, None, cache_dtype(k_cache, qkv.dtype), qkv.device)
     if (
         k_cache.ndim != 4
         or not 0 < k_cache.shape[1] <= MAX_ROWS // max(len(k_cache), 1)
@@ -53,7 +54,7 @@ def check_paged_caches(k_cache: Tensor, v_cache: Tensor, qkv: Tensor) -> tuple[i
             f"at most 2³⁰ slots, 1 to {MAX_HEADS} heads and an even D from 2 to {MAX_HEAD_DIM}, "
             f"got {tuple(k_cache.shape)}"
         )
-    check_tensor("v_cache", v_cache, k_cache.shape, qkv.dtype, qkv.device)
+    check_tensor("v_cache", v_cache, k_cache.shape, k_cache.dtype, qkv.device)
     return k_cache.shape[2], k_cache.shape[3]
 
 

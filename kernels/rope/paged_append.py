@@ -8,10 +8,11 @@ from ..common.checks import (
     check_flag,
     check_float32,
     check_float_dtype,
+    check_index,
     check_is_tensor,
     check_no_overlap,
-    check_tensor,
 )
+from ..common.fp8 import FP8_DTYPES, check_scale
 from ..runtime.hardware import hardware_for
 from ..runtime.operation import operation
 from ..runtime.plan import allocate
@@ -39,6 +40,8 @@ def qkv_norm_rope_append(
     eps: float = 1e-6,
     interleaved: bool = False,
     weight_offset: float = 0.0,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
 ) -> Tensor:
     """Treat packed Q and K as `qk_norm_rope` does, and write K and V to paged caches.
 
@@ -49,13 +52,17 @@ def qkv_norm_rope_append(
         cos_sin_cache: (positions in all, R), in the dtype of `qkv` or in fp32. A row has R/2
             cosines and then R/2 sines. The first R ≤ D channels turn.
         positions: int32 or int64 (tokens,). One outside the table zeroes the channels that turn.
-        k_cache: (pages, page size, Hkv, D), with D even.
+        k_cache: (pages, page size, Hkv, D), with D even. In the dtype of `qkv`, or in FP8:
+            float8_e4m3fn, or uint8 holding its bits.
         v_cache: As `k_cache`.
         slot_mapping: int32 or int64 (tokens,): page · page size + row. A slot outside the caches,
-            such as −1, writes nothing.
+            such as −1, writes nothing. It may be shorter than `qkv`, whose other tokens do not.
         eps: Added to the mean square.
         interleaved: Whether channel 2i turns with 2i + 1. If not, i turns with i + R/2.
         weight_offset: Added to the weights.
+        k_scale: For an FP8 cache, which gets K divided by it. fp32, on the device, with one value
+            or one for each KV head. `None` is 1.
+        v_scale: Likewise.
 
     Returns:
         Q, (tokens, Hq, D).
@@ -68,25 +75,30 @@ def qkv_norm_rope_append(
     weights = check_weights({"q_weight": q_weight, "k_weight": k_weight}, head_dim, qkv)
     check_position_table(cos_sin_cache, head_dim, qkv)
     indices = {"positions": positions, "slot_mapping": slot_mapping}
-    for name, index in indices.items():
-        check_is_tensor(name, index)
-        if index.dtype not in (torch.int32, torch.int64):
-            raise TypeError(f"{name}: expected torch.int32 or torch.int64, got {index.dtype}")
-        check_tensor(name, index, (len(qkv),), index.dtype, qkv.device)
+    check_index("positions", positions, (len(qkv),), qkv.device)
+    check_index("slot_mapping", slot_mapping, None, qkv.device)
+    if slot_mapping.ndim != 1 or len(slot_mapping) > len(qkv):
+        raise ValueError(
+            f"slot_mapping: expected shape ({len(qkv)},) or less, got {tuple(slot_mapping.shape)}"
+        )
+    given_scales = {"k_scale": k_scale, "v_scale": v_scale}
+    scales = [check_scale(name, scale, k_cache) for name, scale in given_scales.items()]
     check_no_overlap(
         {"k_cache": k_cache, "v_cache": v_cache},
-        {"qkv": qkv, "cos_sin_cache": cos_sin_cache, **weights, **indices},
+        {"qkv": qkv, "cos_sin_cache": cos_sin_cache, **weights, **indices, **given_scales},
     )
 
     [q_out] = _like_q(qkv, k_cache)
     heads = qkv.unflatten(1, (q_heads + 2 * kv_heads, head_dim))
     q, k, v = heads.split_with_sizes([q_heads, kv_heads, kv_heads], dim=1)
+    if k_cache.dtype in FP8_DTYPES:
+        k_cache, v_cache = k_cache.view(torch.uint8), v_cache.view(torch.uint8)
     pairs = cos_sin_cache.shape[1] // 2
     norm_rope_heads(
         hardware,
         Heads(q, q_out, q_weight),
-        Heads(k, k_cache, k_weight),
-        Heads(v, v_cache),
+        Heads(k, k_cache, k_weight, scales[0]),
+        Heads(v, v_cache, None, scales[1]),
         cos_sin_cache[:, :pairs],
         cos_sin_cache[:, pairs:],
         interleaved=check_flag("interleaved", interleaved),

@@ -17,6 +17,7 @@ class Hardware(NamedTuple):
     shared_bytes: int  # the most that one program may have
     dependent_launch: bool  # a kernel may start before its predecessor ends: sm_90 and later
     nvidia: bool
+    converts_fp8: bool = False  # it has instructions for E4M3: sm_89 and later
 
     def early_loads(self) -> dict[str, int]:
         """Launch options that keep a kernel's loads together at its start.
@@ -55,7 +56,7 @@ def current_hardware() -> Hardware:
         nvidia = target.backend == "cuda"
         card = driver.active.utils.get_device_properties(0)
         multiprocessors, shared_bytes = card["multiprocessor_count"], card["max_shared_mem"]
-        return Hardware(multiprocessors, shared_bytes, nvidia and target.arch >= 90, nvidia)
+        return _described(multiprocessors, shared_bytes, target.arch if nvidia else 0)
     return _gpu(torch.cuda.current_device())
 
 
@@ -73,10 +74,14 @@ def suits_replays(tensor: object) -> bool:
 @functools.cache
 def _gpu(index: int) -> Hardware:
     properties = torch.cuda.get_device_properties(index)
-    nvidia = torch.version.hip is None
     shared_bytes = driver.active.utils.get_device_properties(index)["max_shared_mem"]
-    dependent_launch = nvidia and properties.major >= 9
-    return Hardware(properties.multi_processor_count, shared_bytes, dependent_launch, nvidia)
+    arch = 0 if torch.version.hip else 10 * properties.major + properties.minor
+    return _described(properties.multi_processor_count, shared_bytes, arch)
+
+
+def _described(multiprocessors: int, shared_bytes: int, arch: int) -> Hardware:
+    """`arch` is 90 for sm_90, and 0 for AMD's."""
+    return Hardware(multiprocessors, shared_bytes, arch >= 90, arch > 0, arch >= 89)
 
 
 def _driver_only_compiles() -> bool:

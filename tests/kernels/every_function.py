@@ -18,10 +18,21 @@ def _with_output(case, like):
     return dataclasses.replace(case, arguments=arguments)
 
 
+def _in_bytes(case):
+    """PyTorch's own checks cannot compute with float8."""
+
+    def arguments(make):
+        made = case.arguments(make)
+        return made | {name: made[name].view(torch.uint8) for name in ("k_cache", "v_cache")}
+
+    return dataclasses.replace(case, arguments=arguments)
+
+
 _PACKED = qk_norm.Shape(2, 3, 4, 2, 16, torch.bfloat16)
 _HEADS = norm_rope.Shape(2, 3, 4, 2, 16)
 _TILES = (1, 2, 20, 32)
 _PAGED = attention.cache_case([40, 7], (4, 2, 16), sinks=True)
+_DRAFTS = attention.cache_case([40, 7], (4, 2, 16), fp8=True, queries=[3, 1], padding=[2, 0])
 
 FUNCTIONS = {
     "qk_norm_forward": qk_norm.forward_case(_PACKED),
@@ -40,6 +51,8 @@ FUNCTIONS = {
     "fake_quantize_nvfp4_out": _with_output(nvfp4.nvfp4_case(_TILES, block=16), "x"),
     "fmha_multihead_decode_raw": attention.fmha_case((2, 4, 2, 40, 16), queries=2, bias=True),
     "decode_attention": _with_output(_PAGED, "q"),
+    "decode_attention_fp8_drafts": _with_output(_in_bytes(_DRAFTS), "q"),
+    "qkv_norm_rope_append_fp8": _in_bytes(paged_append.append_case(3, 4, 2, 16, fp8=True)),
 }
 TRITON_KERNELS = {
     "fake_quantize_q": nvfp4.q_case(_TILES, block=16),

@@ -58,7 +58,7 @@ def test_a_backward_pass_through_any_output_is_an_error(name, calls, device):
     for _ in range(calls):
         arguments, leaf = in_a_graph(CASES[name], device)
         outputs = outputs_of(CASES[name], arguments)
-    for output in outputs.values():
+    for output in filter(torch.is_floating_point, outputs.values()):
         with refusal():
             torch.autograd.grad(output.sum() + leaf.sum(), leaf, retain_graph=True)
 

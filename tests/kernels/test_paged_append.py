@@ -117,6 +117,11 @@ def test_views(layout, device):
         assert parent.isnan().all(), "a gap in a view was written"
 
 
+@pytest.mark.parametrize("count", [2, 6])
+def test_tokens_past_the_slots_are_padding(count, device):
+    assert_right(SMALL, device, lambda given, make: {"slot_mapping": given["slot_mapping"][:count]})
+
+
 def test_k_and_v_may_alternate_page_by_page(device):
     def woven(arguments, make):
         pool = torch.stack([arguments[name] for name in CACHES], dim=1)
