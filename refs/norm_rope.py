@@ -17,10 +17,12 @@ def qk_norm_rope(
     eps: float = 1e-6,
     interleaved: bool = False,
     weight_offset: float = 0.0,
+    across_heads: bool = False,
 ) -> tuple[Tensor, Tensor]:
     def transform(x: Tensor, weight: Tensor | None) -> Tensor:
         if weight is not None:
-            x = (rms(x, eps) * _offset(weight, weight_offset)).to(x.dtype)
+            normed = rms(x.flatten(2) if across_heads else x, eps)
+            x = (normed * _offset(weight, weight_offset)).to(x.dtype).reshape(x.shape)
         return _rotate(x, cos, sin, interleaved).to(x.dtype)
 
     return transform(q, q_weight), transform(k, k_weight)
@@ -39,15 +41,19 @@ def _backward(
     eps: float,
     interleaved: bool,
     weight_offset: float,
+    across_heads: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The gradients of `q`, `k` and their weights."""
 
     def gradients(incoming: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         turned_back = _rotate(incoming, cos, -sin, interleaved)
+        if across_heads:  # as if they were one head
+            turned_back, x = turned_back.flatten(2)[:, :, None], x.flatten(2)[:, :, None]
         scale = torch.rsqrt(widen(x).square().mean(-1, keepdim=True) + eps)
         normed, weighted = x * scale, turned_back * _offset(weight, weight_offset)
         dx = (weighted - normed * (weighted * normed).mean(-1, keepdim=True)) * scale
-        return dx.to(x.dtype), (turned_back * normed).sum((0, 1, 2)).to(weight.dtype)
+        of_weight = (turned_back * normed).sum((0, 1, 2)).to(weight.dtype)
+        return dx.to(x.dtype).reshape(incoming.shape), of_weight
 
     (dq, dq_weight), (dk, dk_weight) = (
         gradients(dq_out, q, q_weight),

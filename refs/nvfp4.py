@@ -13,9 +13,14 @@ from ._norm_rope import deliver
 
 
 def fake_quantize_nvfp4(
-    x: Tensor, *, block: int = 128, use_global_sf: bool = True, out: Tensor | None = None
+    x: Tensor,
+    *,
+    block: int = 128,
+    use_global_sf: bool = True,
+    out: Tensor | None = None,
+    global_scale: Tensor | None = None,
 ) -> Tensor:
-    y = _there_and_back(x.detach(), block, use_global_sf)
+    y = _there_and_back(x.detach(), block, use_global_sf, global_scale)
     if x.requires_grad and torch.is_grad_enabled():
         # `x + (y - x).detach()` has the same gradient, but rounds.
         straight_through = x.clone()
@@ -84,11 +89,17 @@ def _round(magnitude: Tensor, mantissa_bits: int, least_normal: float) -> Tensor
     return torch.round(magnitude / step) * step
 
 
-def _there_and_back(x: Tensor, block: int, use_global_sf: bool) -> Tensor:
+def _there_and_back(
+    x: Tensor, block: int, use_global_sf: bool, given: Tensor | None = None
+) -> Tensor:
     groups = x.float().unflatten(-1, (x.shape[-1] // 16, 16))
     magnitudes = groups.abs()
     largest = magnitudes.nan_to_num(nan=0, posinf=math.inf).amax(-1, keepdim=True)
-    g = _global_scales(largest, block) if use_global_sf else largest.new_ones(())
+    if given is None:
+        g = _global_scales(largest, block) if use_global_sf else largest.new_ones(())
+    else:
+        g = given.detach().float().reshape(1)
+        g = torch.where((g >= 0) & (g <= 2.0**80), g.clamp(min=2.0**-80), math.nan)
     s = round_to_e4m3(_divide(largest, 6) / g)
     coded = round_to_e2m1(magnitudes / (s * g)) * s  # exact
     y = coded.to(torch.promote_types(x.dtype, torch.float32)) * g

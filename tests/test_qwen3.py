@@ -13,7 +13,7 @@ transformers = pytest.importorskip("transformers", reason="needs the `transforme
 from transformers.models.qwen3 import modeling_qwen3  # noqa: E402
 
 from kernelgate import qwen3  # noqa: E402
-from kernelgate.models import qwen3 as patching  # noqa: E402
+from kernelgate.models import fusing as patching  # noqa: E402
 
 ROTATION = modeling_qwen3.apply_rotary_pos_emb
 LAYERS = 2

@@ -162,9 +162,9 @@ def _refuse_unknown_names(case: Case, given: _Tensors) -> None:
     for name in case.overwrites:
         if not any(is_named_by([name], leaf) for leaf in given):
             raise Misdeclared(f"overwrites: expected one of {list(given)}, got {name!r}")
-    for name in case.quantised_from.values():
-        if not callable(name) and name not in given:
-            raise Misdeclared(f"quantised_from: expected a tensor argument's name, got {name!r}")
+    for source in case.quantised_from.values():
+        if not callable(source) and source not in given:
+            raise Misdeclared(f"quantised_from: expected a tensor argument's name, got {source!r}")
 
 
 def _describe(tensors: _Tensors) -> dict[str, str]:

@@ -1,1 +1,6 @@
-"""Patches for other libraries' models, one file for each family."""
+"""Making other libraries' models faster. See docs/models.md."""
+
+from kernelgate.models.decoding import decode
+from kernelgate.models.patching import patch, unpatch
+
+__all__ = ["decode", "patch", "unpatch"]

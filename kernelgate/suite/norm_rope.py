@@ -24,15 +24,24 @@ class Shape(NamedTuple):
     dtype: torch.dtype = torch.bfloat16
     rotated: int | None = None  # channels; by default all
     interleaved: bool = False
+    across_heads: bool = False
 
     def __str__(self) -> str:
         heads = f"q{self.q_heads}k{self.k_heads}d{self.head_dim}"
         style = ("" if self.rotated is None else f"-r{self.rotated}") + "-pairs" * self.interleaved
+        style += "-across" * self.across_heads
         return f"{self.batch}x{self.length}-{heads}{style}-{DTYPE_NAMES[self.dtype]}"
 
     @property
     def table(self) -> tuple[int, int, int]:
         return 1, self.length, (self.head_dim if self.rotated is None else self.rotated) // 2
+
+    @property
+    def weights(self) -> list[int]:
+        """Their sizes."""
+        return [
+            self.head_dim * (n if self.across_heads else 1) for n in (self.q_heads, self.k_heads)
+        ]
 
     def heads(self, make: TensorFactory) -> list[torch.Tensor]:
         sizes = [(self.batch, self.length, n, self.head_dim) for n in (self.q_heads, self.k_heads)]
@@ -41,7 +50,7 @@ class Shape(NamedTuple):
     def bytes_moved(self, *, head_passes: int, weight_passes: int) -> int:
         heads = self.batch * self.length * (self.q_heads + self.k_heads)
         tables = 2 * self.length * self.table[2]
-        values = (head_passes * heads + weight_passes * 2) * self.head_dim + tables
+        values = head_passes * heads * self.head_dim + weight_passes * sum(self.weights) + tables
         return values * self.dtype.itemsize
 
 
@@ -51,13 +60,14 @@ def forward_arguments(shape: Shape, make: TensorFactory) -> dict[str, Any]:
     return {
         "q": q,
         "k": k,
-        "q_weight": norm_weight(make, shape.head_dim, shape.dtype),
-        "k_weight": norm_weight(make, shape.head_dim, shape.dtype),
+        "q_weight": norm_weight(make, shape.weights[0], shape.dtype),
+        "k_weight": norm_weight(make, shape.weights[1], shape.dtype),
         "cos": cos,
         "sin": sin,
         "eps": 1e-6,
         "interleaved": shape.interleaved,
         "weight_offset": 0.0,
+        **({"across_heads": True} if shape.across_heads else {}),
     }
 
 
@@ -84,7 +94,7 @@ def backward_case(shape: Shape, group: str = "all") -> Case:
     return Case(
         id=f"qk_norm_rope_backward-{shape}",
         arguments=arguments,
-        kernel=functools.partial(qk_norm_rope_backward, wanted=_ALL_GRADIENTS),
+        kernel=functools.partial(qk_norm_rope_backward, across_heads=False, wanted=_ALL_GRADIENTS),
         reference=_backward,
         outputs=dict.fromkeys(["dq", "dk", "dq_weight", "dk_weight"], TOLERANCES[shape.dtype]),
         bytes_moved=shape.bytes_moved(head_passes=3, weight_passes=2),
@@ -97,6 +107,10 @@ _SHAPES = {
     Shape(1, 4096): "headline",  # Qwen3-8B's heads
     # Sizes that are not round, so that tuning cannot favour round ones.
     Shape(3, 1100, 28, 4, dtype=torch.float16): "all",
+    # Wan 1.3B's heads, and 14B's.
+    Shape(1, 8190, 12, 12, interleaved=True, across_heads=True): "all",
+    Shape(1, 4680, 40, 40, interleaved=True, across_heads=True): "all",
+    Shape(2, 5, 5, 3, 24, rotated=16, across_heads=True): "smoke",
     Shape(2, 9, 4, 2): "smoke",
     Shape(2, 9, 6, 3, 80, torch.float32, rotated=32, interleaved=True): "smoke",
 }

@@ -18,6 +18,13 @@ def reciprocal_root(sum_of_squares, eps, COUNT: tl.constexpr):
 
 
 @triton.jit
+def sum_for_all(x, WARPS: tl.constexpr):
+    """A tile's sum. Each thread adds up the warps' sums itself; `tl.sum` takes two barriers."""
+    by_warp = tl.sum(tl.reshape(x, (WARPS, x.numel // WARPS)), 1)
+    return tl.sum(tl.broadcast_to(by_warp[None, :], (x.shape[0], WARPS)), 1)[:, None]
+
+
+@triton.jit
 def rotate(first, second, cosine, sine):
     return first * cosine - second * sine, first * sine + second * cosine
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor
 
 from ..common.checks import (
@@ -33,6 +34,14 @@ def check_tiling(block_name: str, block: int, head_dim: int, use_global_sf: bool
     if not isinstance(use_global_sf, bool):
         raise TypeError(f"use_global_sf: expected a bool, got {type(use_global_sf).__name__}")
     return check_count(block_name, block, most=MAX_TILE_VALUES // head_dim)
+
+
+def check_global_scale(scale: Tensor, x: Tensor, use_global_sf: bool) -> None:
+    check_like("global_scale", scale, None, torch.float32, x.device)
+    if scale.numel() != 1:
+        raise ValueError(f"global_scale: expected one value, got shape {tuple(scale.shape)}")
+    if not use_global_sf:
+        raise ValueError("global_scale: expected None where use_global_sf is false, got a tensor")
 
 
 def check_outputs(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> None:

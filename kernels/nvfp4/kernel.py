@@ -11,6 +11,7 @@ from .tile import load_tile, locate_tile, programs_at_once, store_quantized
 def _nvfp4_kernel(
     x,
     out,
+    given_scale,
     strides,
     out_strides,
     tokens,
@@ -34,7 +35,15 @@ def _nvfp4_kernel(
     upcoming = locate_tile(x, strides, batch, head, first)
     upcoming_tokens = tl.where(program < tl.num_programs(0), tokens - first, 0)
     store_quantized(
-        target, pieces, remaining, upcoming, upcoming_tokens, BLOCK, HEAD_DIM, USE_GLOBAL_SF
+        target,
+        pieces,
+        remaining,
+        upcoming,
+        upcoming_tokens,
+        BLOCK,
+        HEAD_DIM,
+        USE_GLOBAL_SF,
+        given_scale,
     )
 
 

@@ -12,11 +12,19 @@ from .tile import launch_options
 _UNSCALED_TILE_VALUES = 2048
 
 
-def quantize(x: Tensor, out: Tensor, hardware: Hardware, block: int, use_global_sf: bool) -> Tensor:
+def quantize(
+    x: Tensor,
+    out: Tensor,
+    hardware: Hardware,
+    block: int,
+    use_global_sf: bool,
+    global_scale: Tensor | None,
+) -> Tensor:
     if x.numel() == 0:
         return out
     batch, heads, length, head_dim = x.shape
-    if not use_global_sf:
+    scales_tiles = use_global_sf and global_scale is None
+    if not scales_tiles:
         # No scale spans tokens, so tiles can be small enough to spread over the whole card.
         block = _UNSCALED_TILE_VALUES // head_dim
     tiles = ceil_div(length, block)
@@ -26,6 +34,7 @@ def quantize(x: Tensor, out: Tensor, hardware: Hardware, block: int, use_global_
         x.device,
         x=x,
         out=out,
+        given_scale=global_scale,
         strides=x.stride(),
         out_strides=out.stride(),
         tokens=length,
@@ -33,7 +42,7 @@ def quantize(x: Tensor, out: Tensor, hardware: Hardware, block: int, use_global_
         HEADS=heads,
         BLOCK=block,
         HEAD_DIM=head_dim,
-        USE_GLOBAL_SF=use_global_sf,
+        USE_GLOBAL_SF=scales_tiles,
         **launch_options(hardware, block, head_dim),
     )
     return out

@@ -16,6 +16,7 @@ E2M1_MAX = tl.constexpr(6.0)
 LARGEST_CODED = tl.constexpr(6.0 * 448.0)  # in units of the global scale
 E4M3_LEAST = tl.constexpr(2.0**-9)
 LEAST_TILE_MAGNITUDE = tl.constexpr(1e-8)
+GIVEN_SCALE_REACH = tl.constexpr(2.0**80)
 FLOAT32_MAX = tl.constexpr(3.4028234663852886e38)
 
 
@@ -37,8 +38,16 @@ def tile_scale(largest):
 
 
 @triton.jit
-def quantize_groups(x, largest, global_scale):
-    """There and back, in the dtype of `x`. `global_scale` is `tile_scale`'s pair, or `None`."""
+def usable_scale(scale):
+    """g and 1/g, from the caller's. An all-zero tensor's 0 is raised, and nonsense gives NaN."""
+    is_sound = (scale >= 0) & (scale <= GIVEN_SCALE_REACH)
+    scale = tl.where(is_sound, tl.maximum(scale, 1 / GIVEN_SCALE_REACH), float("nan"))
+    return scale, reciprocal(scale)
+
+
+@triton.jit
+def quantize_groups(x, largest, global_scale, IS_GIVEN: tl.constexpr = False):
+    """There and back, in the dtype of `x`. `global_scale` is g and 1/g, or `None`."""
     value = widen(x)
     if global_scale is None:
         g = 1.0
@@ -47,8 +56,12 @@ def quantize_groups(x, largest, global_scale):
         scale = _sixth(tl.minimum(largest, LARGEST_CODED))
     else:
         g = global_scale[0]
-        # At most 448 and a rounding error, so it needs no saturation.
-        scale = divide(_sixth(largest), g, global_scale[1])
+        if IS_GIVEN:  # so it may be too small for these values
+            most = 2 * LARGEST_CODED * g
+            value = tl.clamp(value, -most, most, propagate_nan=tl.PropagateNan.ALL)
+            scale = tl.minimum(divide(_sixth(tl.minimum(largest, most)), g, global_scale[1]), 448.0)
+        else:  # at most 448 and a rounding error, so it needs no saturation
+            scale = divide(_sixth(largest), g, global_scale[1])
     scale = round_magnitude(scale, MANTISSA_BITS=3, LEAST_NORMAL=2.0**-6)
 
     # A scale of 0 zeroes the result below, once it is kept from making a NaN here.

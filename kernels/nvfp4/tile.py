@@ -14,7 +14,13 @@ import triton.language as tl
 from ..common.prefetch import multiprocessors, prefetch
 from ..common.rows import unsigned
 from ..runtime.hardware import Hardware
-from .rounding import LEAST_TILE_MAGNITUDE, largest_in_groups, quantize_groups, tile_scale
+from .rounding import (
+    LEAST_TILE_MAGNITUDE,
+    largest_in_groups,
+    quantize_groups,
+    tile_scale,
+    usable_scale,
+)
 
 GROUP = tl.constexpr(16)  # channels that share a scale
 _MOST_PIECES = 4  # on an H100, both 2 and 8 are slower
@@ -63,6 +69,7 @@ def store_quantized(
     BLOCK: tl.constexpr,
     HEAD_DIM: tl.constexpr,
     USE_GLOBAL_SF: tl.constexpr,
+    given_scale=None,
 ):
     """`upcoming` is the tile to prefetch, and `upcoming_tokens` is 0 if there is none."""
     # Smaller tiles leave room for more programs, and without a global scale none waits long.
@@ -81,13 +88,18 @@ def store_quantized(
         for piece in tl.static_range(1, len(pieces)):
             across_pieces = tl.maximum(across_pieces, largest[piece])
         global_scale = tile_scale(_largest_for_all(across_pieces, pieces[0].dtype))
+    elif given_scale is not None:
+        global_scale = usable_scale(tl.load(given_scale))
     if prefetches and not alone:
         _prefetch_tile(upcoming, upcoming_tokens, BLOCK, HEAD_DIM)
     for piece in tl.static_range(len(pieces)):
         # Without a branch between pieces, ptxas leaves most stores until all are computed.
         if piece == 0 or piece * pieces[0].numel // HEAD_DIM < tokens:
             pointers, inside = _piece(tile, tokens, piece, BLOCK, HEAD_DIM)
-            tl.store(pointers, quantize_groups(pieces[piece], largest[piece], global_scale), inside)
+            result = quantize_groups(
+                pieces[piece], largest[piece], global_scale, given_scale is not None
+            )
+            tl.store(pointers, result, inside)
 
 
 @triton.jit

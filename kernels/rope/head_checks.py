@@ -15,6 +15,8 @@ from ..common.checks import (
 from ..runtime.hardware import Hardware, hardware_for
 from .checks import check_weights, table_dtype
 
+MAX_NORMED_CHANNELS = 16384  # one program holds them all
+
 
 def check_3d_heads(q: Tensor, k: Tensor) -> None:
     head_dims = range(8, MAX_HEAD_DIM + 1, 8)
@@ -48,7 +50,13 @@ def check_3d_tables(q: Tensor, **tables: Tensor) -> None:
 
 
 def check_heads_and_tables(
-    q: Tensor, k: Tensor, q_weight: Tensor | None, k_weight: Tensor | None, cos: Tensor, sin: Tensor
+    q: Tensor,
+    k: Tensor,
+    q_weight: Tensor | None,
+    k_weight: Tensor | None,
+    cos: Tensor,
+    sin: Tensor,
+    across_heads: bool,
 ) -> Hardware:
     check_is_tensor("q", q)
     check_float_dtype("q", q.dtype)
@@ -67,8 +75,15 @@ def check_heads_and_tables(
     batch, length, q_heads, head_dim = q.shape
     check_like("k", k, (batch, length, k.shape[2], head_dim), q.dtype, q.device)
     check_heads_in_all("q and k", batch * length * (q_heads + k.shape[2]))
-    check_weights({"q_weight": q_weight, "k_weight": k_weight}, head_dim, q)
-    check_tensor("cos", cos, None, table_dtype("cos", cos, q.dtype), q.device)
+    for name, heads, weight in (("q", q, q_weight), ("k", k, k_weight)):
+        width = heads.shape[2] * head_dim if across_heads else head_dim
+        if width > MAX_NORMED_CHANNELS:
+            raise ValueError(
+                f"{name}: expected at most {MAX_NORMED_CHANNELS} channels in a token with "
+                f"across_heads, got {width}"
+            )
+        check_weights({f"{name}_weight": weight}, width, q)
+    check_like("cos", cos, None, table_dtype("cos", cos, q.dtype), q.device)
     if (
         cos.ndim != 3
         or cos.shape[:2] not in ((batch, length), (1, length))
@@ -79,7 +94,7 @@ def check_heads_and_tables(
             f"cos: expected shape ({batches}, {length}, R/2) with R/2 at most {head_dim // 2}, "
             f"got {tuple(cos.shape)}"
         )
-    check_tensor("sin", sin, cos.shape, cos.dtype, q.device)
+    check_like("sin", sin, cos.shape, cos.dtype, q.device)
     return hardware
 
 

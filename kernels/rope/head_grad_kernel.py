@@ -10,9 +10,10 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+from triton.language.extra.cuda import gdc_launch_dependents
 
 from ..common.arithmetic import reciprocal_root, widen
+from ..common.prefetch import prefetch
 from ..common.rows import LENGTH_NAMES, Rows, batch_and_row, row_start, tile_origin
 from .lanes import load_angles, load_lanes, offset_weight, rotate_lanes, store_lanes
 
@@ -27,6 +28,17 @@ class Swept(NamedTuple):
     weight: Tensor | None
     target: Rows | None
     partials: Tensor | None  # of the weight's gradient, a row for each program
+
+
+@triton.jit
+def prefetch_heads(part, token, head, HEAD_DIM: tl.constexpr, BLOCK_D: tl.constexpr):
+    """Of a sweep's later turn. `token` is a batch and a row."""
+    LINES: tl.constexpr = (BLOCK_D + 15) // 16
+    channel = tl.minimum(tl.arange(0, LINES)[None, :] * 16, HEAD_DIM - 1)
+    if part.incoming_step is None:
+        prefetch(row_start(part.incoming, (token[0], token[1], head)) + channel)
+    if part.weight is not None and part.source_step is None:
+        prefetch(row_start(part.source, (token[0], token[1], head)) + channel)
 
 
 @triton.jit
@@ -58,7 +70,12 @@ def _sweep_heads(
             x_a, x_b = load_lanes(
                 start, part.source_step, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED
             )
-        cosine, sine = load_angles(tables.cos, tables.sin, (batch, row), inside, ROTATED, BLOCK_D)
+        cosine, sine = load_angles(tables, (batch, row), inside, ROTATED, BLOCK_D)
+        if TILING.ahead:
+            upcoming = tl.minimum(token + TILING.ahead * token_step, tokens - 1)
+            prefetch_heads(
+                part, batch_and_row(upcoming, length, reciprocal, shift), head, HEAD_DIM, BLOCK_D
+            )
 
         # With the channels changed round, the same rotation turns the other way.
         b, a = rotate_lanes(widen(b), widen(a), cosine, sine, HEAD_DIM, ROTATED)
@@ -115,31 +132,3 @@ def _norm_rope_heads_backward(
             tables, norm, tokens, length, reciprocal, shift,
             (first_token, stripes * BLOCK_TOKENS, tile_token), head - Q_HEADS, TILING,
         )  # fmt: skip
-
-
-@triton.jit
-def _add_rows(
-    partials, rows, total, channel,
-    HEAD_DIM: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_ROWS: tl.constexpr,
-):  # fmt: skip
-    sums = tl.zeros((BLOCK_ROWS, channel.shape[0]), tl.float32)
-    for first_row in range(0, rows, BLOCK_ROWS):
-        row = first_row + tl.arange(0, BLOCK_ROWS)[:, None]
-        inside = (row < rows) & (channel[None, :] < HEAD_DIM)
-        sums += tl.load(partials + row * BLOCK_D + channel[None, :], inside, 0.0)
-    tl.store(total + channel, tl.sum(sums, 0), channel < HEAD_DIM)
-
-
-@triton.jit(do_not_specialize=["q_rows", "k_rows"])
-def _add_weight_gradients(
-    q_partials, q_rows, q_total, k_partials, k_rows, k_total,
-    HEAD_DIM: tl.constexpr, BLOCK_D: tl.constexpr, BLOCK_ROWS: tl.constexpr,
-    CHANNELS: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr,
-):  # fmt: skip
-    channel = tl.program_id(0) // 2 * CHANNELS + tl.arange(0, CHANNELS)
-    if DEPENDENT_LAUNCH:
-        gdc_wait()
-    if q_total is not None and tl.program_id(0) % 2 == 0:
-        _add_rows(q_partials, q_rows, q_total, channel, HEAD_DIM, BLOCK_D, BLOCK_ROWS)
-    if k_total is not None and tl.program_id(0) % 2 == 1:
-        _add_rows(k_partials, k_rows, k_total, channel, HEAD_DIM, BLOCK_D, BLOCK_ROWS)

@@ -1,6 +1,6 @@
-"""How the two kernels of `head_grad_kernel` are tiled and launched."""
+"""How `head_grad_kernel` is tiled and launched."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,9 +10,10 @@ from ..common.rows import HeadTiles, length_arguments, rows_of
 from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
 from ..runtime.plan import allocate
-from .head_grad_kernel import Swept, _add_weight_gradients, _norm_rope_heads_backward
-from .head_kernel import HeadTiling, Norm, Tables
+from .head_grad_kernel import Swept, _norm_rope_heads_backward
+from .head_kernel import HeadTiling, Norm, tables_of
 from .lanes import channel_step
+from .weight_gradients import Sums, add_weight_gradients
 
 # As many programs as an SM's registers hold, each with one 16-byte load per thread for each half.
 # On an H100, 2 and 8 warps were within 1%, three programs cost 3%, and pipelining gained nothing.
@@ -20,9 +21,7 @@ _WARPS = 4
 _THREAD_BYTES = 16
 _MOST_TILE_HEADS = 8
 _PROGRAMS_PER_MULTIPROCESSOR = 4
-
-_ADDED_CHANNELS = 8  # for each adding program: one 32-byte sector of every partial sum
-_ADDED_ROWS = 512
+_AHEAD = 0
 
 
 class HeadGradients(NamedTuple):
@@ -37,6 +36,23 @@ class HeadGradients(NamedTuple):
     @property
     def heads(self) -> int:
         return 0 if self.of_source is None and self.of_weight is None else self.incoming.shape[2]
+
+    def sums(self, programs: int, width: int) -> Sums:
+        if self.of_weight is None:
+            return None
+        return allocate(self.incoming, (programs, width), torch.float32), self.of_weight
+
+    def swept(self, sums: Sums) -> Swept:
+        source = None if self.weight is None else self.source
+        return Swept(
+            incoming=rows_of(self.incoming),
+            incoming_step=channel_step(self.incoming),
+            source=None if source is None else rows_of(source),
+            source_step=None if source is None else channel_step(source),
+            weight=self.weight,
+            target=None if self.of_source is None else rows_of(self.of_source),
+            partials=sums[0] if sums else None,
+        )
 
 
 def norm_rope_heads_backward(
@@ -64,21 +80,8 @@ def norm_rope_heads_backward(
         max(resident // (heads // tiles.heads), 1), ceil_div(batch * length, tiles.tokens)
     )
 
-    swept: dict[str, Any] = {}
-    added: dict[str, Any] = {}
-    for name, part in {"q": q, "k": k}.items():
-        programs = stripes * part.heads // tiles.heads
-        partials = None
-        if part.of_weight is not None:
-            partials = allocate(part.incoming, (programs, block_d), torch.float32)
-        swept[name] = _swept(part, partials)
-        added |= {
-            f"{name}_partials": partials,
-            f"{name}_rows": programs,
-            f"{name}_total": part.of_weight,
-        }
-    adds = q.of_weight is not None or k.of_weight is not None
-    dependent = hardware.dependent_launch and adds and stripes > 0
+    q_sums, k_sums = (part.sums(stripes * part.heads // tiles.heads, block_d) for part in (q, k))
+    dependent = hardware.dependent_launch and bool(q_sums or k_sums) and stripes > 0
     tiling = HeadTiling(
         q.heads,
         k.heads,
@@ -89,6 +92,7 @@ def norm_rope_heads_backward(
         block_tokens=tiles.tokens,
         block_heads=tiles.heads,
         block_dim=block_d,
+        ahead=_AHEAD,
     )
     if stripes:
         launch(
@@ -98,38 +102,13 @@ def norm_rope_heads_backward(
             tokens=batch * length,
             **length_arguments(length),
             stripes=stripes,
-            tables=Tables(rows_of(cos), rows_of(sin), None),
+            tables=tables_of(cos, sin),
             norm=Norm(eps, weight_offset or None),
-            **swept,
+            q=q.swept(q_sums),
+            k=k.swept(k_sums),
             TILING=tiling,
             DEPENDENT_LAUNCH=dependent,
             num_warps=_WARPS,
             **hardware.early_loads(),
         )
-    if adds:
-        launch(
-            _add_weight_gradients,
-            2 * ceil_div(head_dim, _ADDED_CHANNELS),
-            device,
-            **added,
-            HEAD_DIM=head_dim,
-            BLOCK_D=block_d,
-            BLOCK_ROWS=_ADDED_ROWS,
-            CHANNELS=_ADDED_CHANNELS,
-            DEPENDENT_LAUNCH=dependent,
-            num_warps=4,
-            **({"launch_pdl": True} if dependent else {}),  # AMD has no such option
-        )
-
-
-def _swept(part: HeadGradients, partials: Tensor | None) -> Swept:
-    source = None if part.weight is None else part.source
-    return Swept(
-        incoming=rows_of(part.incoming),
-        incoming_step=channel_step(part.incoming),
-        source=None if source is None else rows_of(source),
-        source_step=None if source is None else channel_step(source),
-        weight=part.weight,
-        target=None if part.of_source is None else rows_of(part.of_source),
-        partials=partials,
-    )
+    add_weight_gradients(q_sums, k_sums, dependent=dependent)

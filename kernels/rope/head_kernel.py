@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ..common.arithmetic import reciprocal_root, widen
 from ..common.fp8 import load_scale, to_e4m3
-from ..common.rows import LENGTH_NAMES, Rows, batch_and_row, row_start, tile_origin
-from .lanes import load_angles, load_lanes, offset_weight, rotate_lanes, store_lanes
+from ..common.rows import LENGTH_NAMES, Rows, batch_and_row, row_start, rows_of, tile_origin
+from .lanes import channel_step, load_angles, load_lanes, offset_weight, rotate_lanes, store_lanes
 
 
 class HeadTiling(NamedTuple):
@@ -25,6 +25,7 @@ class HeadTiling(NamedTuple):
     block_heads: int
     block_dim: int
     converts_fp8: bool = False
+    ahead: int = 0
 
 
 class Source(NamedTuple):
@@ -40,6 +41,14 @@ class Tables(NamedTuple):
     cos: Rows
     sin: Rows | None
     positions: Tensor | None  # each token's row of the tables; None if that is its own
+    cos_step: int | None  # from `channel_step`
+    sin_step: int | None
+
+
+def tables_of(cos: Tensor, sin: Tensor | None, positions: Tensor | None = None) -> Tables:
+    if sin is None:
+        return Tables(rows_of(cos), None, positions, None, None)
+    return Tables(rows_of(cos), rows_of(sin), positions, channel_step(cos), channel_step(sin))
 
 
 class Norm(NamedTuple):
@@ -58,13 +67,13 @@ def _transform(
     BLOCK_D: tl.constexpr = TILING.block_dim
     INTERLEAVED: tl.constexpr = TILING.interleaved
     token, batch, row, inside = place
-    cos, sin, positions = tables
+    positions = tables.positions
     if not COPIED and positions is not None:
         position = tl.load(positions + token, inside)  # first, as the angles wait for it
     start = row_start(source.rows, (batch, row, head))
     first, second = load_lanes(start, source.step, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED)
     if not COPIED and positions is None:
-        cosine, sine = load_angles(cos, sin, (batch, row), inside, ROTATED, BLOCK_D)
+        cosine, sine = load_angles(tables, (batch, row), inside, ROTATED, BLOCK_D)
     if source.weight is not None:
         first_weight, second_weight = load_lanes(
             source.weight, None, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED
@@ -80,7 +89,7 @@ def _transform(
         written &= (row >= 0) & (row < slot_count)
     if not COPIED and positions is not None:
         known = inside & (position >= 0) & (position < table_length)
-        cosine, sine = load_angles(cos, sin, (position.to(tl.int32),), known, ROTATED, BLOCK_D)
+        cosine, sine = load_angles(tables, (position.to(tl.int32),), known, ROTATED, BLOCK_D)
     if page is not None:
         batch, row = batch_and_row(row.to(tl.int32), page[0], page[1], page[2])
 

@@ -9,7 +9,7 @@ from ..common.integers import ceil_div, next_power_of_2
 from ..common.rows import HeadTiles, Rows, length_arguments, rows_of
 from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
-from .head_kernel import HeadTiling, Norm, Source, Tables, _norm_rope_heads
+from .head_kernel import HeadTiling, Norm, Source, _norm_rope_heads, tables_of
 from .lanes import channel_step
 
 # One 16-byte load per thread, or one for each half. On an H100, 2 and 8 warps were within 0.5%.
@@ -87,11 +87,11 @@ def norm_rope_heads(
         source.device,
         tokens=batch * length,
         **length_arguments(length),
-        tables=Tables(rows_of(cos), None if sin is None else rows_of(sin), positions),
+        tables=tables_of(cos, sin, positions),
         table_length=None if positions is None else len(cos),
-        q=_source_of(q),
-        k=_source_of(k),
-        v=_source_of(v),
+        q=source_of(q),
+        k=source_of(k),
+        v=source_of(v),
         slots=slots,
         slot_count=math.prod(cache_rows) if cache_rows else None,
         slotted=len(slots) if slots is not None and slots.numel() < batch * length else None,
@@ -104,5 +104,5 @@ def norm_rope_heads(
     )
 
 
-def _source_of(part: Heads | None) -> Source | None:
+def source_of(part: Heads | None) -> Source | None:
     return part and Source(rows_of(part.source), channel_step(part.source), part.weight, part.scale)

@@ -13,7 +13,7 @@ from ..common.rows import row_start
 
 def channel_step(tensor: Tensor) -> int | None:
     """For `load_lanes`: the last dimension's stride, or `None` if that is dense."""
-    return None if tensor.stride(-1) == 1 else tensor.stride(-1)
+    return None if tensor.stride(-1) == 1 or tensor.shape[-1] < 2 else tensor.stride(-1)
 
 
 @triton.jit
@@ -74,16 +74,18 @@ def store_lanes(
 
 
 @triton.jit
-def load_angles(cos, sin, index, mask, ROTATED: tl.constexpr, BLOCK_D: tl.constexpr):
+def load_angles(tables, index, mask, ROTATED: tl.constexpr, BLOCK_D: tl.constexpr):
     """In fp32, and 0 where masked. Without `sin`, `cos` holds cosines and sines in turn."""
+    cos, sin = tables.cos, tables.sin
     if sin is None:
         cosine, sine = load_lanes(
             row_start(cos, index), None, mask, ROTATED, ROTATED, BLOCK_D, INTERLEAVED=True
         )
     else:
         lane = tl.arange(0, BLOCK_D // 2)[None, :]
-        cosine = tl.load(row_start(cos, index) + lane, mask & (lane < ROTATED // 2), 0.0)
-        sine = tl.load(row_start(sin, index) + lane, mask & (lane < ROTATED // 2), 0.0)
+        mask &= lane < ROTATED // 2
+        cosine = tl.load(row_start(cos, index) + _stepped(lane, tables.cos_step), mask, 0.0)
+        sine = tl.load(row_start(sin, index) + _stepped(lane, tables.sin_step), mask, 0.0)
     return widen(cosine), widen(sine)
 
 

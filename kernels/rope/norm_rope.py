@@ -8,6 +8,7 @@ from ..common.checks import check_eps, check_flag, check_float32
 from ..runtime.derivatives import needs_gradient
 from ..runtime.operation import differentiable, operation
 from ..runtime.plan import allocate
+from .across_launch import norm_rope_across, norm_rope_across_backward
 from .head_checks import check_heads_and_tables
 from .head_grad_launch import HeadGradients, norm_rope_heads_backward
 from .head_launch import Heads, norm_rope_heads
@@ -26,6 +27,7 @@ def qk_norm_rope(
     eps: float = 1e-6,
     interleaved: bool = False,
     weight_offset: float = 0.0,
+    across_heads: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """RMS-normalise, weight and rotate each head. Differentiable in `q`, `k` and the weights.
 
@@ -34,11 +36,14 @@ def qk_norm_rope(
         k: (B, S, Hk, D).
         q_weight: (D,), in the dtype of `q` or in fp32. `None` skips Q's norm.
         k_weight: Likewise.
-        cos: (B or 1, S, R/2), in the dtype of `q` or in fp32. The first R ≤ D channels turn.
+        cos: (B or 1, S, R/2), in the dtype of `q` or in fp32, with any strides. The first R ≤ D
+            channels turn.
         sin: As `cos`.
         eps: Added to the mean square.
         interleaved: Whether channel 2i turns with 2i + 1. If not, i turns with i + R/2.
         weight_offset: Added to the weights. Gemma's is 1.
+        across_heads: Whether a token's Q has one norm over all its heads, and K likewise, as in Wan
+            and OLMo 2. The weights are then (Hq·D,) and (Hk·D,).
 
     Returns:
         Q and K in their shapes and dtype, contiguous.
@@ -46,7 +51,7 @@ def qk_norm_rope(
     if needs_gradient(cos, sin):
         raise ValueError(_TABLES_GET_NO_GRADIENT)
     call = _with_gradient if needs_gradient(q, k, q_weight, k_weight) else _qk_norm_rope
-    return call(q, k, q_weight, k_weight, cos, sin, eps, interleaved, weight_offset)
+    return call(q, k, q_weight, k_weight, cos, sin, eps, interleaved, weight_offset, across_heads)
 
 
 @operation(returns=["", ""], like=lambda q, k, **_: [q.new_empty(q.shape), k.new_empty(k.shape)])
@@ -60,20 +65,21 @@ def _qk_norm_rope(
     eps: float,
     interleaved: bool,
     weight_offset: float,
+    across_heads: bool,
 ) -> tuple[Tensor, Tensor]:
-    hardware = check_heads_and_tables(q, k, q_weight, k_weight, cos, sin)
+    across_heads = check_flag("across_heads", across_heads)
+    hardware = check_heads_and_tables(q, k, q_weight, k_weight, cos, sin, across_heads)
     q_out, k_out = allocate(q, q.shape), allocate(k, k.shape)
-    norm_rope_heads(
-        hardware,
-        Heads(q, q_out, q_weight),
-        Heads(k, k_out, k_weight),
-        None,
-        cos,
-        sin,
-        interleaved=check_flag("interleaved", interleaved),
-        eps=check_eps("eps", eps),
-        weight_offset=check_float32("weight_offset", weight_offset),
-    )
+    parts = Heads(q, q_out, q_weight), Heads(k, k_out, k_weight)
+    options: dict[str, Any] = {
+        "interleaved": check_flag("interleaved", interleaved),
+        "eps": check_eps("eps", eps),
+        "weight_offset": check_float32("weight_offset", weight_offset),
+    }
+    if across_heads:
+        norm_rope_across(hardware, *parts, cos, sin, **options)
+    else:
+        norm_rope_heads(hardware, *parts, None, cos, sin, **options)
     return q_out, k_out
 
 
@@ -104,12 +110,13 @@ def qk_norm_rope_backward(
     eps: float,
     interleaved: bool,
     weight_offset: float,
+    across_heads: bool,
     wanted: int,
 ) -> tuple[Tensor | None, ...]:
     """The gradients of `q`, `k` and their weights, for which `wanted` has bits 0 to 3."""
-    hardware = check_heads_and_tables(dq_out, dk_out, q_weight, k_weight, cos, sin)
+    hardware = check_heads_and_tables(dq_out, dk_out, q_weight, k_weight, cos, sin, across_heads)
     dq, dk, dq_weight, dk_weight = _gradients(dq_out, dk_out, q_weight, k_weight, wanted)
-    norm_rope_heads_backward(
+    (norm_rope_across_backward if across_heads else norm_rope_heads_backward)(
         hardware,
         HeadGradients(dq_out, q, q_weight, dq, dq_weight),
         HeadGradients(dk_out, k, k_weight, dk, dk_weight),
@@ -143,7 +150,7 @@ def _backward(ctx: Any, dq_out: Tensor, dk_out: Tensor) -> tuple[Tensor | None, 
     saved: list[Any] = [*ctx.saved_tensors, *ctx.options, wanted]
     gradients = qk_norm_rope_backward(dq_out.resolve_neg(), dk_out.resolve_neg(), *saved)
     kept = [gradient if need else None for gradient, need in zip(gradients, needs, strict=True)]
-    return *kept, None, None, None, None, None
+    return *kept, *[None] * 6
 
 
 _with_gradient = differentiable(_qk_norm_rope, _save, _backward)

@@ -8,15 +8,8 @@ power of two, and a thread's slice of the tables serves all its chunks.
 import triton
 import triton.language as tl
 
-from ..common.arithmetic import join_pairs, reciprocal_root, rotate, split_pairs, widen
+from ..common.arithmetic import join_pairs, reciprocal_root, rotate, split_pairs, sum_for_all, widen
 from ..common.rows import LENGTH_NAMES, batch_and_row, row_start
-
-
-@triton.jit
-def _sum_for_all(x, WARPS: tl.constexpr):
-    """A tile's sum. Each thread adds up the warps' sums itself; `tl.sum` takes two barriers."""
-    by_warp = tl.sum(tl.reshape(x, (WARPS, x.numel // WARPS)), 1)
-    return tl.sum(tl.broadcast_to(by_warp[None, :], (x.shape[0], WARPS)), 1)[:, None]
 
 
 @triton.jit
@@ -61,7 +54,7 @@ def _transform(
                 even, odd = rotate(even, odd, cosine, sine)
                 y = join_pairs(even, odd)
             unscaled += (y,)
-        scale = reciprocal_root(_sum_for_all(squares, WARPS), eps, HEADS * HEAD_DIM)
+        scale = reciprocal_root(sum_for_all(squares, WARPS), eps, HEADS * HEAD_DIM)
 
     for chunk in tl.static_range(chunks):
         y = values[chunk] if weight is None else unscaled[chunk] * scale

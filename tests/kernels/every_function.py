@@ -45,6 +45,7 @@ FUNCTIONS = {
     "decode_k_norm_rope_kvwrite_devpos_bf16": rope_support.devpos(),
     "triton_qk_norm_rope": rope_support.rope_3d(),
     "qk_norm_rope": norm_rope.forward_case(_HEADS),
+    "qk_norm_rope_across": norm_rope.forward_case(_HEADS._replace(across_heads=True)),
     "qk_norm_rope_backward": norm_rope.backward_case(_HEADS),
     "qkv_norm_rope_append": paged_append.append_case(3, 4, 2, 16),
     "fake_quantize_nvfp4": nvfp4.nvfp4_case(_TILES, block=16),

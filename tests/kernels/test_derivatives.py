@@ -13,7 +13,7 @@ from tests.kernels.every_function import CASES, FUNCTIONS, outputs_given, tensor
 from tests.kernels.support import arguments_of, outputs_of, same_bits
 from tests.kernels.watched_launches import Watcher
 
-WITH_GRADIENT = {"qk_norm_rope", "fake_quantize_nvfp4"}
+WITH_GRADIENT = {"qk_norm_rope", "qk_norm_rope_across", "fake_quantize_nvfp4"}
 WITHOUT_GRADIENT = sorted(CASES.keys() - WITH_GRADIENT - {"fake_quantize_nvfp4_out"})
 WRITING = [name for name, case in CASES.items() if outputs_given(case, "cpu")]
 

@@ -191,7 +191,7 @@ def test_a_second_derivative_is_refused(device):
 def test_each_tensor_is_checked(spoiler, device):
     spoil, error = SPOILERS[spoiler]
     arguments = arguments_for(SMALL, device)
-    for name in [*INPUTS, "cos", "sin"][2 * (spoiler == "last-dimension-not-dense") :]:
+    for name in INPUTS[2:] if spoiler == "last-dimension-not-dense" else [*INPUTS, "cos", "sin"]:
         with pytest.raises(error, match=f"^{name}: expected .+, got "):
             kernels.qk_norm_rope(**arguments | {name: spoil(arguments[name])})
 

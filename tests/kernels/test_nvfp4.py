@@ -20,7 +20,7 @@ from tests.kernels.nvfp4_support import (
     quiet_about_nan,
     with_and_without_global_scale,
 )
-from tests.kernels.support import every_dtype
+from tests.kernels.support import every_dtype, same_bits
 
 
 @every_entry_point
@@ -193,3 +193,32 @@ def test_rows_past_n_take_no_part_and_are_not_written(length, device):
     assert_same(ours, theirs)
     assert_same(ours[:, :, :length], refs.fake_quantize_nvfp4(q[:, :, :length], block=16))
     assert (ours[:, :, length:] == 7).all()
+
+
+@every_dtype
+@pytest.mark.parametrize("g", [1 / 448, 0.37, 1e-5, 1e4, 0.0])
+def test_with_a_given_scale_it_has_the_references_bits_and_tokens_stand_alone(g, dtype, device):
+    x = torch.randn(2, 3, 37, 48, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+    x[0, 0, -1, :3] = x.new_tensor([torch.inf, -6e4, 0])
+    scale = torch.tensor(g, device=device)
+    y = kernels.fake_quantize_nvfp4(x, global_scale=scale)
+    assert same_bits(y, refs.fake_quantize_nvfp4(x, global_scale=scale))
+    assert same_bits(y[:, :, :5], kernels.fake_quantize_nvfp4(x[:, :, :5], global_scale=scale))
+
+
+@pytest.mark.parametrize("module", [kernels, refs])
+def test_a_given_scale_gets_no_gradient_and_a_senseless_one_gives_nan(module, device):
+    x = torch.full((1, 1, 2, 16), 3.0, device=device, requires_grad=True)
+    y = module.fake_quantize_nvfp4(x, global_scale=x.abs().amax() / 2688)
+    y.sum().backward()
+    assert (y.unique().item(), x.grad.unique().item()) == (pytest.approx(3), 1)
+    for g in (-1.0, torch.inf, torch.nan):
+        assert module.fake_quantize_nvfp4(x, global_scale=x.new_tensor(g)).isnan().all()
+
+
+def test_a_wrong_given_scale_is_named(device):
+    x = torch.ones(1, 1, 2, 16, device=device)
+    with pytest.raises(ValueError, match=r"^global_scale: expected one value, got shape \(2,\)"):
+        kernels.fake_quantize_nvfp4(x, global_scale=x.new_ones(2))
+    with pytest.raises(ValueError, match=r"^global_scale: expected None where use_global_sf"):
+        kernels.fake_quantize_nvfp4(x, use_global_sf=False, global_scale=x.new_ones(1))
