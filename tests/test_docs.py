@@ -3,9 +3,8 @@
 import re
 
 import pytest
-import torch
 
-from kernelgate import kernels, measure, refs
+from kernelgate import kernels, measure, models, refs
 from kernelgate.settings import DEFAULTS, read_settings
 from tests.measure.support import results_of
 from tests.support import ROOT
@@ -65,16 +64,17 @@ def test_the_attention_example_runs(device):
 
 def test_the_training_example_runs(device):
     names = {}
-    exec(examples("docs/models.md")[0], names)
+    exec(example("docs/operations.md"), names)
     assert names["query"].device.type == device.type
     assert all(names[name].grad.any() for name in ("q", "k", "q_weight", "k_weight"))
 
 
-def test_the_qwen3_example_runs():
+def test_the_models_example_runs():
     pytest.importorskip("transformers", reason="needs the `transformers` extra")
     names = {}
-    exec(examples("docs/models.md")[1], names)
-    torch.testing.assert_close(names["fused"], names["plain"])
+    exec(example("docs/models.md"), names)
+    assert names["reply"].equal(names["model"].generate(names["prompt"], max_new_tokens=3))
+    assert names["patched"] == {"Qwen3": 2}
 
 
 def test_each_kind_of_case_passes_under_the_names_that_the_guide_gives(device):
@@ -101,7 +101,7 @@ def test_the_settings_shown_are_valid_and_are_the_defaults(tmp_path):
 
 def test_the_index_lists_every_public_name():
     listed = re.findall(r"^\| \[`(\w+)`\]", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted([*kernels.__all__, *measure.__all__, "patch", "unpatch"])
+    assert sorted(listed) == sorted([*kernels.__all__, *measure.__all__, *models.__all__])
 
 
 def test_the_results_stay_short():

@@ -2,12 +2,14 @@
 
 import re
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from kernelgate.cli import main
 from kernelgate.gate.code_changes import paired
 from kernelgate.records.messages import Listing
+from kernelgate.runner import profiling
 from tests.support import ROOT, commit_everything, compiled_kernel
 
 CASE = "swiglu-16777216-fp16"
@@ -23,6 +25,7 @@ def project(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples/own_kernel", tmp_path, dirs_exist_ok=True)
     commit_everything(tmp_path)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(profiling, "shutil", SimpleNamespace(which=lambda name: None))
     return tmp_path
 
 
@@ -39,6 +42,7 @@ def test_the_cause_comes_first(project, capsys, cause):
     output = capsys.readouterr().out
     assert f"Figure A B {cause}" in re.sub(r"[\s─]+", " ", output)
     assert not re.search(r"\bR\d", output)
+    assert "No figures from Nsight Compute: `ncu` is not on the PATH" in output
 
 
 def test_a_comment_changes_no_code_and_a_mistyped_case_is_named(project, capsys):

@@ -7,7 +7,7 @@ import pytest
 
 from kernelgate.runner import building
 from tests.runner.project import CASE, CASES, Project
-from tests.support import commit_everything, git
+from tests.support import ROOT, command, commit_everything, git
 
 SETTINGS = """[tool.kernelgate]
 cases = "cases.py"
@@ -86,3 +86,28 @@ def test_the_cache_drops_the_least_recently_used_build_that_is_not_in_use(tmp_pa
                 folders.append(folder)
             time.sleep(0.02)  # longer than a tick of the file system's clock
         assert [one.exists() for one in (in_use, *folders)] == [True, False, True]
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+@pytest.mark.skipif(not (shutil.which("nvcc") and shutil.which("ncu")), reason="needs nvcc and ncu")
+def test_a_slowdown_in_the_cuda_example_is_bisected_and_explained(tmp_path):
+    root = shutil.copytree(ROOT / "examples/cuda_extension", tmp_path / "mine")
+    source = root / "axpy.cu"
+    commit_everything(root)
+    for subject, old, new in (
+        ("Reword", "in fp32", "all in fp32"),
+        ("Use smaller blocks", "kThreads = 256", "kThreads = 32"),
+        ("Reword again", "all in fp32", "in fp32"),
+    ):
+        source.write_text(source.read_text().replace(old, new))
+        commit_everything(root, subject)
+
+    def run(*arguments):
+        return command(*arguments, cwd=root, gpu=True, XDG_CACHE_HOME=str(tmp_path))
+
+    done = run("bisect", "axpy-16777216-fp32", "--good=HEAD~3")
+    print(done.stdout)
+    assert done.stdout.splitlines()[-1].endswith(" Use smaller blocks"), done.stderr
+    assert "binary or launches of its other kernels" in done.stdout
+    assert "threads per block" in run("explain", "axpy-16777216-fp32", "HEAD~3").stdout
