@@ -74,7 +74,7 @@ def launch_attention(
         k_scale=k_scale,
         v_scale=v_scale,
         **common,
-        num_warps=schedule.warps,
+        num_warps=4,
         num_stages=schedule.stages,
         **({"maxnreg": schedule.registers} if schedule.registers else {}),
     )

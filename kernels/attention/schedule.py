@@ -18,6 +18,7 @@ _TILE_VALUES = 8192
 _WARPGROUP_ROWS = 64  # what Hopper's fast matrix instruction takes
 _WARP_ROWS = 16  # what the older one takes
 _MOST_ACCUMULATORS = 64 * 256  # half of the registers of four warps
+_MOST_FP8_ACCUMULATORS = 32 * 128  # with which two programs fit on a multiprocessor
 _MERGE_VALUES = 2048  # for one warp
 
 
@@ -36,7 +37,6 @@ class MergeTile(NamedTuple):
 
 class Schedule(NamedTuple):
     tiling: Tiling
-    warps: int
     stages: int
     registers: int | None  # the most for a thread
     balanced: bool
@@ -54,7 +54,6 @@ class _Blocks(NamedTuple):
     stages: int
     per_multiprocessor: int = 1  # how many programs splitting aims for
     registers: int | None = None
-    warps: int = 4
 
 
 def schedule_for(problem: Problem, hardware: Hardware) -> Schedule:
@@ -83,7 +82,6 @@ def schedule_for(problem: Problem, hardware: Hardware) -> Schedule:
         jobs, slots = (problem.sequences, all_shares) if shares > 1 else (0, 0)
     return Schedule(
         tiling=tiling,
-        warps=blocks.warps,
         stages=blocks.stages,
         registers=blocks.registers if hardware.nvidia else None,
         balanced=balanced,
@@ -104,6 +102,8 @@ def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> _Bl
     if problem.itemsize == 4:
         # Without a limit, ptxas may give up on large tiles, take 32 registers and spill kilobytes.
         return usual._replace(registers=255)
+    if problem.fp8 and rows * channels <= _MOST_FP8_ACCUMULATORS and problem.block_dim < 512:
+        return _fastest_in_fp8(usual, balanced)
     if rows > _WARP_ROWS or problem.block_dim == 512:
         return usual  # arithmetic counts here, and a program fills a multiprocessor
     if balanced:
@@ -111,6 +111,8 @@ def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> _Bl
         # ones take 93.8 µs for 64 × 1,024 keys and two take 96.0, but four need small outputs.
         if rows * channels <= 1024 and keys > 32:
             return usual._replace(keys=keys // 2, stages=2, per_multiprocessor=4, registers=128)
+        if problem.ragged and keys > 32:  # 96.9 against 99.7 µs for 16 × 4,096 keys and 4 queries
+            return usual._replace(keys=keys // 2, per_multiprocessor=2)
         return usual._replace(stages=2, per_multiprocessor=2)
     if problem.keys_innermost and problem.key_granule == 1:
         # V's loads are too narrow for Triton's pipeline, so a second program covers their latency.
@@ -127,6 +129,18 @@ def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> _Bl
         # Small enough that all are resident at once: 91.0 against 93.5 µs for 64 × 1,024.
         return usual._replace(stages=2)
     return usual
+
+
+def _fastest_in_fp8(usual: _Blocks, balanced: bool) -> _Blocks:
+    """Converting takes time, so a multiprocessor needs twice the keys in flight that bf16 does."""
+    if not balanced:
+        # 29.1 against 39.7 µs for 32,768 keys.
+        is_short = usual.rows <= _WARP_ROWS and usual.keys < 128
+        return usual._replace(keys=2 * usual.keys) if is_short else usual
+    if usual.rows * usual.channels <= 1024:
+        # 52.8 µs for 16 × 4,096 keys, against 58.3 with half as many keys in a tile.
+        return usual._replace(stages=2, per_multiprocessor=4, registers=128)
+    return usual._replace(per_multiprocessor=2)  # with 8 queries, 61.4 against 76.5 µs for one
 
 
 def _rows_per_program(problem: Problem, hardware: Hardware) -> int:

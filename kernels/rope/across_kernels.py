@@ -12,8 +12,8 @@ import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents
 
 from ..common.arithmetic import reciprocal_root, sum_for_all, widen
+from ..common.prefetch import prefetch
 from ..common.rows import LENGTH_NAMES, batch_and_row, row_start
-from .head_grad_kernel import prefetch_heads
 from .lanes import load_angles, load_lanes, offset_weight, rotate_lanes, store_lanes
 
 
@@ -26,7 +26,6 @@ class Chunking(NamedTuple):
     block_heads: int  # of a chunk
     block_dim: int
     warps: int
-    ahead: int = 0
 
 
 @triton.jit
@@ -102,6 +101,18 @@ def _norm_rope_across(length, reciprocal, shift, tables, norm, q, k, targets, C:
 
 
 @triton.jit
+def _prefetch_token(part, token, HEADS: tl.constexpr, C: tl.constexpr):
+    SECTORS: tl.constexpr = (C.block_dim + 15) // 16
+    channel = tl.minimum(tl.arange(0, SECTORS)[None, :] * 16, C.head_dim - 1)
+    for chunk in tl.static_range((HEADS + C.block_heads - 1) // C.block_heads):
+        head = tl.minimum(_heads_of(chunk, HEADS, C)[0], HEADS - 1)
+        if part.incoming_step is None:
+            prefetch(row_start(part.incoming, (token[0], token[1], head)) + channel)
+        if part.weight is not None and part.source_step is None:
+            prefetch(row_start(part.source, (token[0], token[1], head)) + channel)
+
+
+@triton.jit
 def _sweep(part, tables, norm, counts, stripe, stripes, HEADS: tl.constexpr, C: tl.constexpr):
     tokens, length, reciprocal, shift = counts
     CHUNKS: tl.constexpr = (HEADS + C.block_heads - 1) // C.block_heads
@@ -119,17 +130,11 @@ def _sweep(part, tables, norm, counts, stripe, stripes, HEADS: tl.constexpr, C: 
         if part.weight is not None:
             sources = _load_chunks(part.source, part.source_step, token, HEADS, C)
         cosine, sine = _angles(tables, token, C)
-        if C.ahead:
-            upcoming = tl.minimum(number + C.ahead * stripes, tokens - 1)
-            for chunk in tl.static_range(CHUNKS):
-                head = tl.minimum(_heads_of(chunk, HEADS, C)[0], HEADS - 1)
-                prefetch_heads(
-                    part,
-                    batch_and_row(upcoming, length, reciprocal, shift),
-                    head,
-                    C.head_dim,
-                    C.block_dim,
-                )
+        # With only two programs on an SM, memory would idle while both compute. On an H100 this
+        # takes 40 heads from 1.25 to 1.18 times a copy, and would take 12 heads from 1.14 to 1.18.
+        if C.warps >= 8:
+            upcoming = tl.minimum(number + stripes, tokens - 1)
+            _prefetch_token(part, batch_and_row(upcoming, length, reciprocal, shift), HEADS, C)
 
         squares, along, turned = zero, zero, ()
         for chunk in tl.static_range(CHUNKS):

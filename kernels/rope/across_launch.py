@@ -16,7 +16,6 @@ _WARP_ELEMENTS = 32 * 8  # of a chunk: 16 bytes of bf16 for each thread
 _MOST_CHUNKS = 3  # with four, the backward pass spills
 _MOST_WARPS = 16
 _RESIDENT_WARPS = 16  # on an SM, at 128 registers a thread
-_AHEAD = 0
 
 
 def norm_rope_across(
@@ -100,6 +99,4 @@ def _chunking(
     block_heads = next_power_of_2(ceil_div(max(q_heads, k_heads), _MOST_CHUNKS))
     warps = min(ceil_div(block_heads * block_dim, _WARP_ELEMENTS), _MOST_WARPS)
     rotated = 2 * cos.shape[-1]
-    return Chunking(
-        q_heads, k_heads, head_dim, rotated, interleaved, block_heads, block_dim, warps, _AHEAD
-    )
+    return Chunking(q_heads, k_heads, head_dim, rotated, interleaved, block_heads, block_dim, warps)

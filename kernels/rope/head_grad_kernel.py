@@ -13,7 +13,6 @@ from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents
 
 from ..common.arithmetic import reciprocal_root, widen
-from ..common.prefetch import prefetch
 from ..common.rows import LENGTH_NAMES, Rows, batch_and_row, row_start, tile_origin
 from .lanes import load_angles, load_lanes, offset_weight, rotate_lanes, store_lanes
 
@@ -28,17 +27,6 @@ class Swept(NamedTuple):
     weight: Tensor | None
     target: Rows | None
     partials: Tensor | None  # of the weight's gradient, a row for each program
-
-
-@triton.jit
-def prefetch_heads(part, token, head, HEAD_DIM: tl.constexpr, BLOCK_D: tl.constexpr):
-    """Of a sweep's later turn. `token` is a batch and a row."""
-    LINES: tl.constexpr = (BLOCK_D + 15) // 16
-    channel = tl.minimum(tl.arange(0, LINES)[None, :] * 16, HEAD_DIM - 1)
-    if part.incoming_step is None:
-        prefetch(row_start(part.incoming, (token[0], token[1], head)) + channel)
-    if part.weight is not None and part.source_step is None:
-        prefetch(row_start(part.source, (token[0], token[1], head)) + channel)
 
 
 @triton.jit
@@ -71,11 +59,6 @@ def _sweep_heads(
                 start, part.source_step, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED
             )
         cosine, sine = load_angles(tables, (batch, row), inside, ROTATED, BLOCK_D)
-        if TILING.ahead:
-            upcoming = tl.minimum(token + TILING.ahead * token_step, tokens - 1)
-            prefetch_heads(
-                part, batch_and_row(upcoming, length, reciprocal, shift), head, HEAD_DIM, BLOCK_D
-            )
 
         # With the channels changed round, the same rotation turns the other way.
         b, a = rotate_lanes(widen(b), widen(a), cosine, sine, HEAD_DIM, ROTATED)

@@ -16,12 +16,12 @@ from .lanes import channel_step
 from .weight_gradients import Sums, add_weight_gradients
 
 # As many programs as an SM's registers hold, each with one 16-byte load per thread for each half.
-# On an H100, 2 and 8 warps were within 1%, three programs cost 3%, and pipelining gained nothing.
+# On an H100, 2 and 8 warps were within 1%, three programs cost 3%, and neither pipelining nor
+# prefetching gained more than 0.6%.
 _WARPS = 4
 _THREAD_BYTES = 16
 _MOST_TILE_HEADS = 8
 _PROGRAMS_PER_MULTIPROCESSOR = 4
-_AHEAD = 0
 
 
 class HeadGradients(NamedTuple):
@@ -92,7 +92,6 @@ def norm_rope_heads_backward(
         block_tokens=tiles.tokens,
         block_heads=tiles.heads,
         block_dim=block_d,
-        ahead=_AHEAD,
     )
     if stripes:
         launch(

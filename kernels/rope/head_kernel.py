@@ -25,7 +25,6 @@ class HeadTiling(NamedTuple):
     block_heads: int
     block_dim: int
     converts_fp8: bool = False
-    ahead: int = 0
 
 
 class Source(NamedTuple):

@@ -12,6 +12,14 @@ from tests.kernels.support import arguments_of, assert_right, every_dtype, same_
 pytestmark = pytest.mark.gpu
 
 
+@pytest.mark.parametrize("fp8", [False, True], ids=["bf16", "fp8"])
+@pytest.mark.parametrize("queries", [(), (4,), (4, 0, 2), (8, 8, 1), (64, 3, 17)], ids=str)
+@pytest.mark.parametrize("head_shape", [(32, 8, 128), (64, 8, 64), (8, 4, 256)], ids=str)
+def test_each_tiling_for_fp8_and_for_several_queries(head_shape, queries, fp8, device):
+    counts = [5000, 70, 1234][: len(queries) or 3]
+    assert_right(cache_case(counts, head_shape, queries=queries, fp8=fp8), device)
+
+
 @pytest.mark.caching_allocator
 @pytest.mark.parametrize("page_size", [0, 16])
 @pytest.mark.parametrize("batch", [1, 4])

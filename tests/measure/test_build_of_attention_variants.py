@@ -10,6 +10,7 @@ CASES = [
     fmha_case((32, 8, 1, 1153, 512), queries=16, n_comp=3, swa_len=900, bias=True, dense_v=True),
     cache_case([4096] * 4, (16, 1, 512), torch.float32),
     cache_case([9000] * 2, (1, 1, 1), page_size=0),
+    cache_case([4096] * 4, (16, 1, 512), fp8=True, queries=[64, 1, 0, 9], window=99),
 ]
 """
 USUAL = """
@@ -28,7 +29,7 @@ def test_the_largest_tiles_fit_cards_with_little_shared_memory(tmp_path):
     (tmp_path / "cases.py").write_text(LARGEST)
     built = build(tmp_path / "cases.py", ["sm_89", "gfx942"])
     assert built.failures == []
-    assert len({(kernel.case, kernel.arch) for kernel in built.kernels}) == 3 * 2
+    assert len({(kernel.case, kernel.arch) for kernel in built.kernels}) == 4 * 2
 
 
 def test_usual_calls_load_16_bytes_at_a_time_and_fit_four_to_a_multiprocessor(tmp_path):
