@@ -57,6 +57,7 @@ def headroom_of(results: Iterable[CaseResult], device: Device) -> list[Headroom]
         and result.outcome == "ok"
         and result.time
         and result.bytes_moved > 0
+        and COPY in result.peers
         and not time_flaw(result, device)
     ]
     return sorted(found, key=lambda case: case.copy_us / case.time_us)

@@ -3,7 +3,7 @@
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.judgement import Speed, Status, Verdict, status_of
 from kernelgate.gate.units import describe_step
-from kernelgate.records.methods import marks_of
+from kernelgate.records.methods import is_brief, marks_of
 from kernelgate.records.schema import COPY, CaseResult, Device, Retrial, Timing, is_test
 from kernelgate.settings import Settings
 
@@ -42,7 +42,8 @@ def time_flaw(result: CaseResult, device: Device) -> str:
     """Why this time cannot be true, if so. Comparisons are written so that NaN fails them."""
     if device.is_interpreter:
         return ""
-    if device.is_host or (is_test(result.id) and not result.bytes_moved):
+    has_no_floor = is_brief(result.method) or (is_test(result.id) and not result.bytes_moved)
+    if device.is_host or has_no_floor:
         return "" if result.time and result.time.median_us > 0 else "the time is not above zero"
     copy = result.peers.get(COPY)
     if result.time is None or copy is None or not copy.median_us > 0:

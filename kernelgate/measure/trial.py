@@ -142,14 +142,11 @@ def _time_on_device(
             raise _Wrong(*problems)
 
     samples = stopwatch.samples(kernel, placements, inspect)
-    if bytes_moved:
+    is_new = kept not in ON_A_GPU
+    if bytes_moved and (is_new or not depth.is_brief):  # the floor would double a brief time's cost
         copy = copy_floor(bytes_moved, stopwatch, device)
         fields["peers"] = {COPY: copy}
-        if (
-            kept not in ON_A_GPU
-            and method == REPLAYED
-            and is_compute_bound(summarise(samples), copy)
-        ):
+        if is_new and method == REPLAYED and is_compute_bound(summarise(samples), copy):
             del placements
             return _time_on_device(fields, case, device, depth, PACED)
     if fields["flops"]:

@@ -1,11 +1,15 @@
 """Trials of `check`'s sampling, between processes with and without a planted slowdown."""
 
+import functools
 import itertools
 import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from msgspec.structs import replace
+
 from kernelgate.console import in_progress
+from kernelgate.errors import CannotJudge
 from kernelgate.gate.intervals import sampled_speed
 from kernelgate.gate.judgement import Speed, Status, Verdict, status_of
 from kernelgate.proof.planting import (
@@ -39,16 +43,14 @@ def branch_trials(planter: Planter) -> list[Finding]:
     with ExitStack() as stack:
         sound = [stack.enter_context(planter.worker("none")) for _ in range(_SOUND_WORKERS)]
         slowed = stack.enter_context(planter.worker("slowdown", extra_us=extra_us))
-        planted = [
-            (case.id, _judge(planter, (base, slowed), case))
-            for case, base in zip(in_progress(cases, "slowdown"), itertools.cycle(sound))
+        with_fault = [
+            (pair, case) for case, pair in zip(cases, itertools.cycle((x, slowed) for x in sound))
         ]
         in_turn, pairs = itertools.cycle(cases), list(itertools.combinations(sound, 2))[:_CHECKS]
-        harmless = [
-            (case.id, _judge(planter, pair, case))
-            for pair in in_progress(pairs, "no change")
-            for case in itertools.islice(in_turn, _CASES_IN_A_CHECK)
+        without = [
+            (x, case) for x in pairs for case in itertools.islice(in_turn, _CASES_IN_A_CHECK)
         ]
+        planted, harmless = _judge(planter, with_fault), _judge(planter, without)
     caught = sum(speed.verdict is Verdict.SLOWER for _, speed in planted)
     size = statistics.median(speed.change for _, speed in planted)
     alarms = sum(status_of(speed.verdict) is not Status.PASSED for _, speed in harmless)
@@ -68,12 +70,25 @@ def branch_trials(planter: Planter) -> list[Finding]:
     ]
 
 
-def _judge(planter: Planter, workers: Sequence[Worker], case: CaseResult) -> Speed:
-    sides = [(one, x) for one in workers for x in planter.entries(one) if x.id == case.id]
-    sampler = Sampler(planter.settings)
-    ends = sampler.sample(sides, [Measurement(case)] * 2)
-    if case.id not in sampler.intervals:
-        return Speed(Verdict.CRASHED, "".join(one.result.message for one in ends), 0, 0)
-    return sampled_speed(
-        sampler.intervals[case.id], case, planter.baseline.device, planter.settings
-    )
+def _judge(
+    planter: Planter, trials: Sequence[tuple[Sequence[Worker], CaseResult]]
+) -> list[tuple[str, Speed]]:
+    """As one check would, so the small changes among them all are confirmed together."""
+    entries = functools.cache(planter.entries)
+    sampler, cases, measured = Sampler(planter.settings), [], []
+    for number, (workers, case) in enumerate(in_progress(trials, "Sampling")):
+        cases.append([(one, x) for one in workers for x in entries(one) if x.id == case.id])
+        # Under its number, since a case comes up several times.
+        measured.append(sampler.sample(cases[-1], [Measurement(replace(case, id=str(number)))] * 2))
+    if failures := [
+        x.result.message
+        for ends in sampler.confirm(cases, measured)
+        for x in ends
+        if x.result.message
+    ]:
+        raise CannotJudge(f"a sample failed: {failures[0]}")
+    device = planter.baseline.device
+    return [
+        (case.id, sampled_speed(sampler.intervals[str(number)], case, device, planter.settings))
+        for number, (_, case) in enumerate(trials)
+    ]

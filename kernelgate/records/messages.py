@@ -26,7 +26,7 @@ class Depth(Enum):
     TIME_ALONE = auto()
     WITHOUT_PEERS = auto()  # the check, the time and the copy floor
     WITH_PEERS = auto()
-    GLANCE = auto()  # all that WITHOUT_PEERS measures after its check, with a brief time
+    GLANCE = auto()  # a brief time, with the launches and the costs
     SAMPLE = auto()  # a brief time alone
     PROFILE = auto()  # one call, for the profiler that the worker runs under
 

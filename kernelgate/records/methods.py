@@ -26,7 +26,11 @@ def briefly(method: str) -> str:
     return method + _BRIEF
 
 
+def is_brief(method: str) -> bool:
+    return method.endswith(_BRIEF)
+
+
 def marks_of(method: str) -> list[str]:
     """The words to show beside a time. The usual method has none."""
-    marks = [_MARKS.get(method.removesuffix(_BRIEF)), method.endswith(_BRIEF) and "brief"]
+    marks = [_MARKS.get(method.removesuffix(_BRIEF)), is_brief(method) and "brief"]
     return [mark for mark in marks if mark]

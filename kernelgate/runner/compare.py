@@ -1,6 +1,7 @@
 """Measuring two commits in turn on one card, so that whatever the card does, it does to both."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -17,10 +18,17 @@ Cases = tuple[Worker, Sequence[Entry]]
 
 
 def chosen_on_both(old: Worker, new: Worker, choice: Choice, old_path: Path) -> list[Cases]:
-    new_entries, old_entries = choice.entries(new), []
-    with suppress(NothingChosen):  # they are all new, then
-        old_entries = replace(choice, path=old_path).entries(old)
-    return [(old, old_entries), (new, new_entries)]
+    def old_entries() -> list[Entry]:
+        with suppress(NothingChosen):  # they are all new, then
+            return replace(choice, path=old_path).entries(old)
+        return []
+
+    # Both import their cases at once. A failure shows again when they are listed in earnest.
+    with ThreadPoolExecutor() as pool:
+        for worker, path in ((old, old_path), (new, choice.path)):
+            pool.submit(worker.list_cases, path)
+    new_entries = choice.entries(new)
+    return [(old, old_entries()), (new, new_entries)]
 
 
 def compare(sides: Sequence[Cases], selection: Selection) -> list[Run]:

@@ -17,6 +17,7 @@ from kernelgate.gate.intervals import (
     sampled_threshold,
 )
 from kernelgate.gate.judgement import Interval, Verdict
+from kernelgate.gate.speed import set_threshold
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.records.messages import Depth, Measurement
 from kernelgate.records.methods import briefly
@@ -47,7 +48,27 @@ class Sampler:
         for case in in_progress(cases, "Measuring in turn"):
             checked = [own[case[0][1].id] for own in checks if case[0][1].id in own]
             measured.append(self._at_a_glance(case, checked) or self._at_length(case, checked))
+        measured = self.confirm(cases, measured)
         return runs_of([worker for worker, _ in sides], cases, measured, measured_at, selection)
+
+    def confirm(
+        self, cases: Sequence[Sequence[Side]], measured: Sequence[list[Measurement]]
+    ) -> list[list[Measurement]]:
+        """Sample each small change again, between fresh processes, and let that count.
+
+        Now and then one process runs one kernel nearly 1% slower than others do, for all its life.
+        """
+        doubtful = [one for one, first in enumerate(measured) if self._is_small(cases[one], first)]
+        workers = {worker for place in doubtful for worker, _ in cases[place]}
+        for worker in workers:
+            worker.replace_process()
+        for worker in workers:
+            worker.reload()
+        again = {
+            place: self.sample(cases[place], measured[place])
+            for place in in_progress(doubtful, "Confirming small changes")
+        }
+        return [again.get(place, first) for place, first in enumerate(measured)]
 
     def sample(self, sides: Sequence[Side], first: Sequence[Measurement]) -> list[Measurement]:
         """Add the case's interval, and return `first` with any later failure in its place."""
@@ -67,6 +88,18 @@ class Sampler:
                 break
         self.intervals[base.id] = interval_of(changes)
         return list(first)
+
+    def _is_small(self, sides: Sequence[Side], first: Sequence[Measurement]) -> bool:
+        """A change that only the lower threshold of sampling would report."""
+        base, device = first[0].result, sides[0][0].rig.device
+        if base.id not in self.intervals or not _are_right(first):
+            return False
+        least = sampled_threshold(base, device, self.settings)
+        return (
+            least
+            < abs(self.intervals[base.id].change)
+            <= set_threshold(base, device, self.settings)
+        )
 
     def _at_a_glance(self, sides: Sequence[Side], checked: list[Measurement]) -> list[Measurement]:
         """Empty unless the case has the same work and inputs on both sides, and simply passes."""

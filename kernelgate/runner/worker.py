@@ -136,6 +136,15 @@ class Worker:
         in_work_tree = checkout.outside if checkout else Path
         return [replace(entry, file=stable_name(in_work_tree(entry.source))) for entry in entries]
 
+    def replace_process(self) -> None:
+        """The new one starts at once. Call `reload` before asking it for anything."""
+        self._stop()
+        self._process = self._start()
+
+    def reload(self) -> None:
+        if obstacle := self._restart():
+            raise CannotJudge(obstacle)
+
     def source_digests(self) -> dict[str, str]:
         """By id, of the cases that have been listed."""
         return dict(self._ask_or_refuse("source_digests"))

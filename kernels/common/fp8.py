@@ -11,8 +11,8 @@ from .rows import Rows, row_start, rows_of
 
 FP8_DTYPES = torch.float8_e4m3fn, torch.uint8
 
-_E4M3_MAX = tl.constexpr(448.0)
-_NAN = tl.constexpr(0x7F)
+E4M3_MAX = tl.constexpr(448.0)
+NAN_BITS = tl.constexpr(0x7F)
 
 
 def cache_dtype(k_cache: Tensor, otherwise: torch.dtype) -> torch.dtype:
@@ -52,11 +52,11 @@ def to_e4m3(x, NATIVE: tl.constexpr):
         }"""
         bits = tl.inline_asm_elementwise(assembly, "=r,f,f,f,f", [x], tl.uint8, True, 4)
     else:
-        size = round_magnitude(tl.minimum(tl.abs(x), _E4M3_MAX), 3, 2.0**-6)
+        size = round_magnitude(tl.minimum(tl.abs(x), E4M3_MAX), 3, 2.0**-6)
         # In fp16, a 256th of the value has the same exponent field, even if it is subnormal.
         size = (size * 2.0**-8).to(tl.float16).to(tl.uint16, bitcast=True) >> 7
         sign = x.to(tl.uint32, bitcast=True) >> 24 & 0x80
-        bits = tl.where(x == x, size | sign, _NAN).to(tl.uint8)
+        bits = tl.where(x == x, size | sign, NAN_BITS).to(tl.uint8)
     return bits
 
 
@@ -86,5 +86,5 @@ def from_e4m3_pairs(pairs, NATIVE: tl.constexpr):
 @triton.jit
 def _from_high_byte(bits):
     size = bits & 0x7F00
-    small = tl.where(size == _NAN << 8, 0x7E00, size >> 1).to(tl.uint16) | (bits & 0x8000)
+    small = tl.where(size == NAN_BITS << 8, 0x7E00, size >> 1).to(tl.uint16) | (bits & 0x8000)
     return (small.to(tl.float16, bitcast=True) * 256).to(tl.float16)

@@ -3,8 +3,11 @@
 The checks stay real. A kernel's time is its module's `MICROSECONDS`, times what the card adds.
 """
 
+import functools
 import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 from kernelgate.measure import environment, trial
 from kernelgate.measure.calls import declared_as
@@ -19,11 +22,21 @@ _timed = []
 _log = open(os.environ.get("DEPTHS_LOG", os.devnull), "a")  # noqa: PTH123, SIM115
 
 
+@functools.cache
+def _factor_of_this_process():
+    """The one process that takes this file away is 1% slow."""
+    with suppress(KeyError, FileNotFoundError):
+        Path(os.environ["ONE_SLOW_PROCESS"]).unlink()
+        return 1.01
+    return 1
+
+
 def time(fields, case, device, depth, method):
     kernel = declared_as(case.kernel)
     module = sys.modules[kernel.__module__]
     microseconds = module.MICROSECONDS
     microseconds *= float(os.environ.get("CARD_FACTOR", "1"))
+    microseconds *= _factor_of_this_process()
     is_first = case.id not in _timed
     _timed.append(case.id)
     if is_first and "kernelgate-" not in kernel.__code__.co_filename:

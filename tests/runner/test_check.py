@@ -41,7 +41,7 @@ def with_work(project, subject, us, work):
 
 @pytest.mark.parametrize(
     ("us", "work", "code", "samples"),
-    [(20.0, "same", 0, 0), (20.0, "other", 0, 18), (20.2, "other", 1, 18), (21.0, "same", 1, 18)],
+    [(20.0, "same", 0, 0), (20.0, "other", 0, 18), (20.2, "other", 1, 36), (21.0, "same", 1, 18)],
 )
 def test_it_samples_unless_the_work_is_the_same(project, tmp_path, us, work, code, samples):
     with_work(project, "Base", 20.0, "same")
@@ -55,6 +55,14 @@ def test_it_samples_unless_the_work_is_the_same(project, tmp_path, us, work, cod
     )
     (case,) = project.report()["cases"]
     assert (case["time_interval"] or {"low": 0})["low"] == pytest.approx(us / 20 - 1)
+
+
+def test_a_small_change_that_fresh_processes_do_not_show_is_no_failure(branch, tmp_path):
+    branch.change("Harmless")
+    (tmp_path / "slow").touch()
+    code, output = check(branch, ONE_SLOW_PROCESS=str(tmp_path / "slow"))
+    assert (code, (tmp_path / "slow").exists()) == (0, False), output
+    assert branch.report()["cases"][0]["time_interval"]["high"] == 0
 
 
 def test_what_the_target_has_gained_since_is_not_held_against_the_branch(branch):
