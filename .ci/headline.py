@@ -9,7 +9,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from kernelgate.gate.causes import Pair
+from kernelgate.gate.comparability import Conditions, why_incomparable
 from kernelgate.gate.figures import figures_of
+from kernelgate.records.files import read_run
 from kernelgate.records.schema import Baseline, CaseResult, Device
 from kernelgate.records.store import Store
 
@@ -19,6 +24,7 @@ H100 = Device(arch="sm_90", name="NVIDIA H100 80GB HBM3")
 H200 = Device(arch="sm_90", name="NVIDIA H200")
 BLOCK = re.compile(r"(<!-- table: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
+_PAGED = "decode_attention"
 # By case: the operation, and (B, L, heads, D).
 HEADLINE = {
     "qk_norm_rope-1x4096-q32k8d128-bf16": ("Norm and RoPE, forward", "1, 4096, 32/8, 128"),
@@ -36,6 +42,8 @@ HEADLINE = {
     "fmha_decode-1x4096-q32kv8d128-bf16": ("Decode attention", "1, 4096, 32/8, 128"),
     "fmha_decode-16x4096-q32kv8d128-bf16": ("The same, in a batch", "16, 4096, 32/8, 128"),
     "decode_attention-16x4096-q32kv8d128-page16-bf16": ("The same, paged", "16, 4096, 32/8, 128"),
+    f"{_PAGED}-16x4096-q32kv8d128-t8-page16-bf16": ("With 8 draft tokens", "16, 4096, 32/8, 128"),
+    f"{_PAGED}-16x4096-q32kv8d128-page16-fp8-bf16": ("With an FP8 cache", "16, 4096, 32/8, 128"),
 }
 # By table: the files of its cases.
 FAMILIES = {
@@ -69,6 +77,15 @@ OTHER_LIBRARIES = {
     "decode_attention-1x32768-q32kv8d128-page16-bf16": ("FlashInfer", 53.8),
     "decode_attention-16x4096-q32kv8d128-page16-bf16": ("FlashInfer", 96.6),
     "decode_attention-64x1024-q32kv8d128-page16-bf16": ("FlashInfer", 94.5),
+    f"{_PAGED}-16x4096-q32kv8d128-t4-page16-bf16": ("FlashAttention 3", 95.8),
+    f"{_PAGED}-16x4096-q32kv8d128-t8-page16-bf16": ("FlashAttention 3", 95.7),
+    f"{_PAGED}-1x4096-q32kv8d128-page16-fp8-bf16": ("XQA", 10.8),
+    f"{_PAGED}-1x32768-q32kv8d128-page16-fp8-bf16": ("XQA", 38.3),
+    f"{_PAGED}-16x4096-q32kv8d128-page16-fp8-bf16": ("XQA", 56.2),
+    f"{_PAGED}-64x1024-q32kv8d128-page16-fp8-bf16": ("XQA", 55.6),
+    f"{_PAGED}-64x4096-q32kv8d128-page16-fp8-bf16": ("XQA", 201.2),
+    f"{_PAGED}-16x4096-q32kv8d128-t4-page16-fp8-bf16": ("FlashAttention 3", 63.2),
+    f"{_PAGED}-16x4096-q32kv8d128-t8-page16-fp8-bf16": ("FlashAttention 3", 63.6),
 }
 # By case: the function, and who provides its outputs.
 HOST_COSTS = {
@@ -172,9 +189,34 @@ def read_baseline(device: Device) -> Baseline:
     return stored or sys.exit(f"there is no baseline for the {device.name}")
 
 
+def with_peers(baseline: Baseline) -> Results:
+    """A case that was accepted without peers gets the speedups of the latest run like it.
+
+    A faster time since then does not raise them, since it may be only a faster card's.
+    """
+    results, origins = {case.id: case for case in baseline.cases}, baseline.acceptances_by_case()
+    runs = [read_run(path) for path in Store(ROOT / "baselines").run_paths()]
+    for run in sorted(runs, key=lambda run: run.measured_at, reverse=True):
+        for case in run.cases:
+            own = results.get(case.id)
+            if own is None or "eager" in own.peers or "eager" not in case.peers:
+                continue
+            conditions = Conditions.of_time(run, case), Conditions.of_time(baseline, own)
+            if not (
+                why_incomparable(*conditions)
+                or Pair(case, own, run, origins[own.id]).toolchain_changes()
+            ):
+                factor = min(time_us(own) / time_us(case), 1)
+                peers = {
+                    x: replace(t, median_us=t.median_us * factor) for x, t in case.peers.items()
+                }
+                results[case.id] = replace(own, peers=peers | own.peers)
+    return results
+
+
 def tables() -> dict[str, str]:
     baseline = read_baseline(H100)
-    h100, h200 = ({case.id: case for case in one.cases} for one in (baseline, read_baseline(H200)))
+    h100, h200 = with_peers(baseline), {case.id: case for case in read_baseline(H200).cases}
     shown = {file for files in FAMILIES.values() for file in files}
     if left_out := {Path(case.file).stem for case in baseline.cases} - shown:
         sys.exit(f"no table shows the cases of {sorted(left_out)}. Add them to FAMILIES.")
