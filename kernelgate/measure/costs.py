@@ -36,7 +36,10 @@ def host_costs(
     for _ in range(_HOST_TURNS):
         torch.cuda.synchronize(device)
         added += host_times(add, {"out": out}, _HOST_CALLS_IN_TURN)
-        own += host_times(function, arguments, _HOST_CALLS_IN_TURN)
+        # In autograd's own thread, a backward pass cost three times as much on one host as on
+        # another, whose `torch.add` was only 15% faster.
+        with torch.autograd.set_multithreading_enabled(False):
+            own += host_times(function, arguments, _HOST_CALLS_IN_TURN)
     return summarise(own).median_us, summarise(added).median_us
 
 

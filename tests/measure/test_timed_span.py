@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from kernelgate.measure import Case
+from kernelgate.measure.costs import host_costs
 from kernelgate.measure.peers import time_peers
 from kernelgate.measure.stopwatch import Stopwatch
 from kernelgate.proof import faults
@@ -87,3 +88,9 @@ def test_on_a_gpu_the_passes_add_up_and_a_result_is_the_peak_memory(device):
     total = forward.time.median_us + backward.time.median_us
     assert both.time.median_us == pytest.approx(total, rel=0.15)
     assert forward.peak_bytes == 4 * 4096**2
+
+
+def test_host_cost_is_measured_in_the_calling_thread(simulated):
+    seen = set()
+    host_costs(lambda: seen.add(torch.autograd.is_multithreading_enabled()), {}, CPU)
+    assert (seen, torch.autograd.is_multithreading_enabled()) == ({False}, True)
