@@ -6,6 +6,7 @@ if __name__ == "kernels":
     give_way(__file__)
 else:
     from .attention.functions import decode_attention, fmha_multihead_decode_raw
+    from .attention.latent import latent_attention
     from .nvfp4.functions import fake_quantize_nvfp4
     from .nvfp4.qkv_kernels import fake_quantize_kv, fake_quantize_q
     from .qk_norm.functions import (
@@ -34,6 +35,7 @@ __all__ = [
     "fake_quantize_q",
     "fmha_multihead_decode_raw",
     "get_qknorm_backward_scratch_size",
+    "latent_attention",
     "qk_norm_backward",
     "qk_norm_forward",
     "qk_norm_rope",

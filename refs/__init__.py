@@ -4,7 +4,7 @@ A reference rounds where the model rounds. Given float64 tensors it rounds nowhe
 quantised format, which makes it the truth that errors are measured against.
 """
 
-from .attention import decode_attention, fmha_multihead_decode_raw
+from .attention import decode_attention, fmha_multihead_decode_raw, latent_attention
 from .decode_norm_rope import (
     decode_k_norm_rope_kvwrite_bf16,
     decode_k_norm_rope_kvwrite_devpos_bf16,
@@ -27,6 +27,7 @@ __all__ = [
     "fake_quantize_nvfp4",
     "fake_quantize_q",
     "fmha_multihead_decode_raw",
+    "latent_attention",
     "qk_norm_backward",
     "qk_norm_forward",
     "qk_norm_rope",

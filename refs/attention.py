@@ -95,6 +95,33 @@ def decode_attention(
     return o if out is None else out.copy_(o), lse
 
 
+def latent_attention(
+    q: Tensor,
+    cache: Tensor,
+    seq_lens: Tensor,
+    *,
+    block_table: Tensor,
+    scale: float,
+    value_dim: int = 512,
+    sinks: Tensor | None = None,
+    query_starts: Tensor | None = None,
+    max_queries: int = 1,
+    out: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    return decode_attention(
+        q,
+        cache[:, :, None],
+        cache[:, :, None, :value_dim],
+        seq_lens,
+        block_table=block_table,
+        scale=scale,
+        sinks=sinks,
+        out=out,
+        query_starts=query_starts,
+        max_queries=max_queries,
+    )
+
+
 def _packed(results: Tensor, tokens: Tensor, starts: Tensor, count: int, padding: float) -> Tensor:
     """From (B, H, T, ...) to (tokens, H, ...). A query past `max_queries` has no result."""
     token = torch.arange(count + 1, device=results.device)

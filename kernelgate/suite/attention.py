@@ -103,7 +103,7 @@ def cache_case(
             "seq_lens": torch.tensor(lengths, dtype=torch.int32, device=make.device),
         }
         if page_size:
-            made["block_table"] = _shuffled_table(make, page_counts, -(-capacity // page_size))
+            made["block_table"] = shuffled_table(make, page_counts, -(-capacity // page_size))
         if sinks:
             made["sinks"] = make.normal((heads,), torch.float32, mean=2.0)
         if fp8:
@@ -142,7 +142,7 @@ def cache_case(
     )
 
 
-def _shuffled_table(make: TensorFactory, page_counts: Sequence[int], width: int) -> Tensor:
+def shuffled_table(make: TensorFactory, page_counts: Sequence[int], width: int) -> Tensor:
     """Unused entries are 0."""
     pages = make.normal((sum(page_counts),), torch.float64).argsort(stable=True).int()
     table = pages.new_zeros(len(page_counts), width)

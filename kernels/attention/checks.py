@@ -18,6 +18,7 @@ from ..common.fp8 import cache_dtype
 
 MAX_QUERIES = 16
 MAX_RAGGED_QUERIES = 64
+MAX_LATENT_DIM = 576
 # Keys and tiles of keys are numbered in int32.
 MAX_KEYS = 2**30
 MAX_KEYS_IN_ALL = 2**34
@@ -29,11 +30,11 @@ def check_dimensions(name: str, tensor: Tensor, *axes: str) -> None:
         raise ValueError(f"{name}: expected shape ({', '.join(axes)}), got {tuple(tensor.shape)}")
 
 
-def check_queries(q: Tensor, *axes: str) -> None:
+def check_queries(q: Tensor, *axes: str, most_channels: int = MAX_HEAD_DIM) -> None:
     check_dimensions("q", q, *axes)
     check_float_dtype("q", q.dtype)
     check_tensor("q", q, None, q.dtype, q.device)
-    for axis, most in (("H", MAX_HEADS), ("T", MAX_QUERIES), ("D", MAX_HEAD_DIM)):
+    for axis, most in (("H", MAX_HEADS), ("T", MAX_QUERIES), ("D", most_channels)):
         if axis in axes and not 1 <= q.shape[axes.index(axis)] <= most:
             raise ValueError(f"q: expected {axis} from 1 to {most}, got shape {tuple(q.shape)}")
     check_heads_in_all("q", q.numel() // q.shape[-1])
@@ -73,6 +74,24 @@ def check_values(v: Tensor, k: Tensor) -> bool:
     return True
 
 
+def check_pages(
+    name: str, cache: Tensor, table: Tensor, sequences: int, device: torch.device
+) -> tuple[int, int]:
+    """Give the page size, and how many keys a sequence has room for."""
+    check_dimensions("block_table", table, "B", "pages")
+    check_index("block_table", table, (sequences, table.shape[1]), device)
+    check_count(f"{name}'s pages", cache.shape[0], least=0, most=2**31 - 1)
+    page_size = check_count(f"{name}'s page size", cache.shape[1], most=2**30)
+    return page_size, table.shape[1] * page_size
+
+
+def check_sinks(sinks: Tensor | None, q: Tensor) -> None:
+    if sinks is not None:
+        check_is_tensor("sinks", sinks)
+        dtype = q.dtype if sinks.dtype == q.dtype else torch.float32
+        check_tensor("sinks", sinks, (q.shape[1],), dtype, q.device)
+
+
 def check_caches(
     q: Tensor, k_cache: Tensor, v_cache: Tensor, table: Tensor | None, sequences: int
 ) -> tuple[int, int]:
@@ -82,11 +101,8 @@ def check_caches(
         pages, page_size, capacity = sequences, 0, k_cache.shape[1]
     else:
         check_dimensions("k_cache", k_cache, "pages", "page size", "Hkv", "D")
-        check_dimensions("block_table", table, "B", "pages")
-        check_index("block_table", table, (sequences, table.shape[1]), q.device)
-        pages = check_count("k_cache's pages", k_cache.shape[0], least=0, most=2**31 - 1)
-        page_size = check_count("k_cache's page size", k_cache.shape[1], most=2**30)
-        capacity = table.shape[1] * page_size
+        pages = len(k_cache)
+        page_size, capacity = check_pages("k_cache", k_cache, table, sequences, q.device)
     shape = pages, *k_cache.shape[1:3], q.shape[-1]
     for name, cache in (("k_cache", k_cache), ("v_cache", v_cache)):
         check_tensor(name, cache, shape, cache_dtype(k_cache, q.dtype), q.device)

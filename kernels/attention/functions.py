@@ -25,6 +25,7 @@ from .checks import (
     check_dimensions,
     check_kv_heads,
     check_queries,
+    check_sinks,
     check_values,
     check_window,
     count_sequences,
@@ -180,10 +181,7 @@ def decode_attention(
     softcap = check_float32("softcap", softcap)
     if softcap < 0:
         raise ValueError(f"softcap: expected at least 0, got {softcap}")
-    if sinks is not None:
-        check_is_tensor("sinks", sinks)
-        dtype = q.dtype if sinks.dtype == q.dtype else torch.float32
-        check_tensor("sinks", sinks, (heads,), dtype, q.device)
+    check_sinks(sinks, q)
     if out is None:
         out = allocate(q, q.shape)
     else:

@@ -16,7 +16,7 @@ from .tiles import attend
 def attention_kernel(
     q,
     k,
-    v,
+    v,  # `None` if the values are the keys' first channels
     table,
     pages,
     bias,
@@ -96,7 +96,7 @@ def _prefetch_next(q, table, sequence, place, TILING: tl.constexpr):
     row, is_row, _ = place
     row, batch = tl.where(is_row, row, 0)[:, None], sequence[0] + 1
     if not TILING.ragged:  # there, finding its queries would take another wait
-        line = tl.arange(0, (TILING.block_dim + 63) // 64)[None, :] * 64
+        line = tl.arange(0, (triton.next_power_of_2(TILING.head_dim) + 63) // 64)[None, :] * 64
         start = row_start(q, index_of((batch,), row, TILING))
         prefetch(start + tl.minimum(line, TILING.head_dim - 1))
     if table is not None:

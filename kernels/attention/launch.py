@@ -19,8 +19,8 @@ def launch_attention(
     hardware: Hardware,
     q: Tensor,  # (B, H, T, D), or (tokens, H, D) with `starts`
     k: Tensor,  # (B or pages, Hkv, keys, D), or in FP8 its pairs of channels as int16
-    v: Tensor,  # the same, or (B, Hkv, D, keys) if its keys are innermost
-    out: Tensor,  # as q
+    v: Tensor | None,  # the same, (B, Hkv, D, keys) if its keys are innermost, or none for latents
+    out: Tensor,  # as q, with the channels of v
     lse: Tensor,  # dense
     *,
     capacity: int,
@@ -65,7 +65,7 @@ def launch_attention(
         q.device,
         q=rows_of(q),
         k=rows_of(k),
-        v=rows_of(v),
+        v=_optional_rows(v),
         table=_optional_rows(table),
         pages=k.shape[0],
         bias=_optional_rows(bias),

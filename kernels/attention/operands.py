@@ -2,6 +2,7 @@
 
 A wide head comes in parts, so that each thread has fewer rows and keeps fewer addresses. An FP8
 cache is read as 16-bit pairs, and each part then becomes two: its even and its odd channels.
+Latents come with the program's own values as the first part, so that they are loaded only once.
 """
 
 import triton
@@ -43,6 +44,21 @@ def load_keys(k, index, is_read, DTYPE: tl.constexpr, TILING: tl.constexpr):
 @triton.jit
 def load_values(v, index, is_read, first_channel, DTYPE: tl.constexpr, TILING: tl.constexpr):
     return _load_cached(v, index, is_read, first_channel, TILING.block_channels, DTYPE, TILING)
+
+
+@triton.jit
+def load_latents(rows, index, is_row, first_channel, TILING: tl.constexpr):
+    """Of the cache, or of the queries, whose parts must match."""
+    BLOCK: tl.constexpr = TILING.block_channels
+    COVERED: tl.constexpr = TILING.channel_blocks * BLOCK
+    parts = ()
+    for block in tl.static_range(COVERED // BLOCK):
+        first = tl.multiple_of((first_channel + block * BLOCK) % COVERED, BLOCK)
+        parts += (_load_rows(rows, index, is_row, first + tl.arange(0, BLOCK), TILING.key_dim),)
+    if TILING.key_dim > COVERED:
+        REST: tl.constexpr = triton.next_power_of_2(max(TILING.key_dim - COVERED, 16))
+        parts += (_load_rows(rows, index, is_row, COVERED + tl.arange(0, REST), TILING.key_dim),)
+    return parts
 
 
 @triton.jit

@@ -29,7 +29,7 @@ class MergeTile(NamedTuple):
 
     @classmethod
     def of(cls, slots: int, tiling: Tiling) -> "MergeTile":
-        return cls(slots, max(16 // slots, 1), min(tiling.block_dim, 128, _MERGE_VALUES // slots))
+        return cls(slots, max(16 // slots, 1), min(tiling.part_dim, _MERGE_VALUES // slots))
 
     def programs_per_job(self, tiling: Tiling) -> int:
         return ceil_div(tiling.rows, self.rows) * ceil_div(tiling.head_dim, self.channels)
@@ -97,8 +97,10 @@ def schedule_for(problem: Problem, hardware: Hardware) -> Schedule:
 def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> _Blocks:
     rows = _rows_per_program(problem, hardware)
     channels = min(problem.block_dim, _MOST_ACCUMULATORS // rows)
-    keys = min(max(_TILE_VALUES // problem.block_dim, 32), 128)
+    keys = min(max(_TILE_VALUES // next_power_of_2(problem.loaded_key_dim), 32), 128)
     usual = _Blocks(rows, channels, keys, stages=3)
+    if problem.latent_dim:
+        return usual  # as for a head of 512; twice the keys spill registers
     if problem.itemsize == 4:
         # Without a limit, ptxas may give up on large tiles, take 32 registers and spill kilobytes.
         return usual._replace(registers=255)
@@ -173,8 +175,8 @@ def _fit_shared_memory(blocks: _Blocks, problem: Problem, hardware: Hardware) ->
 def _shared_bytes(blocks: _Blocks, problem: Problem) -> int:
     """An upper bound on what Triton takes for K and V's buffers, the queries and the weights."""
     buffers = blocks.stages if blocks.rows >= _WARPGROUP_ROWS else blocks.stages - 1
-    tile = blocks.keys * (problem.block_dim + blocks.channels)
-    staged = blocks.rows * (problem.block_dim + blocks.keys)
+    tile = blocks.keys * (problem.loaded_key_dim + (0 if problem.latent_dim else blocks.channels))
+    staged = blocks.rows * (problem.loaded_key_dim + blocks.keys)
     if problem.itemsize == 4:
         # Each operand becomes three of bf16, and Triton 3.8 stages those of K or V as well.
         staged = 3 * (staged + blocks.keys * max(blocks.channels, PART_DIM))

@@ -24,6 +24,7 @@ class Problem(NamedTuple):
     key_granule: int = 1  # every run of keys that is read starts and ends on a multiple of this
     ragged: bool = False  # sequences have up to `queries` queries, packed one after the other
     fp8: bool = False  # the cache's dtype; `itemsize` is q's
+    latent_dim: int = 0  # of a key whose first `head_dim` channels are also its value
 
     @property
     def group_rows(self) -> int:
@@ -46,7 +47,13 @@ class Problem(NamedTuple):
     @property
     def most_bytes(self) -> int:
         """Of K and V, for one KV head of one sequence."""
-        return 2 * self.most_keys * self.head_dim * self.cache_itemsize
+        return self.most_keys * (self.latent_dim or 2 * self.head_dim) * self.cache_itemsize
+
+    @property
+    def loaded_key_dim(self) -> int:
+        """With the padding that loads add. What follows a latent's value is loaded apart."""
+        rest = self.latent_dim - self.block_dim
+        return self.block_dim + (max(next_power_of_2(rest), 16) if rest > 0 else 0)
 
     def programs_per_share(self, block_rows: int, block_channels: int) -> int:
         row_blocks = ceil_div(self.group_rows, block_rows)
@@ -54,11 +61,14 @@ class Problem(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """The kernels' compile-time constants. No length or batch size is among them."""
+    """The kernels' compile-time constants. No length or batch size is among them.
+
+    A new field would change the digest by which baselines know that a launch is the same.
+    """
 
     kv_heads: int
     queries: int
-    head_dim: int
+    head_dim: int  # of V and the output
     causal: bool
     ragged: bool
     fp8: bool
@@ -72,7 +82,7 @@ class Tiling(NamedTuple):
     block_rows: int
     row_blocks: int
     block_keys: int
-    block_dim: int
+    key_dim: int  # of Q and K: a latent's width, or else `head_dim` padded to a power of 2
     part_dim: int  # of Q and K
     block_channels: int  # of V
     channel_blocks: int
@@ -106,7 +116,7 @@ class Tiling(NamedTuple):
             block_rows=rows,
             row_blocks=ceil_div(problem.group_rows, rows),
             block_keys=keys,
-            block_dim=problem.block_dim,
+            key_dim=problem.latent_dim or problem.block_dim,
             part_dim=min(problem.block_dim, PART_DIM),
             block_channels=channels,
             channel_blocks=ceil_div(problem.head_dim, channels),

@@ -9,7 +9,7 @@ from ..common.prefetch import prefetch
 from ..common.rows import row_start
 from ..runtime.hardware import INTERPRETED
 from .keys import aligned, keys_of_tile
-from .operands import load_keys, load_queries, load_values
+from .operands import load_keys, load_latents, load_queries, load_values
 from .queries import head_and_query, index_of
 from .state import exp, finite_top
 
@@ -38,7 +38,10 @@ def attend(inputs, extent, place, kv_head, sequence, first, end, TILING: tl.cons
         scale *= load_scale(k_scale, kv_head)
     value_scale = 1.0 if v_scale is None else load_scale(v_scale, kv_head)
     query_index = index_of(sequence, row[:, None], TILING)
-    queries, scale = load_queries(q, query_index, is_row[:, None], scale, TILING)
+    if v is None:
+        queries = load_latents(q, query_index, is_row[:, None], first_channel, TILING)
+    else:
+        queries, scale = load_queries(q, query_index, is_row[:, None], scale, TILING)
     if bias is not None:
         row_bias = tl.load(row_start(bias, (batch,)) + head, is_row, other=0.0)
 
@@ -68,8 +71,13 @@ def attend(inputs, extent, place, kv_head, sequence, first, end, TILING: tl.cons
             is_read = page[:, None].to(tl.uint32) < pages.to(tl.uint32)  # also rules out negatives
             visible = page[None, :].to(tl.uint32) < pages.to(tl.uint32)
 
-        keys = load_keys(k, index, is_read, queries[0].dtype, TILING)
-        if TILING.keys_innermost:
+        if v is None:
+            keys = load_latents(k, index, is_read, first_channel, TILING)
+        else:
+            keys = load_keys(k, index, is_read, queries[0].dtype, TILING)
+        if v is None:
+            values = (keys[0],)
+        elif TILING.keys_innermost:
             start = row_start(v, (batch, kv_head, value_channel[:, None]))
             inside = (value_channel < TILING.head_dim)[:, None] & visible
             values = (tl.trans(tl.load(start + key[None, :], inside, other=0.0)),)

@@ -7,6 +7,7 @@ import torch
 
 from kernelgate.measure import TensorFactory
 from kernelgate.suite import attention, norm_rope, nvfp4, paged_append, qk_norm
+from kernelgate.suite._latent import latent_case
 from tests.kernels import rope_support
 
 
@@ -53,6 +54,8 @@ FUNCTIONS = {
     "fmha_multihead_decode_raw": attention.fmha_case((2, 4, 2, 40, 16), queries=2, bias=True),
     "decode_attention": _with_output(_PAGED, "q"),
     "decode_attention_fp8_drafts": _with_output(_in_bytes(_DRAFTS), "q"),
+    "latent_attention": latent_case([40, 7], (4, 24, 16), page_size=16, sinks=True),
+    "latent_attention_out": _with_output(latent_case([40, 7], (4, 16, 16), queries=[2, 1]), "q"),
     "qkv_norm_rope_append_fp8": _in_bytes(paged_append.append_case(3, 4, 2, 16, fp8=True)),
 }
 TRITON_KERNELS = {

@@ -1,6 +1,7 @@
 """What the compiler makes of decode attention, beyond the timed cases."""
 
 from kernelgate.measure.offline import build
+from kernelgate.measure.stand_in import CARDS
 
 LARGEST = """
 import torch
@@ -12,6 +13,11 @@ CASES = [
     cache_case([9000] * 2, (1, 1, 1), page_size=0),
     cache_case([4096] * 4, (16, 1, 512), fp8=True, queries=[64, 1, 0, 9], window=99),
 ]
+"""
+LATENT = """
+from kernelgate.suite._latent import latent_case
+
+CASES = [latent_case([4096] * 32, (heads, 576, 512)) for heads in (16, 128)]
 """
 USUAL = """
 from kernelgate.suite.attention import cache_case, fmha_case
@@ -45,3 +51,11 @@ def test_usual_calls_load_16_bytes_at_a_time_and_fit_four_to_a_multiprocessor(tm
         assert (kernel.spill_bytes, kernel.load_bytes) == (0, 16)
     # Only wide loads are pipelined, so V has its two buffers of 128 keys just if its loads are.
     assert dense_v.shared_bytes >= 4 * 128 * 128 * 2
+
+
+def test_latent_attention_fits_every_target_and_loads_16_bytes_at_a_time(tmp_path):
+    (tmp_path / "cases.py").write_text(LATENT)
+    built = build(tmp_path / "cases.py", list(CARDS))
+    assert built.failures == []
+    attention = [kernel for kernel in built.kernels if kernel.kernel == "attention_kernel"]
+    assert [kernel.load_bytes for kernel in attention] == [16] * 2 * len(CARDS)
