@@ -175,7 +175,9 @@ def _fit_shared_memory(blocks: _Blocks, problem: Problem, hardware: Hardware) ->
 def _shared_bytes(blocks: _Blocks, problem: Problem) -> int:
     """An upper bound on what Triton takes for K and V's buffers, the queries and the weights."""
     buffers = blocks.stages if blocks.rows >= _WARPGROUP_ROWS else blocks.stages - 1
-    tile = blocks.keys * (problem.loaded_key_dim + (0 if problem.latent_dim else blocks.channels))
+    # sm_100's large products keep a latent's value in a second buffer.
+    values_apart = not problem.latent_dim or blocks.rows >= _WARPGROUP_ROWS
+    tile = blocks.keys * (problem.loaded_key_dim + blocks.channels * values_apart)
     staged = blocks.rows * (problem.loaded_key_dim + blocks.keys)
     if problem.itemsize == 4:
         # Each operand becomes three of bf16, and Triton 3.8 stages those of K or V as well.
