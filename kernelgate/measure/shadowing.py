@@ -26,6 +26,8 @@ def refuse_stale_copies(cases: Path) -> None:
     in_project = {
         entry.stem for root in roots for entry in root.iterdir()
     } - sys.stdlib_module_names
+    if _kernels_is_a_namesake(roots):
+        in_project.discard("kernels")
     for name, module in list(sys.modules.items()):
         package = name.partition(".")[0]
         is_harness = package == "kernelgate" and not name.startswith(_UNDER_TEST)
@@ -41,3 +43,11 @@ def refuse_stale_copies(cases: Path) -> None:
                 f"{ours[0].relative_to(top) if ours[0].is_relative_to(top) else ours[0]}. Install "
                 "the project with `pip install -e`, or uninstall that copy."
             )
+
+
+def _kernels_is_a_namesake(roots: list[Path]) -> bool:
+    """transformers imports Hugging Face's `kernels`, and many projects have such a folder."""
+    mark = "LayerRepository"  # one of that package's exports
+    inits = [init for root in roots if (init := root / "kernels/__init__.py").is_file()]
+    is_the_project = any(mark.encode() in init.read_bytes() for init in inits)
+    return hasattr(sys.modules.get("kernels"), mark) and not is_the_project

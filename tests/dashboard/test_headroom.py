@@ -61,7 +61,7 @@ def test_a_lacking_or_damaged_build_baseline_is_named(store):
 def test_what_is_left_out_is_counted(store):
     night(store, 1, *map(result, "abc"), reason="First")
     night(store, 2, result("a"), result("b", **CRASH))
-    assert "no valid time: 1 crashed, 1 missing" in texts(show("headroom").warning)
+    assert "no valid time or bytes: 1 crashed, 1 missing" in texts(show("headroom").warning)
 
 
 def test_cases_with_flops_are_under_a_roofline_of_what_was_measured(store):

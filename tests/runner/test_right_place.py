@@ -41,6 +41,28 @@ def test_an_installed_copy_with_the_same_contents_is(project, tmp_path):
     assert project.kernelgate("bench", **installing(project, tmp_path))[0] == 0
 
 
+@pytest.mark.parametrize(
+    ("installed", "ours", "code"),
+    [
+        ("LayerRepository", "mine", 0),
+        ("older", "mine", 2),
+        ("LayerRepository", "LayerRepository", 2),
+    ],
+    ids=["Hugging Face's", "an older copy", "an older copy of Hugging Face's"],
+)
+def test_a_folder_named_kernels_is_told_from_its_namesake(project, tmp_path, installed, ours, code):
+    variables = installing(project, tmp_path)
+    folders = {tmp_path / "installed": f"{installed} = 1", project.root / "lib": f"{ours} = 2"}
+    for folder, text in folders.items():
+        (folder / "kernels").mkdir(parents=True)
+        (folder / "kernels/__init__.py").write_text(text)
+    cases = project.root / "cases.py"
+    cases.write_text("import kernels\n" + cases.read_text())
+    project.commit("Import kernels, as transformers does")
+    done = project.kernelgate("bench", **variables)
+    assert done[0] == code, done[1]
+
+
 @every_command
 def test_a_lost_gpu_is_no_pass_where_one_is_required(project, arguments):
     cases = project.root / "cases.py"
