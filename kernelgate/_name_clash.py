@@ -6,6 +6,8 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
 
+HUGGING_FACES_EXPORT = "LayerRepository"
+
 
 def give_way(our_init: str) -> None:
     """Finish that import with the installed package, which transformers needs, or else with ours.
@@ -20,3 +22,8 @@ def give_way(our_init: str) -> None:
         installed.loader.exec_module(module)
     else:
         sys.modules["kernels"] = importlib.import_module("kernelgate.kernels")
+
+
+def is_hugging_faces() -> bool:
+    """Whether the `kernels` that is imported is that package, and not a project's own."""
+    return hasattr(sys.modules.get("kernels"), HUGGING_FACES_EXPORT)

@@ -4,6 +4,7 @@ import filecmp
 import sys
 from pathlib import Path
 
+from kernelgate._name_clash import HUGGING_FACES_EXPORT, is_hugging_faces
 from kernelgate.errors import CannotJudge
 from kernelgate.project import BUILT_IN_SUITE, project_root
 
@@ -47,7 +48,6 @@ def refuse_stale_copies(cases: Path) -> None:
 
 def _kernels_is_a_namesake(roots: list[Path]) -> bool:
     """transformers imports Hugging Face's `kernels`, and many projects have such a folder."""
-    mark = "LayerRepository"  # one of that package's exports
     inits = [init for root in roots if (init := root / "kernels/__init__.py").is_file()]
-    is_the_project = any(mark.encode() in init.read_bytes() for init in inits)
-    return hasattr(sys.modules.get("kernels"), mark) and not is_the_project
+    is_the_project = any(HUGGING_FACES_EXPORT.encode() in init.read_bytes() for init in inits)
+    return is_hugging_faces() and not is_the_project

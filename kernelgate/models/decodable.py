@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kernelgate._name_clash import is_hugging_faces
 from kernelgate.models.families import FAMILIES, Family, family_of
 
 _PLAIN = bool, int, float, str, dict, list, tuple, set, type(None)
-_TRUSTED = "transformers.", "kernels.", "kernelgate."  # the second is Hugging Face's
+_TRUSTED = "transformers.", "kernelgate."
 
 
 def refuse(what: str) -> NotImplementedError:
@@ -96,4 +97,5 @@ def fingerprint(model: nn.Module) -> object:
 
 def _is_trusted(function: Any) -> bool:
     home = getattr(function, "__globals__", {}).get("__name__", type(function).__module__)
-    return str(home).startswith(_TRUSTED)
+    # transformers wraps its functions with Hugging Face's `kernels`.
+    return str(home).startswith(_TRUSTED + ("kernels.",) * is_hugging_faces())

@@ -1,6 +1,7 @@
 """The loop that `generate` calls as its `custom_generate`."""
 
 import sys
+import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,6 +71,7 @@ def _prefill_and_run(
         step.start(
             cache.layers, length, padding, _room_for(length + min(loop.steps_left, _GRANULE))
         )
+        prompt_length = length
         while True:
             tokens = loop.choose(logits)
             # Before the host learns whether it is needed, so that the GPU never waits for the host.
@@ -79,7 +81,13 @@ def _prefill_and_run(
                 logits = step(tokens.to(padding.device), positions.expand(len(tokens)))
                 length, positions = length + 1, positions + 1
             if loop.has_ended():
-                return
+                break
+        if step.has_saturated(prompt_length, length):
+            warnings.warn(
+                "keys or values of the reply outgrew the FP8 cache's scales, and were clipped. "
+                "Leave out kv_cache_dtype='fp8' for this prompt.",
+                stacklevel=1,
+            )
 
 
 def _room_for(tokens: int) -> int:

@@ -11,6 +11,7 @@ from kernelgate.kernels import decode_attention, qkv_norm_rope_append
 from kernelgate.models.families import Family
 
 _FP8 = torch.float8_e4m3fn
+_LARGEST_BITS = 0x7E  # 448
 # The prompt's largest value is stored as 32, which leaves later ones 14 times the room. A short
 # prompt says little, so there is always room for values of up to 56.
 _STORED_LARGEST, _LEAST_SCALE = 32, 1 / 8
@@ -61,6 +62,13 @@ class Step:
             self.caches[number] = old.new_empty(*old.shape[:2], capacity, *old.shape[3:])
             self.caches[number][:, :, : self.capacity] = old
         self.capacity, self.graph = capacity, None
+
+    def has_saturated(self, first: int, end: int) -> bool:
+        """Whether any of these tokens has a key or value at the end of FP8's range."""
+        if not self.is_fp8:
+            return False
+        sizes = (cache[:, :, first:end].view(torch.uint8) & 0x7F for cache in self.caches)
+        return bool(torch.stack([(size == _LARGEST_BITS).any() for size in sizes]).any())
 
     def __call__(self, tokens: Tensor, positions: Tensor) -> Tensor:
         """The next logits, in fp32. The next call overwrites them."""

@@ -2,13 +2,15 @@
 
 import copy
 import gc
+import sys
+import types
 import weakref
 
 import pytest
 import torch
 
 from kernelgate import models
-from kernelgate.models import decoding
+from kernelgate.models import decodable, decoding
 from tests.models.support import DECODERS, language_model, prompts, transformers
 
 WITH_LOGITS = {"return_dict_in_generate": True, "output_logits": True, "output_scores": True}
@@ -106,6 +108,7 @@ def test_a_deleted_model_takes_its_cache_along(device):
     assert cache() is None
 
 
+@pytest.mark.filterwarnings("error:keys or values")
 def test_an_fp8_cache_gives_nearly_the_same_logits(llama, device):
     options = (
         prompts(device) | WITH_LOGITS | {"max_new_tokens": 2, "custom_generate": models.decode}
@@ -113,6 +116,26 @@ def test_an_fp8_cache_gives_nearly_the_same_logits(llama, device):
     exact, narrow = (llama.generate(**options, kv_cache_dtype=x).logits[1] for x in ("auto", "fp8"))
     assert 1e-3 < (narrow - exact).norm() / exact.norm() < 0.15
     assert decoding._kept_steps[llama][1].caches[0].dtype == torch.float8_e4m3fn
+
+
+def test_a_reply_that_outgrows_the_fp8_scales_gives_a_warning(llama, device):
+    with torch.no_grad():
+        llama.model.embed_tokens.weight[1] = 0  # so that the prompt's values are all 0
+        llama.model.layers[0].self_attn.v_proj.weight *= 1e4
+    with pytest.warns(UserWarning, match="were clipped"):
+        llama.generate(
+            torch.ones(1, 3, dtype=torch.int64, device=device),
+            max_new_tokens=3,
+            suppress_tokens=[0, 1],
+            custom_generate=models.decode,
+            kv_cache_dtype="fp8",
+        )
+
+
+def test_a_projects_own_package_named_kernels_is_not_trusted(monkeypatch):
+    hook = types.FunctionType((lambda: None).__code__, {"__name__": "kernels.mine"})
+    monkeypatch.setitem(sys.modules, "kernels", types.ModuleType("kernels"))
+    assert not decodable._is_trusted(hook)
 
 
 @pytest.mark.parametrize(
