@@ -72,7 +72,7 @@ def _bench(config: pytest.Config, benchmarks: _Benchmarks) -> int:
     if narrowed or not benchmarks.are_all or len(paths) > 1 or "::" in config.args[0]:
         options.ids = frozenset(benchmarks.chosen or ())
     # The project's own options, such as one that sets a size, must reach the worker's pytest.
-    given = [one for one in config.invocation_params.args if one not in (_FLAG, *config.args)]
+    given = [one for one in config.invocation_params.args if one not in (_FLAG, "--")]
     forwarded = f"{os.environ.get('PYTEST_ADDOPTS', '')} {shlex.join(map(str, given))}"
     with patch.dict(os.environ, {TESTS_ONLY: "1", "PYTEST_ADDOPTS": forwarded}):
         return exit_code_of(options.command, options)

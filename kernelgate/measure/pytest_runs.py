@@ -62,6 +62,7 @@ class _Session:
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
         run_in_one_process(config)
+        del config.args[:-1]  # paths that came with the project's options
         vars(config.option).update(dict.fromkeys(_SWITCHED_OFF), benchmark_compare=[])
         return (yield)
 

@@ -187,6 +187,11 @@ def test_the_flag_does_the_same_from_pytest(project):
     assert not latest(project).selection.is_filtered
 
 
+def test_an_options_value_may_be_the_same_as_a_path(project):
+    code, output = run_pytest(project, "--kernelgate", "--size", "64", "-k", "speed", "speed")
+    assert (code, len(latest(project).cases)) == (0, 3), output
+
+
 def test_without_the_flag_the_plugin_loads_no_torch(tmp_path):
     (tmp_path / "test_light.py").write_text(
         "import sys\ndef test(benchmark):\n    benchmark.pedantic(int)\n"
