@@ -13,13 +13,15 @@ sequences and the capacity may be `None`. The prefix is the keys that are always
 `starts` says where each sequence's queries lie among the tokens.
 
 A `sequence` is (batch, length, skipped, first_token, queries), from `sequence_of`.
+
+`lanes` stands in for a `tl.arange`. Gluon's kernel gives its own, since there a range has a layout.
 """
 
 import triton
 import triton.language as tl
 
 EXTENT_COUNTS = ["sequences", "capacity", "prefix", "window", "tokens"]
-_BLOCK_SEQUENCES = tl.constexpr(128)
+BLOCK_SEQUENCES = tl.constexpr(128)
 
 
 @triton.jit
@@ -62,8 +64,8 @@ def tiles_of(sequence, TILING: tl.constexpr):
 
 
 @triton.jit
-def keys_of_tile(tile, prefix, skipped, TILING: tl.constexpr):
-    key = tile * TILING.block_keys + tl.arange(0, TILING.block_keys)
+def keys_of_tile(tile, prefix, skipped, TILING: tl.constexpr, lanes=None):
+    key = tile * TILING.block_keys + or_range(lanes, TILING.block_keys)
     if prefix is None:
         key += skipped
     else:
@@ -75,42 +77,51 @@ def keys_of_tile(tile, prefix, skipped, TILING: tl.constexpr):
 
 
 @triton.jit
+def or_range(lanes, COUNT: tl.constexpr):
+    return tl.arange(0, COUNT) if lanes is None else lanes
+
+
+@triton.jit
 def aligned(count, TILING: tl.constexpr):
     """Changes no count that matters, but shows the compiler that loads along keys can be wide."""
     return count // TILING.key_granule * TILING.key_granule
 
 
 @triton.jit
-def tiles_before(end, extent, TILING: tl.constexpr):
+def tiles_before(end, extent, TILING: tl.constexpr, lanes=None):
     """Of all the sequences before this one."""
-    tiles = tl.zeros([_BLOCK_SEQUENCES], tl.int32)
-    for first in tl.range(0, end, _BLOCK_SEQUENCES, num_stages=1):
-        tiles += _tiles_of_sequences(first, end, extent, TILING)
+    tiles = or_range(lanes, BLOCK_SEQUENCES) * 0
+    for first in tl.range(0, end, BLOCK_SEQUENCES, num_stages=1):
+        tiles += _tiles_of_sequences(first, end, extent, TILING, lanes)
     return tl.sum(tiles)
 
 
 @triton.jit
-def share_size(shares, extent, TILING: tl.constexpr):
+def share_size(shares, extent, TILING: tl.constexpr, lanes=None):
     """In tiles, in the balanced schedule."""
-    return tl.cdiv(tiles_before(extent[1], extent, TILING), shares)
+    return tl.cdiv(tiles_before(extent[1], extent, TILING, lanes), shares)
 
 
 @triton.jit
-def locate_tile(tile, extent, TILING: tl.constexpr):
+def locate_tile(tile, extent, TILING: tl.constexpr, lanes=None):
     """From a tile's number in the batch to its sequence, and its number in that sequence."""
     batch, passed, first = 0, 0, 0
     while (batch == first) & (first < extent[1]):
-        tiles = _tiles_of_sequences(first, extent[1], extent, TILING)
+        tiles = _tiles_of_sequences(first, extent[1], extent, TILING, lanes)
         is_passed = passed + tl.cumsum(tiles) <= tile
-        counts = tl.where(is_passed[:, None], tl.join(tl.minimum(tiles, 1), tiles), 0)
-        more_sequences, more_tiles = tl.split(tl.sum(counts, 0))
+        if lanes is None:
+            counts = tl.where(is_passed[:, None], tl.join(tl.minimum(tiles, 1), tiles), 0)
+            more_sequences, more_tiles = tl.split(tl.sum(counts, 0))
+        else:  # Gluon cannot broadcast to the layout of a join
+            tiles = tl.where(is_passed, tiles, 0)
+            more_sequences, more_tiles = tl.sum(tl.minimum(tiles, 1)), tl.sum(tiles)
         batch += more_sequences
         passed += more_tiles
-        first += _BLOCK_SEQUENCES
+        first += BLOCK_SEQUENCES
     return batch, tile - passed
 
 
 @triton.jit
-def _tiles_of_sequences(first, end, extent, TILING: tl.constexpr):
-    batch = first + tl.arange(0, _BLOCK_SEQUENCES)
+def _tiles_of_sequences(first, end, extent, TILING: tl.constexpr, lanes):
+    batch = first + or_range(lanes, BLOCK_SEQUENCES)
     return tl.where(batch < end, tiles_of(sequence_of(batch, extent, TILING), TILING), 0)

@@ -8,9 +8,10 @@ from ..common.rows import Rows, rows_of
 from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
 from ..runtime.plan import allocate
+from . import hopper_launch as hopper
 from .kernel import attention_kernel
 from .merge_kernel import merge_kernel
-from .schedule import schedule_for
+from .schedule import Schedule, hopper_schedule_for, schedule_for
 from .shapes import Problem
 
 
@@ -39,51 +40,71 @@ def launch_attention(
 ) -> None:
     if len(q) == 0:
         return
-    schedule = schedule_for(problem._replace(sequences=max(problem.sequences, 1)), hardware)
+    problem = problem._replace(sequences=max(sequences := problem.sequences, 1))
     tokens = 0 if starts is None else len(q)
-    common: dict[str, Any] = {
-        "out": rows_of(out),
-        "lse": lse,
-        "sinks": sinks,
-        "partials": allocate(lse, (schedule.slots * schedule.tiling.slot_values,)),
-        "lengths": lengths,
-        "sequences": problem.sequences,
-        "capacity": capacity,
-        "prefix": prefix,
-        "window": window or None,
-        "first_keys": first_keys,
-        "starts": starts,
-        "tokens": tokens or None,
-        "shares": schedule.shares,
-        "TILING": schedule.tiling,
-        "BALANCED": schedule.balanced,
-        "DEPENDENT_LAUNCH": hardware.dependent_launch,
+    inputs: dict[str, Any] = {
+        "q": rows_of(q),
+        "k": rows_of(k),
+        "v": _optional_rows(v),
+        "table": _optional_rows(table),
+        "pages": k.shape[0],
+        "bias": _optional_rows(bias),
+        "scale": scale,
+        "softcap": softcap or None,
     }
+
+    def common_to(schedule: Schedule) -> dict[str, Any]:
+        return {
+            "out": rows_of(out),
+            "lse": lse,
+            "sinks": sinks,
+            "partials": allocate(lse, (schedule.slots * schedule.tiling.slot_values,)),
+            "lengths": lengths,
+            "sequences": sequences,
+            "capacity": capacity,
+            "prefix": prefix,
+            "window": window or None,
+            "first_keys": first_keys,
+            "starts": starts,
+            "tokens": tokens or None,
+            "shares": schedule.shares,
+            "TILING": schedule.tiling,
+        }
+
+    schedule = hopper_schedule_for(problem, hardware)
+    if schedule and hopper.can_launch(inputs["q"], inputs["k"], inputs["v"]):
+        common = common_to(schedule)
+        if hopper.try_launch(schedule.programs, q.device, hardware, inputs | common):
+            _merge(schedule, tokens, hardware, common)
+            return
+    schedule = schedule_for(problem, hardware)
+    common = common_to(schedule)
     launch(
         attention_kernel,
         schedule.programs,
         q.device,
-        q=rows_of(q),
-        k=rows_of(k),
-        v=_optional_rows(v),
-        table=_optional_rows(table),
-        pages=k.shape[0],
-        bias=_optional_rows(bias),
-        scale=scale,
-        softcap=softcap or None,
+        **inputs,
         k_scale=k_scale,
         v_scale=v_scale,
         **common,
+        BALANCED=schedule.balanced,
+        DEPENDENT_LAUNCH=hardware.dependent_launch,
         num_warps=4,
         num_stages=schedule.stages,
         **({"maxnreg": schedule.registers} if schedule.registers else {}),
     )
+    _merge(schedule, tokens, hardware, common)
+
+
+def _merge(schedule: Schedule, tokens: int, hardware: Hardware, common: dict[str, Any]) -> None:
     if schedule.merge_jobs or tokens:
         launch(
             merge_kernel,
             tokens + schedule.merge_jobs * schedule.merge_tile.programs_per_job(schedule.tiling),
-            q.device,
+            common["lse"].device,
             **common,
+            BALANCED=schedule.balanced,
+            DEPENDENT_LAUNCH=hardware.dependent_launch,
             BLOCK_SLOTS=schedule.merge_tile.slots,
             BLOCK_ROWS=schedule.merge_tile.rows,
             BLOCK_CHANNELS=schedule.merge_tile.channels,

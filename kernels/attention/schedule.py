@@ -60,6 +60,27 @@ def schedule_for(problem: Problem, hardware: Hardware) -> Schedule:
     splittable = problem.most_bytes > _UNSPLIT_BYTES
     balanced = splittable and problem.lengths_vary and problem.sequences > 1
     blocks = _fit_shared_memory(_fastest_blocks(problem, balanced, hardware), problem, hardware)
+    return _schedule(problem, blocks, splittable, balanced, hardware)
+
+
+def hopper_schedule_for(problem: Problem, hardware: Hardware) -> Schedule | None:
+    """For the Hopper kernel, if it can do this call and is the faster one."""
+    is_wide = problem.head_dim == 512 and problem.latent_dim in (0, 512, 576)
+    fits = is_wide and problem.cache_itemsize == 2 and not problem.keys_innermost
+    if not (hardware.hopper and fits and problem.most_bytes > _UNSPLIT_BYTES):
+        return None
+    # It computes 64 rows however few there are. That pays if the plain kernel's programs would be
+    # tall too, or would wait for page numbers: 40 against 46 µs for 32 × 2,048 pages of one key.
+    in_paged_batch = problem.page_size > 0 and problem.sequences > 1
+    if _rows_per_program(problem, hardware) <= _WARP_ROWS and not in_paged_batch:
+        return None
+    blocks = _Blocks(_WARPGROUP_ROWS, channels=512, keys=64, stages=2)
+    return _schedule(problem, blocks, splittable=True, balanced=True, hardware=hardware)
+
+
+def _schedule(
+    problem: Problem, blocks: _Blocks, splittable: bool, balanced: bool, hardware: Hardware
+) -> Schedule:
     # One page number for a run of keys saves registers, which the balanced schedule is short of.
     in_runs = balanced and not problem.starts_anywhere
     page_run = math.gcd(problem.page_size, blocks.keys) if in_runs else 1

@@ -2,13 +2,14 @@
 
 A state is the largest score so far (`top`), the sum of exp(score − top) (`total`), and the values
 weighted by the same (`weighted`). `place` is some query rows, whether each exists, and the first
-channel of V.
+channel of V. `lanes` is as in `keys`.
 """
 
 import triton
 import triton.language as tl
 
 from ..common.rows import row_start, unsigned
+from .keys import or_range
 from .queries import head_and_query, index_of, lse_pointers
 
 # A row's top and total fill one 32-byte sector of the workspace. Written as part of a sector, they
@@ -30,6 +31,14 @@ def finite_top(top):
 
 
 @triton.jit
+def weigh(top, scores):
+    """The top with these scores, their weights, and what earlier sums must shrink by."""
+    new_top = tl.maximum(top, tl.max(scores, 1))
+    weights = exp(scores - finite_top(new_top)[:, None])
+    return new_top, weights, exp(top - finite_top(new_top))
+
+
+@triton.jit
 def partial_pointers(partials, slot, row, TILING: tl.constexpr):
     """To each row's weighted values in one slot of the workspace, and to its top and total."""
     start = partials + unsigned(slot) * TILING.slot_values
@@ -38,13 +47,13 @@ def partial_pointers(partials, slot, row, TILING: tl.constexpr):
 
 
 @triton.jit
-def store_partial(partials, slot, place, state, TILING: tl.constexpr):
+def store_partial(partials, slot, place, state, TILING: tl.constexpr, lanes=None, word_lanes=None):
     row, is_row, first_channel = place
     top, total, weighted = state
     values, statistics = partial_pointers(partials, slot, row, TILING)
-    channel = first_channel + tl.arange(0, weighted.shape[1])[None, :]
+    channel = first_channel + or_range(lanes, weighted.shape[1])[None, :]
     tl.store(values[:, None] + channel, weighted, is_row[:, None] & (channel < TILING.head_dim))
-    word = tl.arange(0, STATISTICS)[None, :]
+    word = or_range(word_lanes, STATISTICS)[None, :]
     words = tl.where(word == 0, top[:, None], total[:, None])
     tl.store(statistics[:, None] + word, words, is_row[:, None] & (first_channel == 0))
 
@@ -54,14 +63,14 @@ def load_sinks(sinks, place, TILING: tl.constexpr):
     """Apart from `store_result`, so that nothing waits for them at the end."""
     row, is_row, _ = place
     if sinks is None:
-        sink = tl.zeros(row.shape, tl.float32)
+        sink = 0.0
     else:
         sink = tl.load(sinks + head_and_query(row, TILING)[0], is_row, other=0.0).to(tl.float32)
     return sink
 
 
 @triton.jit
-def store_result(results, sequence, place, state, sink, TILING: tl.constexpr):
+def store_result(results, sequence, place, state, sink, TILING: tl.constexpr, lanes=None):
     """The only place where a sink counts, so it counts once however the keys were split."""
     out, lse, sinks = results
     row, is_row, first_channel = place
@@ -78,7 +87,7 @@ def store_result(results, sequence, place, state, sink, TILING: tl.constexpr):
         top = tl.maximum(sink, top)
     total = tl.where(total == 0, 1.0, total)  # with no key, o is 0 and lse is the top, −inf
 
-    channel = first_channel + tl.arange(0, weighted.shape[1])[None, :]
+    channel = first_channel + or_range(lanes, weighted.shape[1])[None, :]
     start = row_start(out, index_of(sequence, row, TILING))
     inside = is_row[:, None] & (channel < TILING.head_dim)
     tl.store(start[:, None] + channel, weighted * (shrink / total)[:, None], inside)

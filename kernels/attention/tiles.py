@@ -11,7 +11,8 @@ from ..runtime.hardware import INTERPRETED
 from .keys import aligned, keys_of_tile
 from .operands import load_keys, load_latents, load_queries, load_values
 from .queries import head_and_query, index_of
-from .state import exp, finite_top
+from .scores import scores_of
+from .state import weigh
 
 # For fp32 only. Six bf16 products are as exact as one in fp32, and up to 1.6 times as fast on an
 # H100; three tf32 products had twice the error. The interpreter ignores the choice.
@@ -24,8 +25,8 @@ _WEIGHT_FACTOR = tl.constexpr(2.0**15)
 def attend(inputs, extent, place, kv_head, sequence, first, end, TILING: tl.constexpr):
     """The softmax's state after the tiles from `first` up to `end`."""
     q, k, v, table, pages, bias, scale, softcap, k_scale, v_scale = inputs
-    prefix, window = extent[3], extent[4]
-    batch, length, skipped, _, query_count = sequence
+    prefix = extent[3]
+    batch, length, skipped, _, _ = sequence
     row, is_row, first_channel = place
     head, query = head_and_query(row, TILING)
     value_channel = first_channel + tl.arange(0, TILING.block_channels)
@@ -90,15 +91,8 @@ def attend(inputs, extent, place, kv_head, sequence, first, end, TILING: tl.cons
         scores = tl.dot(queries[0], tl.trans(keys[0]), input_precision=_PRECISION)
         for part in tl.static_range(1, len(keys)):
             scores = tl.dot(queries[part], tl.trans(keys[part]), scores, input_precision=_PRECISION)
-        scores *= scale
-        if softcap is not None:
-            scores = softcap * _tanh(scores / softcap)
-        if bias is not None:
-            scores += tl.where(key[None, :] >= prefix, row_bias[:, None], 0.0)
-        if TILING.queries > 1 or TILING.ragged:  # a single query sees every key that is read
-            position = length - query_count + query
-            visible &= _in_sight(position[:, None], key[None, :], prefix, window, TILING.causal)
-        scores = tl.where(visible, scores, float("-inf"))
+        terms = scale, softcap, None if bias is None else row_bias
+        scores = scores_of(scores, terms, extent, sequence, query, key, visible, TILING)
         top, totals, weighted = _absorb(top, totals, weighted, scores, values, TILING)
     if TILING.fp8:
         whole = join_pairs(weighted[0], weighted[1]) * (1 / _WEIGHT_FACTOR) * value_scale
@@ -109,9 +103,8 @@ def attend(inputs, extent, place, kv_head, sequence, first, end, TILING: tl.cons
 
 @triton.jit
 def _absorb(top, totals, weighted, scores, values, TILING: tl.constexpr):
-    new_top = tl.maximum(top, tl.max(scores, 1))
-    weights = exp(scores - finite_top(new_top)[:, None])
-    shrink = exp(top - finite_top(new_top))[:, None]
+    new_top, weights, shrink = weigh(top, scores)
+    shrink = shrink[:, None]
     factors = (weights * _WEIGHT_FACTOR if TILING.fp8 else weights).to(values[0].dtype)
     sums = ()
     for part in tl.static_range(len(values)):
@@ -154,26 +147,3 @@ def _page_of_each_key(pages, key, length, TILING: tl.constexpr):
         pages = tl.broadcast_to(pages[:, None], (pages.shape[0], RUN)).reshape(key.shape)
         pages = tl.where(key < length, pages, -1)
     return pages
-
-
-@triton.jit
-def _in_sight(position, key, prefix, window, CAUSAL: tl.constexpr):
-    distance = position - key
-    in_sight = tl.full(distance.shape, True, tl.int1)
-    if CAUSAL:
-        in_sight &= distance >= 0
-    if window is not None:
-        in_sight &= distance < window
-    if prefix is not None:
-        in_sight |= key < prefix
-    return in_sight
-
-
-@triton.jit
-def _tanh(x):
-    """To fp32's precision. NVIDIA's instruction has 11 bits, and exp alone cancels near 0."""
-    x = tl.clamp(x, -10.0, 10.0, tl.PropagateNan.ALL)
-    square = x * x
-    near = x * (945 + square * (105 + square)) / (945 + square * (420 + 15 * square))  # Lambert's
-    far = 1 - 2 / (exp(2 * x) + 1)
-    return tl.where(square < 0.5, near, far)

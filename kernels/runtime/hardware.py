@@ -18,6 +18,7 @@ class Hardware(NamedTuple):
     dependent_launch: bool  # a kernel may start before its predecessor ends: sm_90 and later
     nvidia: bool
     converts_fp8: bool = False  # it has instructions for E4M3: sm_89 and later
+    hopper: bool = False  # sm_90, the only one with warpgroup products
 
     def early_loads(self) -> dict[str, int]:
         """Launch options that keep a kernel's loads together at its start.
@@ -81,7 +82,7 @@ def _gpu(index: int) -> Hardware:
 
 def _described(multiprocessors: int, shared_bytes: int, arch: int) -> Hardware:
     """`arch` is 90 for sm_90, and 0 for AMD's."""
-    return Hardware(multiprocessors, shared_bytes, arch >= 90, arch > 0, arch >= 89)
+    return Hardware(multiprocessors, shared_bytes, arch >= 90, arch > 0, arch >= 89, arch == 90)
 
 
 def _driver_only_compiles() -> bool:

@@ -7,16 +7,15 @@ import torch
 from .plan import PlannedLaunch, current_plan
 
 
-def launch(kernel: Any, programs: int, device: torch.device, /, **arguments: Any) -> None:
+def launch(kernel: Any, programs: int, device: torch.device, /, **arguments: Any) -> Any:
     """Launch on the tensors' device, whichever is current, in that device's current stream."""
     # Triton 3.10 turns fused multiply-add off by default, which would change speed and bits.
     arguments.setdefault("enable_fp_fusion", True)
     # The first axis takes 2³¹ programs; the other two end at 65,535.
     if device.type == "cuda" and device.index != torch.cuda.current_device():
         with torch.cuda.device(device):
-            launch_on_grid(kernel, (programs,), arguments)
-    else:
-        launch_on_grid(kernel, (programs,), arguments)
+            return launch_on_grid(kernel, (programs,), arguments)
+    return launch_on_grid(kernel, (programs,), arguments)
 
 
 def launch_on_grid(kernel: Any, grid: tuple[int, ...], arguments: dict[str, Any]) -> Any:

@@ -1,0 +1,43 @@
+"""Launching the Hopper kernel, if the installed Triton can compile it. Gluon is experimental."""
+
+import warnings
+from typing import Any
+
+import torch
+import triton
+
+from ..common.rows import Rows
+from ..runtime.hardware import Hardware
+from ..runtime.launch import launch
+
+_has_failed = False
+
+
+def can_launch(*operands: Rows | None) -> bool:
+    """It copies 16 bytes at a time."""
+    given = [rows for rows in operands if rows is not None]
+    offsets = (x for tensor, *strides in given for x in (tensor.data_ptr(), *strides))
+    return not _has_failed and not any(offset % 16 for offset in offsets)
+
+
+def try_launch(
+    programs: int, device: torch.device, hardware: Hardware, arguments: dict[str, Any]
+) -> bool:
+    global _has_failed
+    try:
+        from .hopper_kernel import hopper_attention_kernel
+
+        compiled = launch(hopper_attention_kernel, programs, device, **arguments, num_warps=8)
+        # A launch that is only planned has not been checked for this.
+        if compiled and compiled.metadata.shared > hardware.shared_bytes:
+            raise triton.OutOfResources(compiled.metadata.shared, hardware.shared_bytes, "memory")
+    except Exception as error:  # a change to Gluon can raise anything, from the import onwards
+        cause = str(error).strip().rpartition("\n")[2]
+        warnings.warn(
+            f"Triton {triton.__version__} cannot compile kernelgate's Hopper kernel for attention "
+            f"over 512 channels, so the slower portable kernel runs: {type(error).__name__}: {cause}",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        _has_failed = True
+    return not _has_failed
