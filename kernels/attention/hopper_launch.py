@@ -35,7 +35,7 @@ def try_launch(
         cause = str(error).strip().rpartition("\n")[2]
         warnings.warn(
             f"Triton {triton.__version__} cannot compile kernelgate's Hopper kernel for attention "
-            f"over 512 channels, so the slower portable kernel runs: {type(error).__name__}: {cause}",
+            f"over 512 channels, so the slower plain kernel runs: {type(error).__name__}: {cause}",
             RuntimeWarning,
             stacklevel=1,
         )

@@ -21,6 +21,11 @@ def split_into(monkeypatch, shares):
 
     monkeypatch.setattr(schedule, "_UNSPLIT_BYTES", 0)
     monkeypatch.setattr(launch, "schedule_for", schedule_for)
+    without_hopper_kernel(monkeypatch)
+
+
+def without_hopper_kernel(monkeypatch):
+    monkeypatch.setattr(launch, "hopper_schedule_for", lambda problem, card: None)
     forget_replays()
 
 

@@ -7,7 +7,7 @@ import torch
 
 from kernelgate.measure import TensorFactory
 from kernelgate.suite import attention, norm_rope, nvfp4, paged_append, qk_norm
-from kernelgate.suite._latent import latent_case
+from kernelgate.suite.latent import latent_case
 from tests.kernels import rope_support
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from kernelgate import kernels, refs
-from kernelgate.suite._latent import CASES, latent_case
+from kernelgate.suite.latent import CASES, latent_case
 from tests.kernels.attention_support import lengths, split_into
 from tests.kernels.support import SPOILERS, arguments_of, assert_right
 

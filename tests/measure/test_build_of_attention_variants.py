@@ -15,7 +15,7 @@ CASES = [
 ]
 """
 LATENT = """
-from kernelgate.suite._latent import latent_case
+from kernelgate.suite.latent import latent_case
 
 CASES = [latent_case([4096] * 32, (heads, 576, 512)) for heads in (16, 128)]
 """
@@ -57,5 +57,7 @@ def test_latent_attention_fits_every_target_and_loads_16_bytes_at_a_time(tmp_pat
     (tmp_path / "cases.py").write_text(LATENT)
     built = build(tmp_path / "cases.py", list(CARDS))
     assert built.failures == []
-    attention = [kernel for kernel in built.kernels if kernel.kernel == "attention_kernel"]
+    attention = [kernel for kernel in built.kernels if "attention" in kernel.kernel]
     assert [kernel.load_bytes for kernel in attention] == [16] * 2 * len(CARDS)
+    in_gluon = [kernel for kernel in attention if kernel.kernel == "hopper_attention_kernel"]
+    assert [(kernel.arch, kernel.spill_bytes) for kernel in in_gluon] == [("sm_90", 0)] * 2

@@ -1,8 +1,4 @@
-"""Cases for DeepSeek's latent attention.
-
-The underscore keeps them out of the default run, in which a case that no card has a baseline for
-would leave every night unjudged. Name this file to time them.
-"""
+"""Cases for DeepSeek's latent attention."""
 
 from collections.abc import Sequence
 from typing import Any

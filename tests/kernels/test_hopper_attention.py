@@ -1,0 +1,154 @@
+"""The Gluon kernel for 512 channels: when it is chosen, that it is right, and its fallback."""
+
+import math
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from kernelgate.kernels.attention import hopper_launch, launch, schedule
+from kernelgate.kernels.attention.shapes import Problem
+from kernelgate.kernels.runtime.entry import forget_replays
+from kernelgate.kernels.runtime.hardware import Hardware, current_hardware
+from kernelgate.suite.attention import cache_case, fmha_case
+from kernelgate.suite.latent import latent_case
+from tests.kernels.attention_support import without_hopper_kernel
+from tests.kernels.support import arguments_of, assert_right, same_bits
+
+H100 = Hardware(132, 227 * 1024, True, True, True, hopper=True)
+LATENT = Problem(32, 128, 1, 1, 512, 2, 4096, lengths_vary=True, page_size=64, latent_dim=576)
+KERNEL_MODULE = "kernelgate.kernels.attention.hopper_kernel"
+CASES = [
+    latent_case([700, 0, 1, 64, 333], (128, 576, 512)),
+    latent_case([130, 50, 2, 900], (20, 576, 512), page_size=24, sinks=True, queries=[7, 0, 4, 1]),
+    latent_case([150] * 140, (5, 512, 512), torch.float16, page_size=1, chosen_from=400),
+    cache_case([900, 70], (6, 2, 512), window=333, softcap=3, queries=[2, 3], padding=[0, 9]),
+    fmha_case((12, 130, 1, 900, 512), queries=2, n_comp=70, swa_len=500, bias=True),
+]
+
+
+def schedule_for_hopper(monkeypatch, **changes):
+    def hopper_schedule_for(problem, card):
+        return schedule.hopper_schedule_for(problem, card._replace(hopper=True, **changes))
+
+    monkeypatch.setattr(launch, "hopper_schedule_for", hopper_schedule_for)
+    monkeypatch.setattr(hopper_launch, "_has_failed", False)
+    forget_replays()
+
+
+@pytest.fixture
+def hopper_launches(monkeypatch):
+    """Whether each try to launch the Hopper kernel worked."""
+    if not current_hardware().hopper:
+        pytest.skip("needs a Hopper GPU")
+    outcomes, try_launch = [], hopper_launch.try_launch
+
+    def noted(*arguments):
+        outcomes.append(try_launch(*arguments))
+        return outcomes[-1]
+
+    monkeypatch.setattr(hopper_launch, "try_launch", noted)
+    forget_replays()
+    return outcomes
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_chosen"),
+    [
+        ({}, True),
+        ({"heads": 16}, True),
+        ({"sequences": 1}, True),
+        ({"latent_dim": 0, "page_size": 0}, True),
+        ({"heads": 16, "sequences": 1}, False),
+        ({"sequences": 1, "most_keys": 1152}, False),
+        ({"most_keys": 64}, False),
+        ({"latent_dim": 560}, False),
+        ({"head_dim": 256}, False),
+        ({"latent_dim": 0, "fp8": True}, False),
+        ({"latent_dim": 0, "itemsize": 4}, False),
+        ({"latent_dim": 0, "keys_innermost": True}, False),
+    ],
+    ids=str,
+)
+def test_which_calls_it_serves(changes, is_chosen):
+    problem = LATENT._replace(**changes)
+    assert bool(schedule.hopper_schedule_for(problem, H100)) == is_chosen
+    assert schedule.hopper_schedule_for(problem, H100._replace(hopper=False)) is None
+
+
+@pytest.mark.parametrize("multiprocessors", [1, 13, 132])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
+def test_it_agrees_with_the_reference_and_the_plain_kernel(
+    case, multiprocessors, hopper_launches, device, monkeypatch
+):
+    schedule_for_hopper(monkeypatch, multiprocessors=multiprocessors)
+    assert_right(case, device)
+    results = case.kernel(**arguments_of(case, device))
+    assert set(hopper_launches) == {True}
+
+    without_hopper_kernel(monkeypatch)
+    plain = case.kernel(**arguments_of(case, device))
+    for ours, theirs, tolerance in zip(results, plain, case.outputs.values(), strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=tolerance.rtol, atol=tolerance.atol)
+
+
+def test_keys_past_the_end_and_missing_pages_are_not_read(hopper_launches, device):
+    case = latent_case([200, 200], (128, 576, 512))
+    arguments = arguments_of(case, device)
+    cache, table = arguments["cache"], arguments["block_table"]
+    cache[table[:, -1], 200 % 64 :] = cache[table[:, 1]] = math.nan
+    table[:, 1] = torch.tensor([-1, len(cache)])
+    results = case.kernel(**arguments)
+    arguments |= {"block_table": table[:, [0, 2, 3]], "seq_lens": arguments["seq_lens"] - 64}
+    for ours, theirs, tolerance in zip(
+        results, case.reference(**arguments), case.outputs.values(), strict=True
+    ):
+        torch.testing.assert_close(ours, theirs, rtol=tolerance.rtol, atol=tolerance.atol)
+    assert set(hopper_launches) == {True}
+
+
+def test_a_full_card_gives_the_same_bits_every_time(hopper_launches, device):
+    case = latent_case([37 * n for n in range(70)], (128, 576, 512))
+    arguments = arguments_of(case, device)
+    first, *others = (case.kernel(**arguments)[0] for _ in range(20))
+    assert all(same_bits(first, other) for other in others)
+    assert set(hopper_launches) == {True}
+
+
+def test_rows_that_are_not_aligned_go_to_the_plain_kernel(hopper_launches, device):
+    def shifted(made, make):
+        return {"cache": torch.nn.functional.pad(made["cache"], (4, 12))[..., 4:-12]}
+
+    assert_right(CASES[0], device, shifted)
+    assert hopper_launches == []
+
+
+def cannot_compile(*arguments, **options):
+    raise RuntimeError("at 3:4:\n    gl.warp_specialize(\nno such function")
+
+
+def needs_too_much(*arguments, **options):
+    return SimpleNamespace(metadata=SimpleNamespace(shared=300_000))
+
+
+@pytest.mark.parametrize(
+    ("failing", "cause"),
+    [
+        (None, "ModuleNotFoundError"),
+        (cannot_compile, "RuntimeError: no such function"),
+        (needs_too_much, "OutOfResources: .*300000"),
+    ],
+    ids=["import", "compile", "memory"],
+)
+def test_if_triton_cannot_compile_it_the_plain_kernel_runs_with_one_warning(
+    failing, cause, device, monkeypatch
+):
+    schedule_for_hopper(monkeypatch)
+    module = failing and SimpleNamespace(hopper_attention_kernel=None)
+    monkeypatch.setitem(sys.modules, KERNEL_MODULE, module)
+    monkeypatch.setattr(hopper_launch, "launch", failing)
+    with pytest.warns(RuntimeWarning, match=f"the slower plain kernel runs: {cause}") as warned:
+        for keys in (100, 130):
+            assert_right(latent_case([keys, 9], (2, 576, 512)), device)
+    assert sum("Hopper" in str(warning.message) for warning in warned) == 1
