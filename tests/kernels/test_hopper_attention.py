@@ -2,6 +2,7 @@
 
 import math
 import sys
+import warnings
 from types import SimpleNamespace
 
 import pytest
@@ -58,7 +59,7 @@ def hopper_launches(monkeypatch):
     [
         ({}, True),
         ({"heads": 16}, True),
-        ({"sequences": 1}, True),
+        ({"sequences": 1, "most_keys": 32768}, True),
         ({"latent_dim": 0, "page_size": 0}, True),
         ({"heads": 16, "sequences": 1}, False),
         ({"sequences": 1, "most_keys": 1152}, False),
@@ -148,7 +149,8 @@ def test_if_triton_cannot_compile_it_the_plain_kernel_runs_with_one_warning(
     module = failing and SimpleNamespace(hopper_attention_kernel=None)
     monkeypatch.setitem(sys.modules, KERNEL_MODULE, module)
     monkeypatch.setattr(hopper_launch, "launch", failing)
-    with pytest.warns(RuntimeWarning, match=f"the slower plain kernel runs: {cause}") as warned:
-        for keys in (100, 130):
-            assert_right(latent_case([keys, 9], (2, 576, 512)), device)
-    assert sum("Hopper" in str(warning.message) for warning in warned) == 1
+    with pytest.warns(RuntimeWarning, match=f"the slower plain kernel runs: {cause}"):
+        assert_right(latent_case([100, 9], (2, 576, 512)), device)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*Hopper")
+        assert_right(latent_case([130, 9], (2, 576, 512)), device)
