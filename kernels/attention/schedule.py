@@ -18,7 +18,7 @@ _TILE_VALUES = 8192
 _WARPGROUP_ROWS = 64  # what Hopper's fast matrix instruction takes
 _WARP_ROWS = 16  # what the older one takes
 _MOST_ACCUMULATORS = 64 * 256  # half of the registers of four warps
-_MOST_FP8_ACCUMULATORS = 32 * 128  # with which two programs fit on a multiprocessor
+_MOST_SHARED_ACCUMULATORS = 32 * 128  # with which two programs fit on a multiprocessor
 _MERGE_VALUES = 2048  # for one warp
 
 
@@ -69,13 +69,19 @@ def hopper_schedule_for(problem: Problem, hardware: Hardware) -> Schedule | None
     fits = is_wide and problem.cache_itemsize == 2 and not problem.keys_innermost
     if not (hardware.hopper and fits and problem.most_bytes > _UNSPLIT_BYTES):
         return None
-    # It computes 64 rows however few there are. That pays if the plain kernel's programs would be
-    # tall too, or would wait for page numbers: 40 against 46 µs for 32 × 2,048 pages of one key.
-    in_paged_batch = problem.page_size > 0 and problem.sequences > 1
-    if _rows_per_program(problem, hardware) <= _WARP_ROWS and not in_paged_batch:
+    if not _hopper_is_faster(problem, hardware):
         return None
     blocks = _Blocks(_WARPGROUP_ROWS, channels=512, keys=64, stages=2)
     return _schedule(problem, blocks, splittable=True, balanced=True, hardware=hardware)
+
+
+def _hopper_is_faster(problem: Problem, hardware: Hardware) -> bool:
+    """It computes 64 rows however few there are, and takes a microsecond longer to start."""
+    if _rows_per_program(problem, hardware) > _WARP_ROWS:
+        return True
+    # The plain kernel waits for page numbers: 46 against 40 µs for 32 × 2,048 pages of one key.
+    is_long = problem.sequences * problem.most_keys > 256 * hardware.multiprocessors
+    return problem.page_size > 0 and problem.sequences > 1 and is_long
 
 
 def _schedule(
@@ -125,8 +131,12 @@ def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> _Bl
     if problem.itemsize == 4:
         # Without a limit, ptxas may give up on large tiles, take 32 registers and spill kilobytes.
         return usual._replace(registers=255)
-    if problem.fp8 and rows * channels <= _MOST_FP8_ACCUMULATORS and problem.block_dim < 512:
+    two_fit = rows * channels <= _MOST_SHARED_ACCUMULATORS and problem.block_dim < 512
+    if problem.fp8 and two_fit:
         return _fastest_in_fp8(usual, balanced)
+    if rows == 2 * _WARP_ROWS and two_fit and balanced and problem.ragged:
+        # On an H200, 71.1 against 81.4 µs for 16 × 4,096 keys and 8 queries.
+        return usual._replace(per_multiprocessor=2)
     if rows > _WARP_ROWS or problem.block_dim == 512:
         return usual  # arithmetic counts here, and a program fills a multiprocessor
     if balanced:

@@ -34,6 +34,7 @@ def schedule_for_hopper(monkeypatch, **changes):
         return schedule.hopper_schedule_for(problem, card._replace(hopper=True, **changes))
 
     monkeypatch.setattr(launch, "hopper_schedule_for", hopper_schedule_for)
+    monkeypatch.setattr(schedule, "_hopper_is_faster", lambda problem, card: True)
     monkeypatch.setattr(hopper_launch, "_has_failed", False)
     forget_replays()
 
@@ -50,7 +51,7 @@ def hopper_launches(monkeypatch):
         return outcomes[-1]
 
     monkeypatch.setattr(hopper_launch, "try_launch", noted)
-    forget_replays()
+    schedule_for_hopper(monkeypatch)
     return outcomes
 
 
@@ -62,6 +63,7 @@ def hopper_launches(monkeypatch):
         ({"sequences": 1, "most_keys": 32768}, True),
         ({"latent_dim": 0, "page_size": 0}, True),
         ({"heads": 16, "sequences": 1}, False),
+        ({"heads": 16, "sequences": 2}, False),
         ({"sequences": 1, "most_keys": 1152}, False),
         ({"most_keys": 64}, False),
         ({"latent_dim": 560}, False),
