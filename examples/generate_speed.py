@@ -17,8 +17,12 @@ WAYS: dict[str, dict[str, Any]] = {
     "decode": {"custom_generate": decode},
     "fp8": {"custom_generate": decode, "kv_cache_dtype": "fp8"},
     "generate": {},
-    "static": {"cache_implementation": "static"},  # which transformers compiles
+    "static": {},
     "generate_batch": {},
+}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "static": {"cache_implementation": "static"},  # which transformers compiles
+    "generate_batch": {"eos_token_id": -1},
 }
 
 
@@ -51,7 +55,7 @@ def milliseconds_a_token(model: Any, way: str, batch: int, tokens: int) -> tuple
         torch.cuda.synchronize()
         return time.perf_counter() - start
 
-    extra = {"eos_token_id": -1} if way == "generate_batch" else {}
+    extra = SETTINGS.get(way, {})
     first, second = seconds(tokens, Clock()), seconds(tokens, clock := Clock())
     if way == "generate_batch":  # it takes no criteria, so a longer reply shows the rate
         return 1e3 * (seconds(3 * tokens, clock) - second) / (2 * tokens), first - second
