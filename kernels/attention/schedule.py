@@ -184,6 +184,8 @@ def _rows_per_program(problem: Problem, hardware: Hardware) -> int:
     bytes_read = problem.sequences * short_programs * problem.most_bytes
     few_keys = problem.block_dim == 512 and bytes_read <= 320 * 1024 * hardware.multiprocessors
     most = _WARP_ROWS if few_keys or problem.itemsize == 4 else _WARPGROUP_ROWS
+    if problem.latent_dim and not hardware.hopper:
+        most = min(most, 2 * _WARP_ROWS)  # with 64, sm_100 spills a kilobyte
     return min(next_power_of_2(problem.group_rows), most)
 
 
