@@ -18,7 +18,7 @@ _TILE_VALUES = 8192
 _WARPGROUP_ROWS = 64  # what Hopper's fast matrix instruction takes
 _WARP_ROWS = 16  # what the older one takes
 _MOST_ACCUMULATORS = 64 * 256  # half of the registers of four warps
-_MOST_SHARED_ACCUMULATORS = 32 * 128  # with which two programs fit on a multiprocessor
+_MOST_FP8_ACCUMULATORS = 32 * 128  # with which two programs fit on a multiprocessor
 _MERGE_VALUES = 2048  # for one warp
 
 
@@ -131,12 +131,8 @@ def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> _Bl
     if problem.itemsize == 4:
         # Without a limit, ptxas may give up on large tiles, take 32 registers and spill kilobytes.
         return usual._replace(registers=255)
-    two_fit = rows * channels <= _MOST_SHARED_ACCUMULATORS and problem.block_dim < 512
-    if problem.fp8 and two_fit:
+    if problem.fp8 and rows * channels <= _MOST_FP8_ACCUMULATORS and problem.block_dim < 512:
         return _fastest_in_fp8(usual, balanced)
-    if rows == 2 * _WARP_ROWS and two_fit and balanced and problem.ragged:
-        # On an H200, 71.1 against 81.4 µs for 16 × 4,096 keys and 8 queries.
-        return usual._replace(per_multiprocessor=2)
     if rows > _WARP_ROWS or problem.block_dim == 512:
         return usual  # arithmetic counts here, and a program fills a multiprocessor
     if balanced:
