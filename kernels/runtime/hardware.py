@@ -19,6 +19,7 @@ class Hardware(NamedTuple):
     nvidia: bool
     converts_fp8: bool = False  # it has instructions for E4M3: sm_89 and later
     hopper: bool = False  # sm_90, the only one with warpgroup products
+    fast_memory: bool = False  # over 4 TB/s, as on an H200 and not on an H100
 
     def early_loads(self) -> dict[str, int]:
         """Launch options that keep a kernel's loads together at its start.
@@ -75,9 +76,12 @@ def suits_replays(tensor: object) -> bool:
 @functools.cache
 def _gpu(index: int) -> Hardware:
     properties = torch.cuda.get_device_properties(index)
-    shared_bytes = driver.active.utils.get_device_properties(index)["max_shared_mem"]
+    card = driver.active.utils.get_device_properties(index)
     arch = 0 if torch.version.hip else 10 * properties.major + properties.minor
-    return _described(properties.multi_processor_count, shared_bytes, arch)
+    # The clock is in kHz, the width is in bits, and there are two transfers in a cycle.
+    bytes_per_second = card["mem_clock_rate"] * 1e3 * card["mem_bus_width"] / 8 * 2
+    described = _described(properties.multi_processor_count, card["max_shared_mem"], arch)
+    return described._replace(fast_memory=bytes_per_second > 4e12)
 
 
 def _described(multiprocessors: int, shared_bytes: int, arch: int) -> Hardware:

@@ -80,6 +80,13 @@ def test_which_calls_it_serves(changes, is_chosen):
     assert schedule.hopper_schedule_for(problem, H100._replace(hopper=False)) is None
 
 
+def test_a_short_batch_that_fills_the_card_unsplit_needs_fast_memory():
+    short = LATENT._replace(latent_dim=0, page_size=0, lengths_vary=False, most_keys=1152)
+    assert schedule.hopper_schedule_for(short, H100) is None
+    assert schedule.hopper_schedule_for(short, H100._replace(fast_memory=True))
+    assert schedule.hopper_schedule_for(short._replace(most_keys=4096), H100)
+
+
 @pytest.mark.parametrize("multiprocessors", [1, 13, 132])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
 def test_it_agrees_with_the_reference_and_the_plain_kernel(
