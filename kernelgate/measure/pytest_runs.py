@@ -1,5 +1,6 @@
 """Finding and running a project's own pytest-benchmark tests, with its settings and fixtures."""
 
+import gc
 import io
 import os
 import sys
@@ -28,6 +29,8 @@ _SWITCHED_OFF = (
     *("benchmark_compare", "benchmark_compare_fail", "xmlpath", "usepdb", "kernelgate"),
 )
 _QUICKLY = "--benchmark-max-time=0.001", "--benchmark-min-rounds=1"
+# With warnings as errors, pytest fails over a file that any library has left open.
+_WITHOUT_LEAK_CHECK = "-p", "no:unraisableexception"
 _SHOWN_CHARACTERS = 3000
 
 
@@ -40,7 +43,7 @@ class _Session:
         self.skip = ""
         self._device, self._chosen = device, chosen
 
-    def run(self, path: Path) -> str:
+    def run(self, path: Path, *more_options: str) -> str:
         """What it printed."""
         output = io.StringIO()
         os.environ.pop("PYTEST_XDIST_WORKER", None)  # inherited, it would disable `benchmark`
@@ -52,7 +55,11 @@ class _Session:
             folders = f"--override-ini=cache_dir={scratch}", f"--benchmark-storage={scratch}"
             # Relative, since pytest would take brackets in the project's path for parameters.
             options = [*folders, *_QUICKLY, "--capture=no", "--tb=short", "--color=no", "-q"]
-            code = pytest.main([*options, "--", os.path.relpath(path)], [self])
+            try:
+                code = pytest.main([*options, *more_options, "--", os.path.relpath(path)], [self])
+            except* pytest.PytestWarning as late:  # raised as an error after the last report
+                self.errors += late.exceptions
+                code = pytest.ExitCode.TESTS_FAILED
         printed = output.getvalue()[-_SHOWN_CHARACTERS:]
         ran = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
         if code not in ran or (code == pytest.ExitCode.TESTS_FAILED and not self._chosen):
@@ -96,13 +103,14 @@ class _Session:
 def collect(path: Path, device: torch.device) -> dict[str, pytest.Function]:
     """By id."""
     session = _Session(device)
-    session.run(path)
+    session.run(path, *_WITHOUT_LEAK_CHECK)
     return session.items
 
 
 def failure_of(entry: Entry, device: torch.device) -> Measurement | None:
     """Run the test as it is written, so that its assertions see what they would without us."""
     session = _Session(device, entry.id)
+    gc.collect()  # what was left open earlier is not this test's fault
     return _failure(entry, session, session.run(entry.source))
 
 
@@ -132,7 +140,7 @@ def measure_inside(
         pedantic(fixture, function_to_benchmark, args, kwargs)
 
     with patch.multiple(BenchmarkFixture, __call__=call, pedantic=pedantic):
-        printed = session.run(entry.source)
+        printed = session.run(entry.source, *_WITHOUT_LEAK_CHECK)
     if measured and not session.errors:
         print(printed if measured[0].result.outcome == "crashed" else "", end="", file=sys.stderr)
         return measured[0]

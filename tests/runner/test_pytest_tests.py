@@ -201,3 +201,32 @@ def test_without_the_flag_the_plugin_loads_no_torch(tmp_path):
         "-m", "pytest", "-p", "no:kernelgate", "-p", "kernelgate.pytest_plugin", cwd=tmp_path
     )
     assert (done.returncode, (tmp_path / ".kernelgate").exists()) == (0, False), done.stdout
+
+
+LEAKS = """
+import gc, os
+from mine import scale
+
+def leak():
+    gc.disable()  # so that it is found when pytest ends
+    cycle = [open(os.devnull)]
+    cycle.append(cycle)
+
+leak()
+
+def test_tidy(benchmark, x):
+    benchmark(scale, x)
+
+def test_leaking(benchmark, x):
+    benchmark(scale, x)
+    leak()
+"""
+
+
+def test_with_warnings_as_errors_an_unclosed_file_fails_only_the_test_that_left_it(project):
+    (project.root / "speed/test_leaks.py").write_text(LEAKS)
+    code, output = project.kernelgate("bench", "speed/test_leaks.py")
+    assert code == 1, output
+    tidy, leaking = latest(project).cases
+    assert (tidy.outcome, leaking.outcome) == ("ok", "crashed")
+    assert "PytestUnraisableExceptionWarning" in leaking.message
