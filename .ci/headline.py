@@ -24,7 +24,7 @@ H100 = Device(arch="sm_90", name="NVIDIA H100 80GB HBM3")
 H200 = Device(arch="sm_90", name="NVIDIA H200")
 BLOCK = re.compile(r"(<!-- table: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
-_PAGED = "decode_attention"
+_PAGED, _LATENT = "decode_attention", "latent_attention"
 # By case: the operation, and (B, L, heads, D).
 HEADLINE = {
     "qk_norm_rope-1x4096-q32k8d128-bf16": ("Norm and RoPE, forward", "1, 4096, 32/8, 128"),
@@ -44,6 +44,7 @@ HEADLINE = {
     "decode_attention-16x4096-q32kv8d128-page16-bf16": ("The same, paged", "16, 4096, 32/8, 128"),
     f"{_PAGED}-16x4096-q32kv8d128-t8-page16-bf16": ("With 8 draft tokens", "16, 4096, 32/8, 128"),
     f"{_PAGED}-16x4096-q32kv8d128-page16-fp8-bf16": ("With an FP8 cache", "16, 4096, 32/8, 128"),
+    f"{_LATENT}-32x4096-q128d576v512-page64-bf16": ("Latent attention", "32, 4096, 128/1, 576"),
 }
 # By table: the files of its cases.
 FAMILIES = {
@@ -51,7 +52,7 @@ FAMILIES = {
     "rope": ("qkv_split", "qkv_cache", "decode_norm_rope", "rope_3d"),
     "qk norm": ("qk_norm",),
     "nvfp4": ("nvfp4",),
-    "attention": ("attention",),
+    "attention": ("attention", "latent"),
 }
 # These libraries are no dependencies. Each time, in µs, was taken once by our method on an H100.
 OTHER_LIBRARIES = {
@@ -86,6 +87,9 @@ OTHER_LIBRARIES = {
     f"{_PAGED}-64x4096-q32kv8d128-page16-fp8-bf16": ("XQA", 201.2),
     f"{_PAGED}-16x4096-q32kv8d128-t4-page16-fp8-bf16": ("FlashAttention 3", 63.2),
     f"{_PAGED}-16x4096-q32kv8d128-t8-page16-fp8-bf16": ("FlashAttention 3", 63.6),
+    f"{_LATENT}-1x32768-q16d576v512-page64-bf16": ("FlashMLA", 46.5),
+    f"{_LATENT}-32x4096-q16d576v512-page64-bf16": ("FlashMLA", 59.6),
+    f"{_LATENT}-32x4096-q128d576v512-page64-bf16": ("FlashMLA", 77.6),
 }
 # By case: the function, and who provides its outputs.
 HOST_COSTS = {
