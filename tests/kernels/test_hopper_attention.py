@@ -10,6 +10,7 @@ import torch
 
 from kernelgate.kernels.attention import hopper_launch, launch, schedule
 from kernelgate.kernels.attention.shapes import Problem
+from kernelgate.kernels.runtime import hardware
 from kernelgate.kernels.runtime.entry import forget_replays
 from kernelgate.kernels.runtime.hardware import Hardware, current_hardware
 from kernelgate.suite.attention import cache_case, fmha_case
@@ -85,6 +86,20 @@ def test_a_short_batch_that_fills_the_card_unsplit_needs_fast_memory():
     assert schedule.hopper_schedule_for(short, H100) is None
     assert schedule.hopper_schedule_for(short, H100._replace(fast_memory=True))
     assert schedule.hopper_schedule_for(short._replace(most_keys=4096), H100)
+
+
+@pytest.mark.parametrize(
+    ("kilohertz", "bits", "is_fast"),
+    [(2_619_000, 5120, False), (3_201_000, 6016, True)],
+    ids=["H100", "H200"],
+)
+def test_which_memory_is_fast(kilohertz, bits, is_fast, monkeypatch):
+    card = {"max_shared_mem": 1, "mem_clock_rate": kilohertz, "mem_bus_width": bits}
+    utils = SimpleNamespace(get_device_properties=lambda index: card)
+    properties = SimpleNamespace(major=9, minor=0, multi_processor_count=132)
+    monkeypatch.setattr(hardware, "driver", SimpleNamespace(active=SimpleNamespace(utils=utils)))
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: properties)
+    assert hardware._gpu.__wrapped__(0).fast_memory == is_fast
 
 
 @pytest.mark.parametrize("multiprocessors", [1, 13, 132])
