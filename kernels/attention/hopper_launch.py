@@ -32,12 +32,19 @@ def try_launch(
         if compiled and compiled.metadata.shared > hardware.shared_bytes:
             raise triton.OutOfResources(compiled.metadata.shared, hardware.shared_bytes, "memory")
     except Exception as error:  # a change to Gluon can raise anything, from the import onwards
-        cause = str(error).strip().rpartition("\n")[2]
         warnings.warn(
             f"Triton {triton.__version__} cannot compile kernelgate's Hopper kernel for attention "
-            f"over 512 channels, so the slower plain kernel runs: {type(error).__name__}: {cause}",
+            f"over 512 channels, so the slower plain kernel runs: {_first_cause(error)}",
             RuntimeWarning,
             stacklevel=1,
         )
         _has_failed = True
     return not _has_failed
+
+
+def _first_cause(error: BaseException) -> str:
+    """Triton wraps an error once for each function on the way, and ends with the message."""
+    while error.__cause__:
+        error = error.__cause__
+    last_line = str(error).strip().rpartition("\n")[2]
+    return f"{type(error).__name__}: {last_line}"

@@ -153,6 +153,10 @@ def cannot_compile(*arguments, **options):
     raise RuntimeError("at 3:4:\n    gl.warp_specialize(\nno such function")
 
 
+def fails_in_a_helper(*arguments, **options):
+    raise RuntimeError("at 3:4:\n    signal(sent)\n    ^") from TypeError("no such argument")
+
+
 def needs_too_much(*arguments, **options):
     return SimpleNamespace(metadata=SimpleNamespace(shared=300_000))
 
@@ -162,9 +166,10 @@ def needs_too_much(*arguments, **options):
     [
         (None, "ModuleNotFoundError"),
         (cannot_compile, "RuntimeError: no such function"),
+        (fails_in_a_helper, "TypeError: no such argument"),
         (needs_too_much, "OutOfResources: .*300000"),
     ],
-    ids=["import", "compile", "memory"],
+    ids=["import", "compile", "helper", "memory"],
 )
 def test_if_triton_cannot_compile_it_the_plain_kernel_runs_with_one_warning(
     failing, cause, device, monkeypatch
