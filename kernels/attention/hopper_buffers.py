@@ -19,6 +19,8 @@ SLOTS = gl.constexpr(2)
 COPIES = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0]))
 _OPERAND = gl.constexpr(gl.NVMMASharedLayout(128, 16, rank=2))
 _VECTOR = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [0]))
+# Triton 3.6 has only the long name, and 3.9 refuses it.
+_async_load = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
 
 
 @gluon.jit
@@ -64,10 +66,10 @@ def start_copy(buffers, slot, rows, index, is_row, WIDTH: gl.constexpr):
     slot &= buffers[0].shape[0] - 1
     start = row_start(rows, index)
     channel = gl.arange(0, WIDE, gl.SliceLayout(0, COPIES))[None, :]
-    async_copy.async_copy_global_to_shared(buffers[0].index(slot), start + channel, is_row)
+    _async_load(buffers[0].index(slot), start + channel, is_row)
     if WIDTH > WIDE:
         channel = WIDE + gl.arange(0, TILE, gl.SliceLayout(0, COPIES))[None, :]
-        async_copy.async_copy_global_to_shared(buffers[1].index(slot), start + channel, is_row)
+        _async_load(buffers[1].index(slot), start + channel, is_row)
 
 
 @gluon.jit
