@@ -17,6 +17,7 @@ from kernelgate.suite.attention import cache_case, fmha_case
 from kernelgate.suite.latent import latent_case
 from tests.kernels.attention_support import without_hopper_kernel
 from tests.kernels.support import arguments_of, assert_right, same_bits
+from tests.support import ROOT
 
 H100 = Hardware(132, 227 * 1024, True, True, True, hopper=True)
 LATENT = Problem(32, 128, 1, 1, 512, 2, 4096, lengths_vary=True, page_size=64, latent_dim=576)
@@ -147,6 +148,14 @@ def test_rows_that_are_not_aligned_go_to_the_plain_kernel(hopper_launches, devic
 
     assert_right(CASES[0], device, shifted)
     assert hopper_launches == []
+
+
+@pytest.mark.parametrize(
+    "builds", sorted(ROOT.glob("baselines/builds/triton-*/")), ids=lambda folder: folder.name
+)
+def test_no_accepted_build_fell_back_to_the_plain_kernel(builds):
+    (baseline,) = builds.glob("latent_attention-32x4096-q128*")
+    assert '"hopper_attention_kernel"' in baseline.read_text()
 
 
 def cannot_compile(*arguments, **options):
