@@ -78,8 +78,8 @@ def hopper_schedule_for(problem: Problem, hardware: Hardware) -> Schedule | None
 def _hopper_is_faster(problem: Problem, hardware: Hardware) -> bool:
     """It computes 64 rows however few there are, and takes a microsecond longer to start."""
     if _rows_per_program(problem, hardware) > _WARP_ROWS:
-        # It always splits, and with few keys its partial states are as large as they are. For 32 ×
-        # 1,152 keys and 128 heads it takes 48.8 against 47.4 µs, but 40.4 against 47.6 on an H200.
+        # It always splits, and with few keys the partial states add much traffic. For 32 × 1,152
+        # keys and 128 heads it takes 48.8 against 47.4 µs, but 40.4 against 47.6 on an H200.
         readers = problem.sequences * problem.programs_per_share(_WARPGROUP_ROWS, 512)
         is_short = readers * problem.most_keys <= 640 * hardware.multiprocessors
         return hardware.fast_memory or not is_short or schedule_for(problem, hardware).slots > 0
