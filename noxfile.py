@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
@@ -15,8 +16,16 @@ shared_session = nox.session(python=False, requires=["environment"])
 interpreter = sys.executable
 
 
-def run_module(session: nox.Session, *arguments: str) -> None:
-    session.run(interpreter, "-m", *arguments, external=True)
+def run_module(session: nox.Session, *arguments: str, env: dict[str, str] | None = None) -> None:
+    session.run(interpreter, "-m", *arguments, env=env, external=True)
+
+
+def tests_in_parallel() -> dict[str, str]:
+    """As a variable, which also reaches the pytest that a night starts."""
+    if interpreter == sys.executable and not importlib.util.find_spec("xdist"):
+        return {}
+    own = os.environ.get("PYTEST_ADDOPTS", "")
+    return {"PYTEST_ADDOPTS": f"-n logical --maxprocesses=8 --dist=worksteal {own}"}
 
 
 @nox.session(reuse_venv=True, default=False)
@@ -45,12 +54,7 @@ def build(session: nox.Session) -> None:
 @shared_session
 def test(session: nox.Session) -> None:
     """Run all tests: kernels on the GPU if there is one, otherwise in Triton's interpreter."""
-    has_xdist = interpreter != sys.executable or importlib.util.find_spec("xdist")
-    in_parallel = ["-n", "logical", "--maxprocesses=8", "--dist=worksteal"] if has_xdist else []
-    # With one thread each, or the processes' thread pools would fight over the cores.
-    threads = {"OMP_NUM_THREADS": "1"} if has_xdist else {}
-    command = [interpreter, "-m", "pytest", *in_parallel, *session.posargs]
-    session.run(*command, env=threads, external=True)
+    run_module(session, "pytest", *session.posargs, env=tests_in_parallel())
 
 
 @shared_session
@@ -108,7 +112,8 @@ def accept(session: nox.Session) -> None:
 @shared_session
 def nightly(session: nox.Session) -> None:
     """On a GPU: build, test, bench, confirm suspects, record the run, and write reports."""
-    run_module(session, "kernelgate", "nightly", "--build", "--test", *session.posargs)
+    night = "kernelgate", "nightly", "--build", "--test", *session.posargs
+    run_module(session, *night, env=tests_in_parallel())
 
 
 @shared_session

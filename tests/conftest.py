@@ -1,4 +1,5 @@
 import fcntl
+import os
 import sys
 
 import pytest
@@ -17,11 +18,15 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ.pop("PYTEST_ADDOPTS", None)  # many tests start a pytest of their own
+    is_parallel = config.getoption("dist", "no") != "no"
+    if is_parallel:
+        os.environ["OMP_NUM_THREADS"] = "1"  # or the workers' threads would fight over the cores
     if config.getoption("require_gpu") and DEVICE.type != "cuda":
         raise pytest.UsageError("--require-gpu was given, and no GPU is in use")
     if not config.getoption("memcheck"):
         return
-    if config.getoption("dist", "no") != "no":
+    if is_parallel:
         raise pytest.UsageError("memcheck watches one process, and would miss xdist's workers")
     if DEVICE.type != "cuda":
         raise pytest.UsageError("memcheck needs a GPU, and none is in use")
