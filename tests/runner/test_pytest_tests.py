@@ -3,9 +3,12 @@
 import pytest
 
 from kernelgate.records.files import read_run
+from kernelgate.records.methods import TRACED
 from tests.runner.project import LESS_PRECISE, Project
 from tests.support import python
 
+# By name too, for a checkout that is not installed.
+PLUGIN = "-p", "no:kernelgate", "-p", "kernelgate.pytest_plugin"
 CONFTEST = """
 import os
 import pytest, torch
@@ -170,9 +173,7 @@ def test_they_are_gated_and_bisected_like_declared_cases(project):
 
 
 def run_pytest(project, *arguments, **variables):
-    # By name too, for a checkout that is not installed.
-    plugin = "-p", "no:kernelgate", "-p", "kernelgate.pytest_plugin"
-    return project.run("pytest", *plugin, *arguments, **variables)
+    return project.run("pytest", *PLUGIN, *arguments, **variables)
 
 
 def test_the_flag_does_the_same_from_pytest(project):
@@ -197,9 +198,7 @@ def test_without_the_flag_the_plugin_loads_no_torch(tmp_path):
         "import sys\ndef test(benchmark):\n    benchmark.pedantic(int)\n"
         "    assert 'kernelgate.pytest_plugin' in sys.modules and 'torch' not in sys.modules\n"
     )
-    done = python(
-        "-m", "pytest", "-p", "no:kernelgate", "-p", "kernelgate.pytest_plugin", cwd=tmp_path
-    )
+    done = python("-m", "pytest", *PLUGIN, cwd=tmp_path)
     assert (done.returncode, (tmp_path / ".kernelgate").exists()) == (0, False), done.stdout
 
 
@@ -230,3 +229,41 @@ def test_with_warnings_as_errors_an_unclosed_file_fails_only_the_test_that_left_
     tidy, leaking = latest(project).cases
     assert (tidy.outcome, leaking.outcome) == ("ok", "crashed")
     assert "PytestUnraisableExceptionWarning" in leaking.message
+
+
+ON_THE_CARD = """
+import os, time
+import pytest, torch
+
+def negate(x):
+    time.sleep(0.002)
+    for _ in range(int(os.environ["PASSES"])):
+        y = -x
+    return y
+
+@pytest.mark.kernelgate(reference=torch.neg, rtol=0, atol=0, bytes_moved=2**28)
+def test_negate(benchmark):
+    benchmark.pedantic(negate, args=(torch.randn(2**25, device="cuda"),), rounds=3)
+
+def test_matmul(benchmark):
+    a = torch.randn(2048, 2048, device="cuda", dtype=torch.bfloat16)
+    benchmark(lambda: a @ a)
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+def test_on_a_gpu_they_get_device_times_and_a_slowdown_fails(tmp_path):
+    (tmp_path / "test_card.py").write_text(ON_THE_CARD)
+    (tmp_path / "pyproject.toml").write_text("[tool.kernelgate]\n")
+    project = Project(tmp_path)
+    project.commit("Start")
+    done = python("-m", "pytest", *PLUGIN, "--kernelgate", cwd=tmp_path, PASSES="1")
+    assert done.returncode == 0, done.stdout + done.stderr
+    negate, matmul = latest(project).cases
+    assert (negate.method, matmul.method) == (TRACED, TRACED)
+    assert negate.time.median_us == pytest.approx(negate.peers["copy"].median_us, rel=0.2)
+    assert project.kernelgate("accept", "--reason=First")[0] == 0
+
+    done = python("-m", "kernelgate", "bench", "test_card.py", cwd=tmp_path, PASSES="2")
+    assert (done.returncode, "1 pass, 1 slower" in done.stdout) == (1, True), done.stdout
