@@ -11,6 +11,8 @@ from tests.dashboard.chromium import chromium, open_tab
 def store(tmp_path, monkeypatch):
     """The store of an empty project, which is the current one."""
     pytest.importorskip("streamlit", reason="the dashboard needs Streamlit")
+    # Each test app would search all installed packages, which takes longer than its page.
+    monkeypatch.setattr("streamlit.components.v2.manifest_scanner.scan_component_manifests", list)
     (tmp_path / "pyproject.toml").touch()
     (tmp_path / "baselines").mkdir()
     monkeypatch.chdir(tmp_path)
