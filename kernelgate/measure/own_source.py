@@ -32,9 +32,7 @@ def own_source_digest(function: Callable[..., Any]) -> str:
     """Empty if its source cannot be read, or is PyTorch's."""
     walk = _Walk()
     walk.reach(function)
-    outlines = "".join(sorted({_outline(node) for node in walk.nodes})) + "".join(
-        sorted(walk.bound)
-    )
+    outlines = "".join([*sorted(set(map(_kept_outline, walk.nodes))), *sorted(walk.bound)])
     return hashlib.sha256(outlines.encode()).hexdigest()[:16] if walk.nodes else ""
 
 
@@ -76,12 +74,8 @@ class _Walk:
         if node in self.nodes:
             return
         self.nodes.add(node)
-        for inner in ast.walk(node):
-            if isinstance(inner, ast.ImportFrom):
-                for alias in inner.names:
-                    self._follow(_imported_from(module, inner), [alias.name])
-            elif path := _dotted_name(inner):
-                self._follow(module, path)
+        for source, path in _names_used_by(node):
+            self._follow(_imported_from(module, source) if source else module, path)
 
     def _follow(self, module: ModuleType | None, path: list[str]) -> None:
         """To what a name such as `helpers.double` means in a module."""
@@ -183,6 +177,18 @@ def _names_bound_by(node: ast.AST) -> frozenset[str]:
     return frozenset().union(*map(_names_bound_by, ast.iter_child_nodes(node)))
 
 
+@functools.cache
+def _names_used_by(node: ast.AST) -> list[tuple[ast.ImportFrom | None, list[str]]]:
+    """Each with the statement that imports it, if that is inside the node."""
+    used: list[tuple[ast.ImportFrom | None, list[str]]] = []
+    for inner in ast.walk(node):
+        if isinstance(inner, ast.ImportFrom):
+            used += [(inner, [alias.name]) for alias in inner.names]
+        elif path := _dotted_name(inner):
+            used.append((None, path))
+    return used
+
+
 def _imported_from(module: ModuleType, statement: ast.ImportFrom) -> ModuleType | None:
     name = "." * statement.level + (statement.module or "")
     with suppress(ImportError):
@@ -194,6 +200,12 @@ def _dotted_name(node: ast.AST) -> list[str]:
     if isinstance(node, ast.Attribute) and (start := _dotted_name(node.value)):
         return [*start, node.attr]
     return [node.id] if isinstance(node, ast.Name) else []
+
+
+@functools.cache
+def _kept_outline(node: ast.AST) -> str:
+    """Many cases share a kernel, and outlining it for each would take a tenth of a run."""
+    return _outline(node)
 
 
 def _outline(node: object) -> str:

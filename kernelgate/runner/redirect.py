@@ -20,6 +20,7 @@ _BUILT_IN = {
 class Redirect:
     def __init__(self, repository: Path, copy: Path) -> None:
         self._repository, self._copy = repository, copy
+        self._sound_files: set[str] = set()  # thousands, and each request ends with a search
         # An editable install, or PYTHONPATH, would otherwise lead back to the work tree.
         sys.path[:] = [str(self._moved(Path(entry).resolve())) for entry in sys.path]
         sys.meta_path.insert(0, self)
@@ -33,14 +34,17 @@ class Redirect:
         """Measuring the work tree's code under another commit's name would be a silent pass."""
         for name, module in list(sys.modules.items()):
             file = getattr(module, "__dict__", {}).get("__file__")
+            if not isinstance(file, str) or file in self._sound_files:
+                continue
             is_harness = name.partition(".")[0] in ("kernelgate", "__main__", "__mp_main__")
             if is_harness and ".".join(name.split(".")[:2]) not in _BUILT_IN:
                 continue
-            if isinstance(file, str) and self._moved(Path(file)) != Path(file):
+            if self._moved(Path(file)) != Path(file):
                 raise CannotJudge(
                     f"{name} was imported from the work tree, {file}, and not from that commit. "
                     "Is it untracked, or built in place?"
                 )
+            self._sound_files.add(file)
 
     def _moved(self, path: Path) -> Path:
         is_environment = is_in_site_packages(path) or any(
