@@ -18,7 +18,6 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    os.environ.pop("PYTEST_ADDOPTS", None)  # many tests start a pytest of their own
     is_parallel = config.getoption("dist", "no") != "no"
     if is_parallel:
         os.environ["OMP_NUM_THREADS"] = "1"  # or the workers' threads would fight over the cores
@@ -50,6 +49,12 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
     if item.get_closest_marker("caching_allocator") and item.config.getoption("memcheck"):
         pytest.skip("needs the caching allocator, which memcheck turns off")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def keep_our_options_from_other_pytests():
+    """Many tests start one. xdist's workers have read the variable by now."""
+    os.environ.pop("PYTEST_ADDOPTS", None)
 
 
 @pytest.fixture(autouse=True)

@@ -28,6 +28,6 @@ def test_it_refuses_workers_that_the_sanitizer_would_not_watch():
 @pytest.mark.skipif(not importlib.util.find_spec("nox"), reason="needs nox")
 def test_it_fails_on_a_read_of_one_element_past_a_tensor():
     session = ["-m", "nox", "--no-venv", "-s", "memcheck", "--", "tests/kernels/planted_overrun.py"]
-    done = python(*session, cwd=ROOT, PYTEST_ADDOPTS="")
+    done = python(*session, cwd=ROOT)
     assert done.returncode == 1
     assert "Invalid __global__ read of size 4" in done.stdout, done.stdout + done.stderr
