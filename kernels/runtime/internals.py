@@ -147,6 +147,19 @@ def patch_language_once_per_launch(interpreter: Any) -> None:
     interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_if_new, launch_afresh
 
 
+def remember_numpy_dtypes(interpreter: Any) -> None:
+    """The interpreter builds its whole table of them for each value that it computes."""
+    look_up, known = interpreter._get_np_dtype, {}
+
+    def remembered(dtype: Any) -> Any:
+        name = dtype.scalar.name  # not every type can be hashed
+        if name not in known:
+            known[name] = look_up(dtype)
+        return known[name]
+
+    interpreter._get_np_dtype = remembered
+
+
 @functools.cache
 def mend_inductors_view_offsets() -> None:
     """Inductor rebuilds each view that an operator writes to, and can get its offset wrong."""

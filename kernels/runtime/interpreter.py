@@ -54,6 +54,7 @@ def repair() -> None:
 def _skip_idle_work() -> None:
     """It takes two thirds of the interpreter's time, and changes no result."""
     internals.patch_language_once_per_launch(interpreter)
+    internals.remember_numpy_dtypes(interpreter)
     # Each integer sum is tested for overflow, and the answer is used only when debugging.
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
