@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import os
 import sys
 
@@ -39,6 +40,12 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("memcheck"):
         # The other folders test the machinery, and timing means nothing under a sanitizer.
         items[:] = [item for item in items if item.path.parent.name in ("kernels", "suite")]
+
+
+def pytest_collection_finish(session):
+    # Or the collector would keep searching all the objects that the libraries have made.
+    gc.freeze()
+    session.config.add_cleanup(gc.unfreeze)
 
 
 def pytest_runtest_setup(item):

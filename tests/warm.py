@@ -4,6 +4,7 @@ A command and its workers are still processes of their own. They are forked from
 imported torch and Triton's interpreter, so they cannot use a GPU.
 """
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -36,6 +37,7 @@ def run_module(module, arguments, cwd, environment, timeout):
 
 
 def _command(argv, cwd, environment, outputs):
+    gc.freeze()  # a search of the server's objects would copy all their pages
     multiprocessing.set_start_method(None, force=True)
     subprocess.Popen = lambda command, **options: (
         _ForkedWorker if "kernelgate.runner.serve" in command else _POPEN
