@@ -24,6 +24,7 @@ def run_benchmarks(worker: Worker, choice: Choice, depth: Depth, shard: slice = 
     measurements = measure_alone(worker, entries, depth, "Measuring")
     title = "device time" if worker.rig.device.is_gpu else "interpreter time, not a GPU's"
     plugin, local = BenchPlugin(entries, measurements, title), prepare_local_folder()
+    (local / BENCHMARK_JSON).unlink(missing_ok=True)  # none is written if every case fails
     code = plugin.run(
         *("-p", "pytest_benchmark.plugin", f"--benchmark-storage={local}"),
         f"--benchmark-json={local / BENCHMARK_JSON}",

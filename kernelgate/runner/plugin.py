@@ -2,7 +2,9 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from unittest.mock import patch
 
 import msgspec
@@ -36,6 +38,12 @@ class MeasuredClock:
         benchmark.pedantic(advance, setup=rewind, rounds=len(samples))
 
 
+class _Item(pytest.Function):
+    def reportinfo(self) -> tuple[Path, int, str]:
+        """With its name here, pytest would show each dot in it as `::`."""
+        return self.path, 0, ""
+
+
 class ChoosingPlugin:
     """Finds the cases that `-k` chooses."""
 
@@ -44,7 +52,7 @@ class ChoosingPlugin:
         self.chosen: list[Entry] = []
 
     def make_item(self, module: pytest.Module, entry: Entry) -> pytest.Function:
-        return pytest.Function.from_parent(module, name=_item_name(entry), callobj=lambda: None)
+        return _Item.from_parent(module, name=_item_name(entry), callobj=lambda: None)
 
     def pytest_collection(self, session: pytest.Session) -> bool:
         """Without paths on pytest's command line, where brackets would mean parameters."""
@@ -66,7 +74,8 @@ class ChoosingPlugin:
             *("--disable-plugin-autoload", "-p", "no:cacheprovider", "--assert=plain"),
         ]
         kept = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-        with patch.dict(os.environ, kept, clear=True):
+        with patch.dict(os.environ, kept, clear=True), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Not saving anything")  # the report says why
             return pytest.ExitCode(pytest.main([*isolation, *options], [self]))
 
 
@@ -93,7 +102,7 @@ class BenchPlugin(ChoosingPlugin):
             if measurement.result.outcome != "ok":
                 pytest.fail(measurement.result.message, pytrace=False)
 
-        item = pytest.Function.from_parent(module, name=_item_name(entry), callobj=test)
+        item = _Item.from_parent(module, name=_item_name(entry), callobj=test)
         # The only such marker on the item: pytest-benchmark reads the closest and drops the rest.
         item.add_marker(pytest.mark.benchmark(timer=self._clock.read, group=self._title))
         return item

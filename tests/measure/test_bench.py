@@ -112,6 +112,25 @@ def test_choosing_nothing_is_no_pass(project, choice, cause):
     assert (code, cause in output) == (2, True), output
 
 
+DOTTED = """
+import os, torch
+from kernelgate.measure import Case
+divide = lambda x: x * (1 / int(os.environ["DIVISOR"]))
+ones = lambda make: (torch.ones(8),)
+CASES = [Case(id="wan_1.3b", arguments=ones, kernel=divide, interpretable=True)]
+"""
+
+
+def test_a_run_in_which_every_case_crashes_leaves_no_earlier_times_as_its_own(tmp_path):
+    (tmp_path / "cases.py").write_text(DOTTED)
+    times = tmp_path / ".kernelgate/pytest-benchmark.json"
+    done = command("bench", "cases.py", cwd=tmp_path, DIVISOR="1")
+    assert ("cases.py::wan_1.3b PASSED" in done.stdout, times.exists()) == (True, True), done.stdout
+    done = command("bench", "cases.py", cwd=tmp_path, DIVISOR="0")
+    assert (done.returncode, times.exists()) == (1, False)
+    assert "Warning" not in done.stdout + done.stderr
+
+
 def test_an_earlier_run_never_stands_in_for_a_bench_that_died(project):
     assert bench(project, fault="kill the command")[0] == -9
     for done in (command("gate", cwd=project), command("accept", "--reason=Stale", cwd=project)):
