@@ -23,25 +23,28 @@ def pip(*arguments):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.fixture(scope="module", params=["wheel", "git-url"])
-def site(request, tmp_path_factory):
+def install(folder, *, from_git):
     if importlib.util.find_spec("pip") is None:
         pytest.skip("needs pip")
-    folder = tmp_path_factory.mktemp(request.param)
     source = folder / "source"
     for name in SOURCES:
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    if request.param == "wheel":
-        pip("wheel", source, "--wheel-dir", folder)
-        (package,) = folder.glob("*.whl")
-    else:
+    if from_git:
         commit_everything(source)
         package = f"git+{source.as_uri()}"
+    else:
+        pip("wheel", source, "--wheel-dir", folder)
+        (package,) = folder.glob("*.whl")
     pip("install", package, "--target", folder / "site")
     shutil.rmtree(source)
     return folder / "site"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    return install(tmp_path_factory.mktemp("wheel"), from_git=False)
 
 
 @pytest.fixture
@@ -62,6 +65,15 @@ def test_there_is_one_top_level_name(site):
         "bin",
         "kernelgate",
     }
+
+
+def test_a_git_url_gives_the_wheels_files(site, tmp_path):
+    def files(folder):
+        paths = [*folder.glob("bin/*"), *folder.glob("kernelgate/**/*")]
+        own = [path for path in paths if path.is_file() and path.suffix != ".pyc"]
+        return {path.relative_to(folder): path.read_bytes() for path in own}
+
+    assert files(install(tmp_path, from_git=True)) == files(site)
 
 
 def test_bench_gate_and_accept_work_and_write_only_to_the_current_folder(site, installed, tmp_path):

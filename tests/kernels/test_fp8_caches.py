@@ -43,16 +43,21 @@ def stored(values, scale=None):
 @every_dtype
 @pytest.mark.usefixtures("either_conversion")
 def test_every_bit_pattern_is_read_as_its_value(dtype, device):
-    """Each sequence has one key, which holds one pattern, in an even and in an odd channel."""
-    cache = torch.zeros(256, 1, 1, 32, dtype=torch.uint8, device=device)
-    cache[:, 0, 0, 4] = cache[:, 0, 0, 7] = torch.arange(256, device=device)
-    values, ones = cache.view(FP8).float()[:, 0], lengths([1] * 256, device)
-    q = torch.zeros(256, 1, 32, dtype=dtype, device=device)
+    """Each sequence has one key, and each head reads one channel of it."""
+    patterns = torch.arange(256, device=device).byte()
+    is_nan = patterns.view(FP8).float().isnan()
+    # A NaN spoils every score of its key, so it gets keys of its own.
+    finite, nans = patterns.masked_fill(is_nan, 0).view(8, 32), patterns.new_zeros(2, 32)
+    nans[:, 4] = patterns[is_nan]
+    keys = torch.cat([finite, nans])
+    cache = torch.cat([keys, keys.roll(1, 1)])[:, None, None]  # in even and in odd channels
+    values, ones = cache.view(FP8).float()[:, 0], lengths([1] * len(cache), device)
+    q = torch.eye(32, dtype=dtype, device=device).repeat(len(cache), 1, 1)
     o, _ = kernels.decode_attention(q, torch.zeros_like(cache), cache, ones)
-    torch.testing.assert_close(o.float(), values, rtol=0, atol=0, equal_nan=True)
-    q[..., 4], q[..., 7] = 1, 2
+    torch.testing.assert_close(o.float(), values.expand_as(o), rtol=0, atol=0, equal_nan=True)
     _, lse = kernels.decode_attention(q, cache, torch.zeros_like(cache), ones, scale=1.0)
-    torch.testing.assert_close(lse, 3 * values[..., 4], rtol=1e-6, atol=0, equal_nan=True)
+    scores = (q.float() * values).sum(2)
+    torch.testing.assert_close(lse, scores, rtol=1e-6, atol=0, equal_nan=True)
 
 
 @pytest.mark.usefixtures("either_conversion")
