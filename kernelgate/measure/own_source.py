@@ -204,7 +204,7 @@ def _dotted_name(node: ast.AST) -> list[str]:
 
 @functools.cache
 def _kept_outline(node: ast.AST) -> str:
-    """Many cases share a kernel, and outlining it for each would take a tenth of a run."""
+    """Many cases share a kernel, and outlining it for each would add seconds to a run."""
     return _outline(node)
 
 

@@ -20,7 +20,8 @@ _BUILT_IN = {
 class Redirect:
     def __init__(self, repository: Path, copy: Path) -> None:
         self._repository, self._copy = repository, copy
-        self._sound_files: set[str] = set()  # thousands, and each request ends with a search
+        # Those found to be no leak. Thousands are loaded, and every request looks for leaks.
+        self._sound_files: set[str] = set()
         # An editable install, or PYTHONPATH, would otherwise lead back to the work tree.
         sys.path[:] = [str(self._moved(Path(entry).resolve())) for entry in sys.path]
         sys.meta_path.insert(0, self)
