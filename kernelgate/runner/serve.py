@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -16,9 +17,13 @@ _PR_SET_PDEATHSIG = 1
 
 
 def serve(connection: Connection, redirect: Redirect | None) -> None:
+    # Importing torch makes many objects that stay. Searching them slows the start and the exit.
+    gc.disable()
     from kernelgate.measure.service import Service
 
     service = Service()
+    gc.freeze()
+    gc.enable()
     sys.dont_write_bytecode = True  # the cases can be in site-packages
     while True:
         request, arguments = connection.recv()
