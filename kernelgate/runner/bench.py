@@ -24,10 +24,11 @@ def run_benchmarks(worker: Worker, choice: Choice, depth: Depth, shard: slice = 
     measurements = measure_alone(worker, entries, depth, "Measuring")
     title = "device time" if worker.rig.device.is_gpu else "interpreter time, not a GPU's"
     plugin, local = BenchPlugin(entries, measurements, title), prepare_local_folder()
-    (local / BENCHMARK_JSON).unlink(missing_ok=True)  # none is written if every case fails
+    times = local / BENCHMARK_JSON
+    times.unlink(missing_ok=True)  # none is written if every case fails
     code = plugin.run(
         *("-p", "pytest_benchmark.plugin", f"--benchmark-storage={local}"),
-        f"--benchmark-json={local / BENCHMARK_JSON}",
+        f"--benchmark-json={times}",
         *("--benchmark-columns=median,iqr,min,rounds", "--benchmark-sort=name"),
         *(
             "--verbose",
@@ -38,6 +39,8 @@ def run_benchmarks(worker: Worker, choice: Choice, depth: Depth, shard: slice = 
             "--disable-warnings",
         ),
     )
+    if times.exists() and not times.stat().st_size:
+        times.unlink()  # older releases of pytest-benchmark open it before they have any times
     finished = code in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
     if not finished or len(plugin.measured) != len(entries):
         cause = plugin.refusal or f"pytest stopped early ({code.name})"
