@@ -1,5 +1,7 @@
 """Is a case slower, and is that the code's doing or the card's? See docs/gate.md."""
 
+from collections.abc import Iterable
+
 from kernelgate.gate.causes import Pair
 from kernelgate.gate.judgement import Speed, Status, Verdict, status_of
 from kernelgate.gate.units import describe_step
@@ -9,6 +11,8 @@ from kernelgate.settings import Settings
 
 # Nothing that really moves a case's bytes does so in less than this share of a copy's time.
 _LEAST_SHARE_OF_COPY_TIME = 0.5
+# On H100s, copies have slowed by up to 5% on a quiet card, and by 22% and more on a shared one.
+_LEAST_DISTURBANCE = 0.2
 
 
 def time_threshold(accepted: CaseResult, device: Device, settings: Settings) -> float:
@@ -56,14 +60,29 @@ def time_flaw(result: CaseResult, device: Device) -> str:
     return ""
 
 
-def judge_speed(pair: Pair, settings: Settings) -> Speed:
+def disturbances(pairs: Iterable[Pair]) -> dict[str, float]:
+    """For each card that was plainly busy in a run, the most that a case and its copy both slowed.
+
+    Another process's work comes and goes, so it can slow a kernel and spare that kernel's copy.
+    """
+    worst: dict[str, float] = {}
+    for pair in pairs:
+        now, before, card = pair.now.time, pair.before.time, pair.cards[1]
+        if now and before and before.median_us > 0:
+            both = min(_copy_change(pair), now.median_us / before.median_us - 1)
+            if both > worst.get(card, _LEAST_DISTURBANCE):
+                worst[card] = both
+    return worst
+
+
+def judge_speed(pair: Pair, settings: Settings, disturbance: float) -> Speed:
     assert pair.now.time
     assert pair.before.time
     now, before = pair.now.time.median_us, pair.before.time.median_us
     change = now / before - 1
     threshold = time_threshold(pair.before, pair.run.device, settings)
     spread = settings.for_case(pair.now.id, "card_spread")
-    verdict, why = _first_verdict(pair, change, threshold, spread)
+    verdict, why = _first_verdict(pair, change, threshold, spread, disturbance)
     if (retrial := pair.retrial) and not retrial.obstacle:
         verdict, why = _second_verdict(pair, retrial, before, threshold, spread)
     elif retrial and status_of(verdict) is Status.PASSED:
@@ -82,7 +101,7 @@ def judge_speed(pair: Pair, settings: Settings) -> Speed:
 
 
 def _first_verdict(
-    pair: Pair, change: float, threshold: float, spread: float
+    pair: Pair, change: float, threshold: float, spread: float, disturbance: float
 ) -> tuple[Verdict, str]:
     if abs(change) <= threshold:
         return Verdict.PASS, ""
@@ -93,6 +112,9 @@ def _first_verdict(
         return Verdict.FASTER, ""
     if trouble := card_trouble(pair, change, threshold):
         return Verdict.NOT_COMPARABLE, f", but {trouble}"
+    if change <= disturbance:
+        why = f"another case and its plain copy both slowed by {disturbance:.0%}"
+        return Verdict.NOT_COMPARABLE, f", but {why}: the card was busy during this run"
     if only_the_card:
         return Verdict.NOT_COMPARABLE, ", from the baseline's very launches: this card is slow"
     return Verdict.SLOWER, ""
@@ -100,14 +122,13 @@ def _first_verdict(
 
 def card_trouble(pair: Pair, change: float, threshold: float) -> str:
     """Why a slower time may be the card's doing, if the records show a reason."""
-    now, before = pair.now, pair.before
+    now = pair.now
     assert now.time
     if reasons := pair.new_throttling():
         return f"the card is throttled ({', '.join(reasons)})"
-    if COPY in now.peers and COPY in before.peers and now.bytes_moved == before.bytes_moved:
-        copy_change = now.peers[COPY].median_us / before.peers[COPY].median_us - 1
-        if copy_change > threshold and (1 + change) / (1 + copy_change) <= 1 + threshold:
-            return f"a plain copy slowed too ({copy_change:+.1%}): the card is busy or throttled"
+    copy_change = _copy_change(pair)
+    if copy_change > threshold and (1 + change) / (1 + copy_change) <= 1 + threshold:
+        return f"a plain copy slowed too ({copy_change:+.1%}): the card is busy or throttled"
     if _noise(now.time) > change:
         return f"its rounds scatter by {_noise(now.time):.0%}: the machine is busy"
     return ""
@@ -143,6 +164,16 @@ def _second_verdict(
     ):
         return Verdict.NOT_COMPARABLE, f"{why}: the cause is the card or the toolchain"
     return Verdict.SLOWER, f"{why}: the cause is the toolchain"
+
+
+def _copy_change(pair: Pair) -> float:
+    """Zero unless the same copy was timed in the same way on both sides."""
+    now, before = pair.now, pair.before
+    copy, earlier = now.peers.get(COPY), before.peers.get(COPY)
+    is_alike = (now.bytes_moved, now.method) == (before.bytes_moved, before.method)
+    if not (is_alike and copy and earlier and earlier.median_us > 0):
+        return 0
+    return copy.median_us / earlier.median_us - 1
 
 
 def _noise(timing: Timing) -> float:

@@ -16,7 +16,7 @@ from kernelgate.gate.drift import (
 )
 from kernelgate.gate.intervals import sampled_speed
 from kernelgate.gate.judgement import CaseVerdict, Interval, Judgement, Status, Verdict, status_of
-from kernelgate.gate.speed import judge_speed, time_flaw
+from kernelgate.gate.speed import disturbances, judge_speed, time_flaw
 from kernelgate.patterns import matches
 from kernelgate.project import covers
 from kernelgate.records.schema import (
@@ -44,10 +44,11 @@ def judge(
     A case's interval, if it has one, decides about its time.
     """
     pairs = pair_up(run, baseline)
-    cases = []
+    cases, disturbed = [], disturbances(pairs.values())
     for result in run.cases:
-        pair = pairs.get(result.id)
-        case = _judge_case(result, pair, run, baseline, settings, intervals.get(result.id))
+        pair, interval = pairs.get(result.id), intervals.get(result.id)
+        disturbance = disturbed.get(pair.cards[1], 0) if pair else 0
+        case = _judge_case(result, pair, run, baseline, settings, interval, disturbance)
         cases.append(replace(case, changed=pair.changes()) if pair else case)
     cases += [CaseVerdict(one, Verdict.NOT_COMPARABLE, why) for one, why in run.unmeasured.items()]
     if baseline and baseline.device == run.device:
@@ -108,6 +109,7 @@ def _judge_case(
     baseline: Baseline | None,
     settings: Settings,
     interval: Interval | None,
+    disturbance: float,
 ) -> CaseVerdict:
     def verdict(kind: Verdict, reason: str) -> CaseVerdict:
         return CaseVerdict(result.id, kind, reason, result)
@@ -131,7 +133,8 @@ def _judge_case(
     if flaw := time_flaw(accepted, run.device):
         untimed = f"in the baseline, {flaw}"
     untimed = untimed or time_flaw(result, run.device)
-    speed = None if untimed or run.device.is_interpreter else judge_speed(pair, settings)
+    is_timed = not (untimed or run.device.is_interpreter)
+    speed = judge_speed(pair, settings, disturbance) if is_timed else None
     if speed and interval:
         speed = sampled_speed(interval, accepted, run.device, settings)
     kind = speed.verdict if speed else Verdict.NOT_COMPARABLE if untimed else Verdict.PASS

@@ -6,6 +6,7 @@ import pytest
 
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.verdicts import judge
+from kernelgate.records.methods import PACED
 from kernelgate.records.schema import Retrial, Rotation
 from kernelgate.report.data import json_report
 from kernelgate.report.markdown import markdown_report
@@ -171,3 +172,26 @@ def test_an_impossible_time_earns_no_speedup_or_bandwidth_in_any_report():
     (case,) = json.loads(json_report(judgement))["cases"]
     assert (case["speedups"], case["gb_per_s"], case["share_of_copy_speed"]) == ({}, None, None)
     assert "×" not in markdown_report(judgement)
+
+
+@pytest.mark.parametrize(
+    ("witness", "us", "verdict"),
+    [
+        # The first has the changes that were seen on a shared H100.
+        ({"us": 255.5, "copy_us": 242.1}, 5.93, "not comparable"),
+        ({"us": 255.5, "copy_us": 242.1}, 5.03, "pass"),
+        ({"us": 255.5, "copy_us": 242.1}, 7.5, "slower"),
+        ({"us": 255.5, "copy_us": 170.0}, 5.93, "slower"),
+        ({"us": 180.4, "copy_us": 242.1}, 5.93, "slower"),
+        ({"us": 214.0, "copy_us": 202.0}, 5.93, "slower"),
+        ({"us": 255.5, "copy_us": 242.1, "card_id": "second"}, 5.93, "slower"),
+        ({"us": 255.5, "copy_us": 242.1, "bytes_moved": 10**8}, 5.93, "slower"),
+        ({"us": 255.5, "copy_us": 242.1, "method": PACED}, 5.93, "slower"),
+    ],
+)
+def test_a_card_that_was_busy_for_one_case_may_have_slowed_another(witness, us, verdict):
+    before = run(result("short", 5.03, 1.5), result("long", 180.4, 170.0), card_id="first")
+    now = run(result("short", us, 1.5), result("long", **witness), card_id="first")
+    short = judge(now, as_baseline(before)).cases[0]
+    assert short.verdict == verdict
+    assert ("slowed by 42%: the card was busy" in short.reason) == (verdict == "not comparable")
