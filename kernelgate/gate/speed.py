@@ -11,7 +11,7 @@ from kernelgate.settings import Settings
 
 # Nothing that really moves a case's bytes does so in less than this share of a copy's time.
 _LEAST_SHARE_OF_COPY_TIME = 0.5
-# On H100s, copies have slowed by up to 5% on a quiet card, and by 22% and more on a shared one.
+# On H100s, copies have slowed by up to 5% on a quiet card, and by up to 42% on a shared one.
 _LEAST_DISTURBANCE = 0.2
 
 
