@@ -20,8 +20,6 @@ from kernelgate.measure.elements import (
 from kernelgate.measure.error_sums import ErrorSums, Largest
 from kernelgate.records.schema import Precision, QuantisationError
 
-_DIGEST_PIECE_BYTES = 4 * 2**20  # small enough for the host to reuse one buffer
-
 
 def measure_precision(
     actual: Tensor, reference: Tensor, truth: Tensor, tolerance: Tolerance
@@ -121,8 +119,11 @@ def describe_error(name: str, precision: Precision) -> str:
 def digest_of(tensor: Tensor) -> str:
     digest = hashlib.sha256()
     for (piece,) in pieces_of(tensor):
-        for part in bytes_of(piece).split(_DIGEST_PIECE_BYTES):
-            digest.update(part.cpu().numpy().data)
+        # Into pageable memory, the copy would take as long as the hash.
+        on_host = torch.empty(
+            piece.nbytes, dtype=torch.uint8, device="cpu", pin_memory=piece.is_cuda
+        )
+        digest.update(on_host.copy_(bytes_of(piece)).numpy().data)
     return digest.hexdigest()[:16]
 
 

@@ -1,6 +1,7 @@
 """Refusing to measure an installed copy of the project's code under the project's commit."""
 
 import filecmp
+import functools
 import sys
 from pathlib import Path
 
@@ -18,12 +19,12 @@ def refuse_stale_copies(cases: Path) -> None:
         return
     top = project_root(cases)
     folders = [folder for folder in (cases, *cases.parents) if folder.is_relative_to(top)]
-    roots = [
+    roots = tuple(
         root
         for folder in dict.fromkeys([*folders, project_root()])
         for name in _SOURCE_FOLDERS
         if (root := folder / name).is_dir() and not (root / "__init__.py").exists()
-    ]
+    )
     in_project = {
         entry.stem for root in roots for entry in root.iterdir()
     } - sys.stdlib_module_names
@@ -33,20 +34,24 @@ def refuse_stale_copies(cases: Path) -> None:
         package = name.partition(".")[0]
         is_harness = package == "kernelgate" and not name.startswith(_UNDER_TEST)
         file = getattr(module, "__dict__", {}).get("__file__")
-        if package not in in_project or is_harness or not isinstance(file, str):
-            continue
-        loaded = Path(file).resolve()
-        place = Path(*loaded.parts[-(name.count(".") + 1 + (loaded.stem == "__init__")) :])
-        ours = [root / place for root in roots if (root / place).is_file()]
-        if ours and not any(filecmp.cmp(one, loaded, shallow=False) for one in ours):
-            raise CannotJudge(
-                f"{name} was imported from {loaded}, which differs from the project's "
-                f"{ours[0].relative_to(top) if ours[0].is_relative_to(top) else ours[0]}. Install "
-                "the project with `pip install -e`, or uninstall that copy."
-            )
+        if package in in_project and not is_harness and isinstance(file, str):
+            _refuse_if_stale(name, file, roots, top)
 
 
-def _kernels_is_a_namesake(roots: list[Path]) -> bool:
+@functools.cache  # every request asks again about every module
+def _refuse_if_stale(name: str, file: str, roots: tuple[Path, ...], top: Path) -> None:
+    loaded = Path(file).resolve()
+    place = Path(*loaded.parts[-(name.count(".") + 1 + (loaded.stem == "__init__")) :])
+    ours = [root / place for root in roots if (root / place).is_file()]
+    if ours and not any(filecmp.cmp(one, loaded, shallow=False) for one in ours):
+        raise CannotJudge(
+            f"{name} was imported from {loaded}, which differs from the project's "
+            f"{ours[0].relative_to(top) if ours[0].is_relative_to(top) else ours[0]}. Install "
+            "the project with `pip install -e`, or uninstall that copy."
+        )
+
+
+def _kernels_is_a_namesake(roots: tuple[Path, ...]) -> bool:
     """transformers imports Hugging Face's `kernels`, and many projects have such a folder."""
     inits = [init for root in roots if (init := root / "kernels/__init__.py").is_file()]
     is_the_project = any(HUGGING_FACES_EXPORT.encode() in init.read_bytes() for init in inits)

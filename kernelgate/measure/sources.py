@@ -51,12 +51,16 @@ def _module_of(value: object) -> ModuleType | None:
 
 
 def is_source(module: ModuleType) -> bool:
-    name, file = module.__name__, vars(module).get("__file__")
+    file = vars(module).get("__file__")
+    return isinstance(file, str) and _is_source(module.__name__, file)
+
+
+@functools.cache
+def _is_source(name: str, file: str) -> bool:
     return (
         name.partition(".")[0] not in sys.stdlib_module_names
         and not any(f"{name}.".startswith(f"{other}.") for other in _NOT_SOURCE)
         and name != "kernelgate"
-        and isinstance(file, str)
         and Path(file).is_file()
     )
 

@@ -1,21 +1,19 @@
 """Tensors for cases: the same values on every machine, with guard bytes around them."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from statistics import NormalDist
 
 import torch
 from torch import Tensor
 
+from kernelgate.measure.draws import places_of, random_bits, unit_normal
 from kernelgate.measure.elements import piece_size
 
 _GUARD_BYTES = 1024  # keeps the allocator's alignment
 # Reading past an input finds NaN. Outputs differ, or a copy that overran both would go unseen.
 _INPUT_GUARD = 0xFF
 _OUTPUT_GUARD = 0x5A
-_GRID = 2**20
 _OTHER_DRAWS = 2**20  # more than any case makes
 
 
@@ -34,9 +32,11 @@ class TensorFactory:
         self, shape: Sequence[int], dtype: torch.dtype, *, mean: float = 0.0, std: float = 1.0
     ) -> Tensor:
         """An input of normally distributed values."""
-        return self._draw(
-            shape, dtype, (mean, std), lambda bits: (_unit_normal(bits) * std + mean).float()
-        )
+
+        def values(places: range) -> Tensor:
+            return (unit_normal(places, self.device) * std + mean).float()
+
+        return self._draw(shape, dtype, (mean, std), values)
 
     def integers(
         self, shape: Sequence[int], dtype: torch.dtype, *, high: int, low: int = 0
@@ -45,8 +45,11 @@ class TensorFactory:
         least, most = (0, 1) if dtype == torch.bool else _range_of(dtype)
         if not (least <= low < high <= most + 1 and high - low < 2**63):
             raise ValueError(f"expected low < high within {dtype}'s range, got {low} and {high}")
-        kind = "integers", low, high
-        return self._draw(shape, dtype, kind, lambda bits: (bits & 2**63 - 1) % (high - low) + low)
+
+        def values(places: range) -> Tensor:
+            return (random_bits(places, self.device) & 2**63 - 1) % (high - low) + low
+
+        return self._draw(shape, dtype, ("integers", low, high), values)
 
     def permutation(self, count: int, dtype: torch.dtype = torch.int64) -> Tensor:
         """An input that holds each number below `count` once, as indices that must not collide."""
@@ -73,7 +76,7 @@ class TensorFactory:
         shape: Sequence[int],
         dtype: torch.dtype,
         kind: object,
-        from_bits: Callable[[Tensor], Tensor],
+        values: Callable[[range], Tensor],
     ) -> Tensor:
         tensor = self._allocate(shape, dtype, _INPUT_GUARD)
         self._draws += 1
@@ -82,10 +85,9 @@ class TensorFactory:
         key = self._draws, tensor.shape, dtype, kind
         if self._drawn and key in self._drawn:
             return tensor.copy_(self._drawn[key])
-        step = piece_size(self.device)
+        places, step = places_of(self._draws, tensor.numel()), piece_size(self.device)
         for number, piece in enumerate(tensor.view(-1).split(step)):
-            places = torch.arange(len(piece), device=self.device) + number * step
-            piece.copy_(from_bits(_random_bits(places, self._draws)))
+            piece.copy_(values(places[number * step :][:step]))
         if self._drawn is not None:
             self._drawn[key] = tensor.clone()  # a case may go on to change its own
         return tensor
@@ -138,31 +140,3 @@ def _range_of(dtype: torch.dtype) -> tuple[int, int]:
         most = int(2 / torch.finfo(dtype).eps)
         return -most, most
     return torch.iinfo(dtype).min, torch.iinfo(dtype).max
-
-
-def _random_bits(places: Tensor, draw: int) -> Tensor:
-    """64 for each place, from integer arithmetic alone.
-
-    `torch.randn` differs between devices and between CPUs' vector units, and NumPy's one frozen
-    generator takes seconds for a large case.
-    """
-    state = places + (draw << 40)
-    for multiplier in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x14057B7EF767814F):
-        state *= multiplier
-        state ^= (state >> 32) & 0xFFFFFFFF
-    return state
-
-
-def _unit_normal(bits: Tensor) -> Tensor:
-    """Multiples of 2⁻²⁰ within ±4.4, in float64."""
-    bucket, fraction = (bits >> 16) & 0xFFFF, bits & 0xFFFF
-    quantiles = _quantiles(bits.device)
-    low, high = quantiles[bucket], quantiles[bucket + 1]
-    return (low + ((high - low) * fraction >> 16)).double() * (1 / _GRID)
-
-
-@functools.cache
-def _quantiles(device: torch.device) -> Tensor:
-    edges, normal = 2**16 + 1, NormalDist()
-    quantiles = [round(normal.inv_cdf((edge + 0.5) / edges) * _GRID) for edge in range(edges)]
-    return torch.tensor(quantiles, device=device)

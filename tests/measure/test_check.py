@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from kernelgate.measure import Case, TensorFactory, Tolerance
+from kernelgate.measure import Case, TensorFactory, Tolerance, draws
 from kernelgate.measure.check import check_case
 from kernelgate.measure.precision import digest_of, measure_precision
 
@@ -188,6 +188,12 @@ def test_inputs_are_the_same_on_every_machine(device):
     first = make.normal((1000, 100), torch.float32)
     second = make.normal((1000,), torch.bfloat16, mean=1.0, std=0.1)
     assert (digest_of(first), digest_of(second)) == ("098bd927bc2d45c6", "eaf797ed20ace99f")
+
+
+def test_the_kernel_that_draws_on_a_gpu_gives_the_plain_values(device):
+    places = draws.places_of(2**20 + 3, 2**33)[-5000:]
+    plain = draws._plain_unit_normal(places, torch.device("cpu"))
+    assert torch.equal(draws._fused_unit_normal(places, device).cpu(), plain)
 
 
 def test_inputs_are_normal_and_independent(device):
