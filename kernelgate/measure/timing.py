@@ -11,6 +11,7 @@ import torch
 
 from kernelgate.measure.arguments import Arguments
 from kernelgate.measure.calls import Call, bind
+from kernelgate.measure.driver_state import process_canary, settle_driver
 from kernelgate.records.schema import Rotation, Timing
 
 _LEAST_CALLS = 16
@@ -19,7 +20,6 @@ _L2_MULTIPLE = 8
 # Near L2's capacity, a time depends on which physical pages the tensors got. On an H100, single
 # placements of a 0.4 MB case lay 9% apart, and medians over five of them 2%.
 _WARM_PLACEMENTS = 7
-_STREAM_SWITCHES = 128
 _IDLE_PER_BUSY = 9
 _LEAST_PACED_ROUNDS = 3  # of a placement
 
@@ -96,13 +96,21 @@ def _capture(
 
 
 def _rounds(replay: Callable[[], float], effort: Effort, is_paced: bool) -> list[float]:
+    def rounds_of(one: Callable[[], float]) -> list[float]:
+        return paced_rounds(one, effort) if is_paced else [one() for _ in range(effort.rounds)]
+
+    def newly_settled() -> float:
+        settle_driver()
+        replay()  # the first replay after other work is slower
+        return replay()
+
+    canary = process_canary()
     warm_until = time.perf_counter() + effort.warm_up_seconds
     while time.perf_counter() < warm_until:
         (paced if is_paced else operator.call)(replay)
-    _settle_driver()
-    if is_paced:
-        return paced_rounds(replay, effort)
-    return [replay() for _ in range(effort.rounds)]
+    settle_driver()
+    samples = rounds_of(replay)
+    return samples if canary.is_settled() else rounds_of(newly_settled)
 
 
 def paced(work: Callable[[], _Result]) -> _Result:
@@ -135,22 +143,6 @@ def prepared_stream(function: Callable[..., Any], arguments: Arguments) -> torch
     with torch.cuda.stream(stream):
         bind(function, arguments)()
     return stream
-
-
-def _settle_driver() -> None:
-    """Reach the state in which a working process is, whatever ran just before.
-
-    Once launches have switched streams about a dozen times, which capturing a few graphs brings
-    about, every launch in every graph takes 0.18 to 0.36 µs longer. That lasts until another
-    process has used the card, and now and then ends by itself (H100, driver 580).
-    """
-    lanes = [(torch.cuda.Stream(), torch.zeros(1, device="cuda")) for _ in range(2)]
-    torch.cuda.synchronize()
-    for _ in range(_STREAM_SWITCHES // 2):
-        for stream, value in lanes:
-            with torch.cuda.stream(stream):
-                value.neg_()
-    torch.cuda.synchronize()
 
 
 def summarise(seconds: Sequence[float]) -> Timing:

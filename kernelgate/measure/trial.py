@@ -21,6 +21,7 @@ from kernelgate.measure.later_calls import check_later_calls, check_timed_calls
 from kernelgate.measure.launches import captured_work, traced_work
 from kernelgate.measure.own_source import own_source_digest
 from kernelgate.measure.peers import copy_floor, matmul_tflop_per_s
+from kernelgate.measure.sharing import is_card_shared
 from kernelgate.measure.sources import source_digest
 from kernelgate.measure.stopwatch import Stopwatch, waits_for_device
 from kernelgate.measure.tensors import TensorFactory
@@ -57,7 +58,9 @@ def measure(case: Case, entry: Entry, device: torch.device, depth: Depth) -> Mea
 
 def attempt(entry: Entry, steps: Callable[[Fields], list[float]]) -> Measurement:
     """`steps` fills in the fields, and returns the samples."""
-    fields: Fields = {}
+    fields: Fields = msgspec.structs.asdict(entry.known) if entry.known else {}
+    for name in ("id", "file", "outcome", "message"):
+        fields.pop(name, None)
 
     def failed(outcome: Outcome, message: str) -> Measurement:
         return Measurement(msgspec.structs.replace(entry.failed(outcome, message), **fields))
@@ -135,8 +138,11 @@ def _time_on_device(
 
     def inspect(*timed: Any) -> None:
         fields["clocks"] = read_clocks(device)
+        if depth is Depth.GLANCE:
+            return
+        fields["shared_card"] = method != TRACED and is_card_shared(device)
         # Each call in a graph draws other random numbers, which no reference can follow.
-        if case.reference is None or not depth.checks or fields["random"]:
+        if case.reference is None or fields["random"]:
             return
         if problems := check_timed_calls(case, device, fields["outputs"], *timed):
             raise _Wrong(*problems)
@@ -144,19 +150,31 @@ def _time_on_device(
     samples = stopwatch.samples(kernel, placements, inspect)
     is_new = kept not in ON_A_GPU
     if bytes_moved and (is_new or not depth.is_brief):  # the floor would double a brief time's cost
-        copy = copy_floor(bytes_moved, stopwatch, device)
+        for_copy = Stopwatch.of(method, bytes_moved, device, is_brief=not depth.checks)
+        copy = copy_floor(bytes_moved, for_copy, device)
         fields["peers"] = {COPY: copy}
         if is_new and method == REPLAYED and is_compute_bound(summarise(samples), copy):
             del placements
             return _time_on_device(fields, case, device, depth, PACED)
+    if depth is not Depth.CLOSER_LOOK:
+        _add_costs(fields, kernel, stopwatch, placements, device)
+    torch.cuda.synchronize(device)  # so that a fault on the device is not laid at the next case
+    return samples
+
+
+def _add_costs(
+    fields: Fields,
+    kernel: Callable[..., Any],
+    stopwatch: Stopwatch,
+    placements: Placements,
+    device: torch.device,
+) -> None:
     if fields["flops"]:
         fields["matmul_tflop_per_s"] = matmul_tflop_per_s(device)
     _describe_work(fields, kernel, stopwatch, placements)
     fields["peak_bytes"] = peak_bytes(kernel, placements[0][0], device)
-    if not (method == TRACED and waits_for_device(kernel, placements[0][0])):
+    if not (stopwatch.method == TRACED and waits_for_device(kernel, placements[0][0])):
         fields["host_us"], fields["add_host_us"] = host_costs(kernel, placements[0][0], device)
-    torch.cuda.synchronize(device)  # so that a fault on the device is not laid at the next case
-    return samples
 
 
 def _call_for_profiler(case: Case, device: torch.device) -> None:

@@ -27,6 +27,7 @@ class Depth(Enum):
     WITHOUT_PEERS = auto()  # the check, the time and the copy floor
     WITH_PEERS = auto()
     GLANCE = auto()  # a brief time, with the launches and the costs
+    CLOSER_LOOK = auto()  # what a check and a glance lack of `WITHOUT_PEERS`
     SAMPLE = auto()  # a brief time alone
     PROFILE = auto()  # one call, for the profiler that the worker runs under
 
@@ -89,6 +90,7 @@ class Entry:
     groups: tuple[str, ...]
     interpretable: bool
     method: str = ""  # to time it by, so that it can be compared with an earlier time
+    known: CaseResult | None = None  # what earlier steps have found, for this one to add to
 
     def failed(self, outcome: Outcome, message: str) -> CaseResult:
         return CaseResult(

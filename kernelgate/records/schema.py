@@ -156,6 +156,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     peer_notes: dict[str, str] = {}  # why, for each peer that could not be timed
     rotation: Rotation | None = None
     clocks: Clocks | None = None
+    shared_card: bool = False  # another process kept using the card while it was timed
     host_us: NonNegative | None = None
     add_host_us: NonNegative | None = None  # of `torch.add(out=)`, measured in turn with it
     peak_bytes: Annotated[int, Meta(ge=0)] | None = None  # that a call allocates

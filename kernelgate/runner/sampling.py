@@ -1,11 +1,12 @@
 """Measuring a branch and its base: briefly where the work is the same, and else until decided."""
 
+import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from kernelgate.console import in_progress
 from kernelgate.gate.accept import as_baseline
@@ -21,12 +22,10 @@ from kernelgate.gate.speed import set_threshold
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.records.messages import Depth, Measurement
 from kernelgate.records.methods import briefly
-from kernelgate.records.schema import CaseResult, Run, Selection, is_test
+from kernelgate.records.schema import Run, Selection, is_test
 from kernelgate.runner.compare import Cases, runs_of, sides_by_case
 from kernelgate.runner.measuring import Side, measure_each, measure_side
 from kernelgate.settings import Settings
-
-_BLANK = asdict(CaseResult(id="", file="", outcome="ok", bytes_moved=0))
 
 
 @dataclass
@@ -47,7 +46,7 @@ class Sampler:
         measured = []
         for case in in_progress(cases, "Measuring in turn"):
             checked = [own[case[0][1].id] for own in checks if case[0][1].id in own]
-            measured.append(self._at_a_glance(case, checked) or self._at_length(case, checked))
+            measured.append(self._measure(case, checked))
         measured = self.confirm(cases, measured)
         return runs_of([worker for worker, _ in sides], cases, measured, measured_at, selection)
 
@@ -101,34 +100,42 @@ class Sampler:
             <= set_threshold(base, device, self.settings)
         )
 
-    def _at_a_glance(self, sides: Sequence[Side], checked: list[Measurement]) -> list[Measurement]:
-        """Empty unless the case has the same work and inputs on both sides, and simply passes."""
+    def _measure(self, sides: Sequence[Side], checked: list[Measurement]) -> list[Measurement]:
         if len(checked) < 2 or not _are_right(checked):
-            return []
-        sides, glances = measure_each(sides, Depth.GLANCE, self._shown)
+            return self._from_the_start(sides, checked)
+        held, glances = measure_each(_knowing(sides, checked), Depth.GLANCE, self._shown)
         if not _are_right(glances):
-            return []
-        joined = [
-            Measurement(_joined(check.result, glance.result, briefly(entry.method)))
-            for check, glance, (_, entry) in zip(checked, glances, sides, strict=True)
+            return self._from_the_start(sides, checked)
+        brief = [
+            Measurement(replace(glance.result, method=briefly(entry.method)))
+            for glance, (_, entry) in zip(glances, held, strict=True)
         ]
+        if self._passes_with_same_work(sides, brief):
+            self.same_work.append(brief[0].result.id)
+            return brief
+        return self._sampled(*measure_each(_knowing(held, glances), Depth.CLOSER_LOOK, self._shown))
+
+    def _passes_with_same_work(self, sides: Sequence[Side], brief: Sequence[Measurement]) -> bool:
         before, now = (
             worker.rig.make_run(datetime.now(UTC), None, Selection(path=""), [one])
-            for (worker, _), one in zip(sides, joined, strict=True)
+            for (worker, _), one in zip(sides, brief, strict=True)
         )
         (pair,) = pair_up(now, as_baseline(before)).values()
         (verdict,) = judge(now, as_baseline(before), self.settings).cases
-        if not pair.has_same_work or pair.has_other_code or verdict.verdict is not Verdict.PASS:
-            return []
-        self.same_work.append(verdict.id)
-        return joined
+        return pair.has_same_work and not pair.has_other_code and verdict.verdict is Verdict.PASS
 
-    def _at_length(self, sides: Sequence[Side], checked: list[Measurement]) -> list[Measurement]:
+    def _from_the_start(
+        self, sides: Sequence[Side], checked: list[Measurement]
+    ) -> list[Measurement]:
+        """With the card to itself, since the other side's check may have made this one fail."""
         sides, first = measure_each(sides, Depth.WITHOUT_PEERS, self._shown)
         for place, check in enumerate(checked if len(checked) == len(first) else ()):
             # Right only sometimes is not right. But a test may assert a time, on a shared card.
             if check.result.outcome == "wrong" and not is_test(check.result.id):
                 first[place] = check
+        return self._sampled(sides, first)
+
+    def _sampled(self, sides: Sequence[Side], first: list[Measurement]) -> list[Measurement]:
         methods = {entry.method for _, entry in sides}
         is_comparable = len(first) == 2 and _are_right(first) and len(methods) == 1
         return self.sample(sides, first) if is_comparable else first
@@ -147,6 +154,9 @@ def _are_right(measurements: Sequence[Measurement]) -> bool:
     return all(one.result.outcome == "ok" for one in measurements)
 
 
-def _joined(check: CaseResult, glance: CaseResult, method: str) -> CaseResult:
-    timed = {name: value for name, value in asdict(glance).items() if value != _BLANK[name]}
-    return replace(check, **timed | {"method": method})
+def _knowing(sides: Sequence[Side], found: Sequence[Measurement]) -> list[Side]:
+    """Each with all that was found of it but its time, which the next step takes anew."""
+    return [
+        (worker, dataclasses.replace(entry, known=replace(one.result, time=None, peers={})))
+        for (worker, entry), one in zip(sides, found, strict=True)
+    ]

@@ -48,6 +48,13 @@ def test_only_what_changed_and_is_no_slower_is_taken_so_creep_adds_up(store, mea
     assert store.read_baseline(H100) == before
 
 
+def test_a_time_from_a_shared_card_neither_passes_nor_becomes_a_baseline(store, measure, capsys):
+    main([*ACCEPT, measure(result())])
+    shared = measure(result(us=18.0, shared_card=True))
+    assert (main(["gate", shared]), main([*ACCEPT, shared]), times(store)) == (2, 2, {"norm": 20})
+    assert "another process kept using the card" in capsys.readouterr().out
+
+
 def test_errors_that_grow_within_their_allowance_add_up_too(store, measure, capsys):
     main([*ACCEPT, measure(result())])
     assert main([*ACCEPT, measure(result(us=25.0, error=1.014e-3))]) == 0

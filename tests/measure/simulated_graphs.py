@@ -72,7 +72,8 @@ def simulated_graphs():
         ),
         patch.multiple(
             timing,
-            _settle_driver=Mock(),
+            settle_driver=Mock(),
+            process_canary=Mock(),
         ),
         patch.object(stopwatch, "FULL", timing.Effort(0, 2, 0)),
         patch.multiple(
@@ -80,6 +81,7 @@ def simulated_graphs():
             time_into=trial_on_device,
             waits_for_device=lambda *_: False,
             matmul_tflop_per_s=lambda device: 800.0,
+            is_card_shared=lambda device: False,
             read_clocks=lambda device: None,
             copy_floor=lambda *_: made_up_timing(1.0),
         ),

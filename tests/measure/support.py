@@ -15,14 +15,16 @@ def expanded(case):
     return each_pass(with_modules_as_arguments(case))
 
 
-def results_of(case, device, depth=Depth.CHECK_ALONE):
+def results_of(case, device, depth=Depth.CHECK_ALONE, known=None):
     """By id."""
     return {
-        one.id: measure(one, Entry(one.id, Path(), "", 0, (), True), device, depth).result
+        one.id: measure(
+            one, Entry(one.id, Path(), "", 0, (), True, known=known), device, depth
+        ).result
         for one in expanded(case)
     }
 
 
-def result_of(case, device, depth=Depth.CHECK_ALONE):
-    (result,) = results_of(case, device, depth).values()
+def result_of(case, device, depth=Depth.CHECK_ALONE, known=None):
+    (result,) = results_of(case, device, depth, known).values()
     return result

@@ -180,6 +180,7 @@ def test_on_a_gpu_device_times_are_stored_and_a_slowdown_fails(tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_case_that_poisons_the_context_does_not_take_the_next_with_it(tmp_path):
     options = ["-k", "not large", "--no-peers", "--json=report.json"]
     code, output = bench(new_project(tmp_path), *options, fault="poison", gpu=True)

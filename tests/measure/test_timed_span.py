@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from msgspec import structs
 
 from kernelgate.measure import Case
 from kernelgate.measure.costs import host_costs
@@ -58,6 +59,22 @@ def test_work_that_is_left_out_of_the_graph_is_found(simulated):
     for case in [SQUARE, *expanded(product())]:
         result = result_of(faults.idle_when_timed(case), CPU, Depth.WITHOUT_PEERS)
         assert result.message.startswith("in the calls that were timed"), case.id
+
+
+def in_steps(case):
+    result = None
+    for depth in (Depth.CHECK_ALONE, Depth.GLANCE, Depth.CLOSER_LOOK):
+        result = result_of(case, CPU, depth, result)
+    return result
+
+
+def test_the_steps_of_a_branchs_check_find_what_one_whole_measurement_does(simulated):
+    assert in_steps(faults.idle_when_timed(SQUARE)).message.startswith("in the calls that were")
+    stepwise, whole = (
+        structs.replace(result, host_us=0, add_host_us=0)
+        for result in (in_steps(SQUARE), result_of(SQUARE, CPU, Depth.WITHOUT_PEERS))
+    )
+    assert (stepwise, whole.outcome) == (whole, "ok")
 
 
 def test_a_peer_that_fails_leaves_a_note_and_the_others_their_times(simulated, monkeypatch):
