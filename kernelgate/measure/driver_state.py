@@ -36,14 +36,19 @@ class Canary:
             for _ in range(_CANARY_LAUNCHES):
                 self._value.neg_()
             self._events[1].record()
-        settled = []
-        for _ in range(_CANARY_TRIALS):
-            settle_driver()
-            settled.append(self._launch_us())
-        self._settled_us = statistics.median(settled)
+        self._first_settled_us = self._settled_us()
 
     def is_settled(self) -> bool:
-        return self._launch_us() > self._settled_us - _LEAST_STEP_US
+        most = self._launch_us() + _LEAST_STEP_US
+        # The card's clock may have been lower at first.
+        return self._first_settled_us < most or self._settled_us() < most
+
+    def _settled_us(self) -> float:
+        times = []
+        for _ in range(_CANARY_TRIALS):
+            settle_driver()
+            times.append(self._launch_us())
+        return statistics.median(times)
 
     def _launch_us(self) -> float:
         for _ in range(2):  # the first replay after other work is slower

@@ -101,7 +101,8 @@ def _rounds(replay: Callable[[], float], effort: Effort, is_paced: bool) -> list
 
     def newly_settled() -> float:
         settle_driver()
-        replay()  # the first replay after other work is slower
+        if not is_paced:
+            replay()  # the first replay after a pause is slower
         return replay()
 
     canary = process_canary()
