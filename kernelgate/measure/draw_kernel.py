@@ -18,4 +18,4 @@ def unit_normal_kernel(
     bucket, fraction = (state >> 16) & 0xFFFF, state & 0xFFFF
     low, high = tl.load(quantiles + bucket), tl.load(quantiles + bucket + 1)
     steps = low + ((high - low) * fraction >> 16)
-    tl.store(values + index, steps.to(tl.float64) * STEP, index < count)
+    tl.store(values + index, steps.to(tl.float32) * STEP, index < count)

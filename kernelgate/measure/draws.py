@@ -28,10 +28,10 @@ def random_bits(places: range, device: torch.device) -> Tensor:
     return state
 
 
-def unit_normal(places: range, device: torch.device) -> Tensor:
-    """Multiples of 2⁻²⁰ within ±4.4, in float64."""
-    draw = _fused_unit_normal if device.type == "cuda" else _plain_unit_normal
-    return draw(places, device)
+def normal_values(places: range, device: torch.device, mean: float, std: float) -> Tensor:
+    """In fp32, which holds the unit ones exactly: they are multiples of 2⁻²⁰ within ±4.4."""
+    unit = (_fused_unit_normal if device.type == "cuda" else _plain_unit_normal)(places, device)
+    return unit if (mean, std) == (0, 1) else (unit.double() * std + mean).float()
 
 
 def _plain_unit_normal(places: range, device: torch.device) -> Tensor:
@@ -39,7 +39,7 @@ def _plain_unit_normal(places: range, device: torch.device) -> Tensor:
     quantiles = _quantiles(bits.device)
     bucket, fraction = (bits >> 16) & 0xFFFF, bits & 0xFFFF
     low, high = quantiles[bucket], quantiles[bucket + 1]
-    return (low + ((high - low) * fraction >> 16)).double() * (1 / _GRID)
+    return (low + ((high - low) * fraction >> 16)).float() * (1 / _GRID)
 
 
 def _fused_unit_normal(places: range, device: torch.device) -> Tensor:
@@ -47,7 +47,7 @@ def _fused_unit_normal(places: range, device: torch.device) -> Tensor:
     # Only now, since the interpreter must be chosen before Triton is imported.
     from kernelgate.measure.draw_kernel import BLOCK, unit_normal_kernel
 
-    values = torch.empty(len(places), dtype=torch.float64, device=device)
+    values = torch.empty(len(places), dtype=torch.float32, device=device)
     with torch.cuda.device_of(values):
         unit_normal_kernel[(-(-len(places) // BLOCK.value),)](
             values, _quantiles(values.device), places.start, len(places), _MULTIPLIERS, 1 / _GRID

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from kernelgate.measure.draws import places_of, random_bits, unit_normal
+from kernelgate.measure.draws import normal_values, places_of, random_bits
 from kernelgate.measure.elements import piece_size
 
 _GUARD_BYTES = 1024  # keeps the allocator's alignment
@@ -32,11 +32,9 @@ class TensorFactory:
         self, shape: Sequence[int], dtype: torch.dtype, *, mean: float = 0.0, std: float = 1.0
     ) -> Tensor:
         """An input of normally distributed values."""
-
-        def values(places: range) -> Tensor:
-            return (unit_normal(places, self.device) * std + mean).float()
-
-        return self._draw(shape, dtype, (mean, std), values)
+        return self._draw(
+            shape, dtype, (mean, std), lambda places: normal_values(places, self.device, mean, std)
+        )
 
     def integers(
         self, shape: Sequence[int], dtype: torch.dtype, *, high: int, low: int = 0
