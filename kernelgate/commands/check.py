@@ -10,7 +10,7 @@ from kernelgate.commands.right_place import refuse_enclosed_project
 from kernelgate.commands.work_tree import build_and_judge
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge, NothingToBuild
-from kernelgate.gate.branch import Tip, judge_branch
+from kernelgate.gate.branch import Tip, judge_branch, newly_accepted
 from kernelgate.gate.judgement import Judgement, Status, Step
 from kernelgate.project import project_root
 from kernelgate.records.git import commit_of
@@ -54,7 +54,9 @@ def _judge_cases(options: Namespace) -> Judgement:
         # A branch that moves its cases must not make them all look new.
         has_own_path = earlier.cases and not options.path
         old_path = (project_root() / earlier.cases).resolve() if has_own_path else choice.path
-        sides, sampler = chosen_on_both(old, new, choice, old_path), Sampler(settings)
+        sides = chosen_on_both(old, new, choice, old_path)
+        accepted = {case for one in baselines[1] for case in newly_accepted(one, baselines[0])}
+        sampler = Sampler(settings, accepted)
         runs = (sampler.compare if new.rig.device.is_gpu else compare)(sides, choice.selection)
     notes = [f"Changes are against {base.label} {base.subject}", *_changed(earlier, settings)]
     if sampler.same_work:

@@ -54,6 +54,19 @@ def judge_branch(
     return replace(judgement, cases=list(map(allowing, judgement.cases)))
 
 
+def newly_accepted(baseline: Baseline, at_the_base: Sequence[Baseline]) -> dict[str, Acceptance]:
+    """By case, the latest acceptance, if it is the branch's own."""
+    inherited = {(one.accepted_at, one.run_id) for old in at_the_base for one in old.acceptances}
+    latest = {
+        case_id: one for one in baseline.acceptances for case_id in (*one.cases, *one.untimed_cases)
+    }
+    return {
+        case_id: one
+        for case_id, one in latest.items()
+        if (one.accepted_at, one.run_id) not in inherited
+    }
+
+
 def _covered(case: CaseVerdict, by_baseline: CaseVerdict, acceptance: Acceptance) -> CaseVerdict:
     """An acceptance covers what it recorded, and not what later commits add to that."""
     accepted = f"{case.reason}; accepted in this branch: “{acceptance.reason}”"
@@ -76,13 +89,7 @@ def _removed(case: CaseVerdict, head: Tip, base: Tip) -> CaseVerdict:
 
 
 def _accepted_in_branch(case_id: str, baseline: Baseline, base: Tip) -> Acceptance | None:
-    inherited = {
-        (one.accepted_at, one.run_id) for earlier in base.baselines for one in earlier.acceptances
-    }
-    for one in reversed(baseline.acceptances):
-        if case_id in (*one.cases, *one.untimed_cases):
-            return None if (one.accepted_at, one.run_id) in inherited else one
-    return None
+    return newly_accepted(baseline, base.baselines).get(case_id)
 
 
 def _holds(baseline: Baseline, case_id: str) -> bool:

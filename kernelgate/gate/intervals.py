@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from kernelgate.gate.judgement import Interval, Speed, Verdict
 from kernelgate.gate.speed import set_threshold, time_threshold
-from kernelgate.records.methods import REPLAYED
+from kernelgate.records.methods import REPLAYED, briefly
 from kernelgate.records.schema import CaseResult, Device
 from kernelgate.settings import Settings
 
@@ -21,7 +21,7 @@ def sampled_threshold(before: CaseResult, device: Device, settings: Settings) ->
     """Lower than a baseline's for the cases whose times are steady enough."""
     assert before.time
     is_steady = (
-        before.method in ("", REPLAYED)
+        before.method in ("", REPLAYED, briefly(REPLAYED))
         and before.time.median_us >= settings.short_case_us
         and settings.override(before.id, "time_threshold") is None
     )

@@ -48,7 +48,8 @@ def time_flaw(result: CaseResult, device: Device) -> str:
         return ""
     if result.shared_card:
         return "another process kept using the card, which can hide a slowdown"
-    has_no_floor = is_brief(result.method) or (is_test(result.id) and not result.bytes_moved)
+    is_a_glance = is_brief(result.method) and COPY not in result.peers
+    has_no_floor = is_a_glance or (is_test(result.id) and not result.bytes_moved)
     if device.is_host or has_no_floor:
         return "" if result.time and result.time.median_us > 0 else "the time is not above zero"
     copy = result.peers.get(COPY)

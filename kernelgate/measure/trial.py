@@ -149,32 +149,21 @@ def _time_on_device(
 
     samples = stopwatch.samples(kernel, placements, inspect)
     is_new = kept not in ON_A_GPU
-    if bytes_moved and (is_new or not depth.is_brief):  # the floor would double a brief time's cost
-        for_copy = Stopwatch.of(method, bytes_moved, device, is_brief=not depth.checks)
-        copy = copy_floor(bytes_moved, for_copy, device)
+    if bytes_moved and (is_new or depth is not Depth.GLANCE):  # the floor would double its cost
+        copy = copy_floor(bytes_moved, stopwatch, device)
         fields["peers"] = {COPY: copy}
         if is_new and method == REPLAYED and is_compute_bound(summarise(samples), copy):
             del placements
             return _time_on_device(fields, case, device, depth, PACED)
-    if depth is not Depth.CLOSER_LOOK:
-        _add_costs(fields, kernel, stopwatch, placements, device)
-    torch.cuda.synchronize(device)  # so that a fault on the device is not laid at the next case
-    return samples
-
-
-def _add_costs(
-    fields: Fields,
-    kernel: Callable[..., Any],
-    stopwatch: Stopwatch,
-    placements: Placements,
-    device: torch.device,
-) -> None:
     if fields["flops"]:
         fields["matmul_tflop_per_s"] = matmul_tflop_per_s(device)
-    _describe_work(fields, kernel, stopwatch, placements)
+    if not depth.follows_a_glance:
+        _describe_work(fields, kernel, stopwatch, placements)
     fields["peak_bytes"] = peak_bytes(kernel, placements[0][0], device)
-    if not (stopwatch.method == TRACED and waits_for_device(kernel, placements[0][0])):
+    if not (method == TRACED and waits_for_device(kernel, placements[0][0])):
         fields["host_us"], fields["add_host_us"] = host_costs(kernel, placements[0][0], device)
+    torch.cuda.synchronize(device)  # so that a fault on the device is not laid at the next case
+    return samples
 
 
 def _call_for_profiler(case: Case, device: torch.device) -> None:

@@ -27,7 +27,8 @@ class Depth(Enum):
     WITHOUT_PEERS = auto()  # the check, the time and the copy floor
     WITH_PEERS = auto()
     GLANCE = auto()  # a brief time, with the launches and the costs
-    CLOSER_LOOK = auto()  # what a check and a glance lack of `WITHOUT_PEERS`
+    CLOSER_LOOK = auto()  # a brief time, with the copy floor and a check of the timed calls
+    LONG_LOOK = auto()  # the same with a full time
     SAMPLE = auto()  # a brief time alone
     PROFILE = auto()  # one call, for the profiler that the worker runs under
 
@@ -45,8 +46,12 @@ class Depth(Enum):
         return self in (Depth.TIME_ALONE, Depth.SAMPLE)
 
     @property
+    def follows_a_glance(self) -> bool:
+        return self in (Depth.CLOSER_LOOK, Depth.LONG_LOOK)
+
+    @property
     def is_brief(self) -> bool:
-        return self in (Depth.GLANCE, Depth.SAMPLE)
+        return self in (Depth.GLANCE, Depth.CLOSER_LOOK, Depth.SAMPLE)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Measuring a branch and its base: briefly where the work is the same, and else until decided."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -33,6 +33,7 @@ class Sampler:
     """Of two workers on one GPU. The base's comes first everywhere."""
 
     settings: Settings
+    accepted: Container[str] = ()  # cases whose full time may be held against a stored baseline
     intervals: dict[str, Interval] = field(default_factory=dict)
     same_work: list[str] = field(default_factory=list)  # the cases that were timed only briefly
     _shown: set[str] = field(default_factory=set)
@@ -106,14 +107,19 @@ class Sampler:
         held, glances = measure_each(_knowing(sides, checked), Depth.GLANCE, self._shown)
         if not _are_right(glances):
             return self._from_the_start(sides, checked)
-        brief = [
-            Measurement(replace(glance.result, method=briefly(entry.method)))
-            for glance, (_, entry) in zip(glances, held, strict=True)
-        ]
+        brief = _marked_brief(held, [Measurement(replace(x.result, peers={})) for x in glances])
         if self._passes_with_same_work(sides, brief):
             self.same_work.append(brief[0].result.id)
             return brief
-        return self._sampled(*measure_each(_knowing(held, glances), Depth.CLOSER_LOOK, self._shown))
+        depth = Depth.LONG_LOOK if brief[0].result.id in self.accepted else Depth.CLOSER_LOOK
+        held, first = measure_each(_knowing(held, brief), depth, self._shown)
+        if _are_right(first):
+            return self._sampled(held, _marked_brief(held, first) if depth.is_brief else first)
+        # A branch that mends a case is held against the stored baseline, which takes a full time.
+        return [
+            measure_side(side, Depth.WITHOUT_PEERS, self._shown) if _are_right([one]) else one
+            for side, one in zip(sides, first, strict=True)
+        ]
 
     def _passes_with_same_work(self, sides: Sequence[Side], brief: Sequence[Measurement]) -> bool:
         before, now = (
@@ -127,7 +133,7 @@ class Sampler:
     def _from_the_start(
         self, sides: Sequence[Side], checked: list[Measurement]
     ) -> list[Measurement]:
-        """With the card to itself, since the other side's check may have made this one fail."""
+        """In full, and alone on the card: the other side's check may have made this one fail."""
         sides, first = measure_each(sides, Depth.WITHOUT_PEERS, self._shown)
         for place, check in enumerate(checked if len(checked) == len(first) else ()):
             # Right only sometimes is not right. But a test may assert a time, on a shared card.
@@ -157,6 +163,13 @@ def _are_right(measurements: Sequence[Measurement]) -> bool:
 def _knowing(sides: Sequence[Side], found: Sequence[Measurement]) -> list[Side]:
     """Each with all that was found of it but its time, which the next step takes anew."""
     return [
-        (worker, dataclasses.replace(entry, known=replace(one.result, time=None, peers={})))
+        (worker, dataclasses.replace(entry, known=replace(one.result, time=None)))
         for (worker, entry), one in zip(sides, found, strict=True)
+    ]
+
+
+def _marked_brief(sides: Sequence[Side], found: Sequence[Measurement]) -> list[Measurement]:
+    return [
+        Measurement(replace(one.result, method=briefly(entry.method)))
+        for (_, entry), one in zip(sides, found, strict=True)
     ]

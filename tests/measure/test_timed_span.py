@@ -63,7 +63,7 @@ def test_work_that_is_left_out_of_the_graph_is_found(simulated):
 
 def in_steps(case):
     result = None
-    for depth in (Depth.CHECK_ALONE, Depth.GLANCE, Depth.CLOSER_LOOK):
+    for depth in (Depth.CHECK_ALONE, Depth.GLANCE, Depth.CLOSER_LOOK, Depth.LONG_LOOK):
         result = result_of(case, CPU, depth, result)
     return result
 

@@ -57,6 +57,12 @@ def test_it_samples_unless_the_work_is_the_same(project, tmp_path, us, work, cod
     assert (case["time_interval"] or {"low": 0})["low"] == pytest.approx(us / 20 - 1)
 
 
+def test_a_changed_case_whose_time_is_too_good_to_be_true_is_no_pass(branch):
+    branch.change("Work escapes the timer", us=2.0)
+    code, output = check(branch)
+    assert (code, "far below the copy floor" in output) == (2, True), output
+
+
 def test_a_small_change_that_fresh_processes_do_not_show_is_no_failure(branch, tmp_path):
     branch.change("Harmless")
     (tmp_path / "slow").touch()
