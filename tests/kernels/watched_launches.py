@@ -8,6 +8,7 @@ import torch
 import triton
 
 from kernelgate.kernels.runtime import hardware, internals
+from kernelgate.measure.draw_kernel import unit_normal_kernel
 from tests.kernels.every_function import tensors_in
 
 _GRID_STREAM_AND_KERNEL = 5  # the launcher's first arguments
@@ -52,9 +53,9 @@ class Watcher:
     def _watch(self, monkeypatch):
         run = triton.JITFunction.run
 
-        def watched_run(*values, **named):
-            self.dispatches += 1
-            return run(*values, **named)
+        def watched_run(kernel, /, *values, **named):
+            self.dispatches += kernel is not unit_normal_kernel  # which only makes the arguments
+            return run(kernel, *values, **named)
 
         def watched_launch(launcher):
             launch = vars(launcher)["launch"]

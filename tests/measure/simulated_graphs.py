@@ -12,6 +12,7 @@ from kernelgate.measure import launches, stopwatch, timing, trial
 from tests.support import timing as made_up_timing
 
 _capturing = []
+_real_properties = torch.cuda.get_device_properties
 
 
 class Graph(TorchDispatchMode):
@@ -53,6 +54,11 @@ def _capture(graph, stream):
     _capturing.pop()
 
 
+def _properties(device=None):
+    """Inductor may ask about a real card meanwhile, and remembers the answer."""
+    return SimpleNamespace(L2_cache_size=1) if str(device) == "cpu" else _real_properties(device)
+
+
 @contextmanager
 def simulated_graphs():
     with (
@@ -62,7 +68,7 @@ def simulated_graphs():
             Event=Event,
             graph=_capture,
             stream=nullcontext,
-            get_device_properties=lambda device: SimpleNamespace(L2_cache_size=1),
+            get_device_properties=_properties,
             is_current_stream_capturing=lambda: bool(_capturing),
             memory_stats=lambda device: {},
             **{
