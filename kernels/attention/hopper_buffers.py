@@ -12,7 +12,7 @@ from triton.language import debug_barrier
 
 from ..common.rows import row_start
 
-TILE = gl.constexpr(64)  # query rows, keys, and channels after a latent's value
+TILE = gl.constexpr(64)  # keys, and channels after a latent's value
 WIDE = gl.constexpr(512)  # channels of a value
 SLOTS = gl.constexpr(2)
 # For one warpgroup. Eight threads copy 128 bytes of a row.
@@ -24,18 +24,18 @@ _async_load = getattr(async_copy, "async_load", None) or async_copy.async_copy_g
 
 
 @gluon.jit
-def allocate_rows(DTYPE: gl.constexpr, COUNT: gl.constexpr):
+def allocate_rows(DTYPE: gl.constexpr, COUNT: gl.constexpr, ROWS: gl.constexpr):
     """For 512 channels, and for those that follow them in a latent."""
-    wide = gl.allocate_shared_memory(DTYPE, [COUNT, TILE, WIDE], _OPERAND)
-    return wide, gl.allocate_shared_memory(DTYPE, [COUNT, TILE, TILE], _OPERAND)
+    wide = gl.allocate_shared_memory(DTYPE, [COUNT, ROWS, WIDE], _OPERAND)
+    return wide, gl.allocate_shared_memory(DTYPE, [COUNT, ROWS, TILE], _OPERAND)
 
 
 @gluon.jit
-def allocate_message(DTYPE: gl.constexpr):
+def allocate_message(DTYPE: gl.constexpr, ROWS: gl.constexpr):
     """From the softmax: a tile's weights and a shrink for each row, or the tops and the totals."""
-    weights = gl.allocate_shared_memory(DTYPE, [TILE, TILE], _OPERAND)
-    first = gl.allocate_shared_memory(gl.float32, [TILE], _VECTOR)
-    return weights, first, gl.allocate_shared_memory(gl.float32, [TILE], _VECTOR)
+    weights = gl.allocate_shared_memory(DTYPE, [ROWS, TILE], _OPERAND)
+    first = gl.allocate_shared_memory(gl.float32, [ROWS], _VECTOR)
+    return weights, first, gl.allocate_shared_memory(gl.float32, [ROWS], _VECTOR)
 
 
 @gluon.jit

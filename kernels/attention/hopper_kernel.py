@@ -8,11 +8,7 @@ through the same tiles: one loads them, one computes their weights, and one sums
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import async_copy
-from triton.experimental.gluon.language.nvidia.hopper import (
-    fence_async_shared,
-    warpgroup_mma,
-    warpgroup_mma_wait,
-)
+from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared
 from triton.language.extra.cuda import gdc_launch_dependents
 
 from ..common.rows import row_start
@@ -29,21 +25,21 @@ from .hopper_buffers import (
     start_copy,
     wait_for,
 )
-from .keys import (
-    BLOCK_SEQUENCES,
-    EXTENT_COUNTS,
-    keys_of_tile,
-    locate_tile,
-    sequence_of,
-    share_size,
-    tiles_of,
+from .hopper_products import (
+    add_to_sums,
+    finish_scores,
+    finish_sums,
+    scores_layout,
+    shrink_sums,
+    start_scores,
+    start_sums,
+    sums_layout,
 )
+from .keys import BLOCK_SEQUENCES, EXTENT_COUNTS, keys_of_tile, locate_share, sequence_of, tiles_of
 from .queries import head_and_query, index_of, place_in
 from .scores import scores_of
 from .state import STATISTICS, load_sinks, store_partial, store_result, weigh
 
-_SCORES = gl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 16]))
-_SUMS = gl.constexpr(gl.NVMMADistributedLayout([3, 0], [4, 2], [16, 128, 16]))
 # Each warp has all of them, so that their sums need no barrier.
 _SEQUENCES = gl.constexpr(gl.BlockedLayout([4], [32], [8], [0]))
 
@@ -55,22 +51,22 @@ def hopper_attention_kernel(
     TILING: gl.constexpr,
 ):  # fmt: skip
     gdc_launch_dependents()
+    ROWS: gl.constexpr = TILING.block_rows
     program = gl.program_id(0)
-    first_row = program % TILING.row_blocks * TILE
+    first_row = program % TILING.row_blocks * ROWS
     program //= TILING.row_blocks
     kv_head, share = program % TILING.kv_heads, program // TILING.kv_heads
 
     extent = lengths, sequences, capacity, prefix, window, first_keys, starts, tokens
     lanes = gl.arange(0, BLOCK_SEQUENCES, _SEQUENCES)
-    left = share_size(shares, extent, TILING, lanes)
-    batch, first = locate_tile(share * left, extent, TILING, lanes)
-    work = (batch, first, left), extent, kv_head, first_row
+    work = locate_share(share, shares, extent, TILING, lanes), extent, kv_head, first_row
 
     DTYPE: gl.constexpr = q[0].dtype.element_ty
     # Each has its buffers, a barrier that says they are full, and one that says they are free.
-    tiles = allocate_rows(DTYPE, SLOTS), allocate_barriers(SLOTS, 128), allocate_barriers(SLOTS, 1)
-    mail = allocate_message(DTYPE), allocate_barriers(1, 1), allocate_barriers(1, 1)
-    queries = allocate_rows(DTYPE, 1)
+    slots = allocate_rows(DTYPE, SLOTS, TILE)
+    tiles = slots, allocate_barriers(SLOTS, 128), allocate_barriers(SLOTS, 1)
+    mail = allocate_message(DTYPE, ROWS), allocate_barriers(1, 1), allocate_barriers(1, 1)
+    queries = allocate_rows(DTYPE, 1, ROWS)
     STEP: gl.constexpr = 1 if v is None else 2  # slots for each tile
     results, terms = (out, lse, sinks), (scale, softcap, bias)
     gl.warp_specialize(
@@ -80,7 +76,7 @@ def hopper_attention_kernel(
             (_load_tiles, (work, tiles, k, v, table, pages, TILING)),
         ],
         [4, 4],  # warps for the second and the third
-        [136, 56],  # their registers, which leaves 160 for the first
+        [136 if ROWS == TILE else 96, 56],  # their registers; the first has the rest of `maxnreg`
     )
 
 
@@ -103,7 +99,7 @@ def _goes_on(walk, work):
 
 @gluon.jit
 def _place_of(work, sequence, LAYOUT: gl.constexpr, TILING: gl.constexpr):
-    row_in_group = work[3] + gl.arange(0, TILE, gl.SliceLayout(1, LAYOUT))
+    row_in_group = work[3] + gl.arange(0, TILING.block_rows, gl.SliceLayout(1, LAYOUT))
     row = work[2] * TILING.group_rows + row_in_group
     return place_in(sequence, (row, row_in_group < TILING.group_rows, 0), TILING)
 
@@ -156,33 +152,29 @@ def _weigh_keys(
     buffers, full, free = tiles
     message, sent, read = mail
     scale, softcap, bias = terms
+    SCORES: gl.constexpr = scores_layout(TILING.block_rows)
     walk, turn, messages = work[0], 0, 0
     while _goes_on(walk, work):
         sequence, first, _, stop, walk = _next_piece(walk, work, TILING)
         copied = _place_of(work, sequence, COPIES, TILING)
         index = index_of(sequence, copied[0][:, None], TILING)
         start_copy(queries, turn, q, index, copied[1][:, None], TILING.key_dim)
-        place = _place_of(work, sequence, _SCORES, TILING)
+        place = _place_of(work, sequence, SCORES, TILING)
         head, query = head_and_query(place[0], TILING)
         if bias is not None:
             row_bias = gl.load(row_start(bias, (sequence[0],)) + head, place[1], other=0.0)
         finish_copies()
 
-        top = gl.full([TILE], float("-inf"), gl.float32, gl.SliceLayout(1, _SCORES))
+        top = gl.full([TILING.block_rows], float("-inf"), gl.float32, gl.SliceLayout(1, SCORES))
         total = gl.zeros_like(top)
         for tile in range(first, stop):
             wait_for(full, turn)
             fence_async_shared()
-            products = gl.zeros([TILE, TILE], gl.float32, _SCORES)
             zero = turn >> 31  # with a plain 0, every product's address would be kept in a register
-            for part in gl.static_range(1 + (TILING.key_dim > WIDE)):
-                keys = buffers[part].index((turn & (SLOTS - 1)) + zero).permute((1, 0))
-                products = warpgroup_mma(
-                    queries[part].index(zero), keys, products, use_acc=part > 0, is_async=True
-                )
-            COLUMNS: gl.constexpr = gl.SliceLayout(0, _SCORES)
+            products = start_scores(queries, buffers, turn & (SLOTS - 1), zero, TILING.key_dim)
+            COLUMNS: gl.constexpr = gl.SliceLayout(0, SCORES)
             key, _page, exists = _find_keys(work, sequence, tile, table, pages, COLUMNS, TILING)
-            products = warpgroup_mma_wait(0, deps=[products])
+            products = finish_scores(products, TILING.block_rows)
             if STEP == 2:
                 signal(free, turn)
             row_terms = scale, softcap, None if bias is None else row_bias
@@ -211,24 +203,26 @@ def _sum_values(
 ):
     buffers, full, free = tiles
     message, sent, read = mail
-    ROWS: gl.constexpr = gl.SliceLayout(1, _SUMS)
-    COLUMNS: gl.constexpr = gl.SliceLayout(0, _SUMS)
+    SUMS: gl.constexpr = sums_layout(TILING.block_rows)
+    ROWS: gl.constexpr = gl.SliceLayout(1, SUMS)
+    COLUMNS: gl.constexpr = gl.SliceLayout(0, SUMS)
     walk, turn, messages = work[0], STEP - 1, 0
     while _goes_on(walk, work):
         sequence, first, end, stop, walk = _next_piece(walk, work, TILING)
-        weighted = gl.full([TILE, WIDE], 0.0, gl.float32, _SUMS)
+        weighted = start_sums(TILING.block_rows)
         for _tile in range(first, stop):
             wait_for(sent, messages)
-            weighted *= message[1].load(ROWS)[:, None]
+            weighted = shrink_sums(weighted, message[1])
             if STEP == 2:  # latents were there before their weights
                 wait_for(full, turn)
                 fence_async_shared()
-            weighted = warpgroup_mma(message[0], buffers[0].index(turn & (SLOTS - 1)), weighted)
+            weighted = add_to_sums(weighted, message[0], buffers[0].index(turn & (SLOTS - 1)))
             signal(free, turn)
             signal(read, messages)
             turn += STEP
             messages += 1
-        place = _place_of(work, sequence, _SUMS, TILING)
+        weighted = finish_sums(weighted, TILING.block_rows)
+        place = _place_of(work, sequence, SUMS, TILING)
         sink = load_sinks(results[2], place, TILING)
         wait_for(sent, messages)
         state = message[1].load(ROWS), message[2].load(ROWS), weighted

@@ -9,6 +9,7 @@ import triton
 from ..common.rows import Rows
 from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
+from .schedule import Schedule
 
 _has_failed = False
 
@@ -21,13 +22,14 @@ def can_launch(*operands: Rows | None) -> bool:
 
 
 def try_launch(
-    programs: int, device: torch.device, hardware: Hardware, arguments: dict[str, Any]
+    schedule: Schedule, device: torch.device, hardware: Hardware, arguments: dict[str, Any]
 ) -> bool:
     global _has_failed
     try:
         from .hopper_kernel import hopper_attention_kernel
 
-        compiled = launch(hopper_attention_kernel, programs, device, **arguments, num_warps=8)
+        arguments = arguments | {"num_warps": 8, "maxnreg": schedule.registers}
+        compiled = launch(hopper_attention_kernel, schedule.programs, device, **arguments)
         # A launch that is only planned has not been checked for this.
         if compiled and compiled.metadata.shared > hardware.shared_bytes:
             raise triton.OutOfResources(compiled.metadata.shared, hardware.shared_bytes, "memory")

@@ -6,7 +6,7 @@ from triton.language.extra.cuda import gdc_launch_dependents
 
 from ..common.prefetch import prefetch
 from ..common.rows import row_start
-from .keys import EXTENT_COUNTS, locate_tile, sequence_of, share_size, tiles_of
+from .keys import EXTENT_COUNTS, locate_share, sequence_of, tiles_of
 from .queries import index_of, place_in
 from .state import load_sinks, store_partial, store_result
 from .tiles import attend
@@ -59,8 +59,7 @@ def attention_kernel(
     sink = load_sinks(sinks, place, TILING)
 
     if BALANCED:
-        left = share_size(shares, extent, TILING)
-        batch, first = locate_tile(share * left, extent, TILING)
+        batch, first, left = locate_share(share, shares, extent, TILING)
         while (left > 0) & (batch < sequences):
             sequence = sequence_of(batch, extent, TILING)
             tiles, own = tiles_of(sequence, TILING), place_in(sequence, place, TILING)

@@ -4,9 +4,9 @@ Keys that no query of a sequence can see are left out, and the rest are cut into
 the tiles that one program takes for one KV head. There are two schedules:
 
 - Even: each sequence is cut into the same number of shares.
-- Balanced: the tiles of all sequences are laid end to end and cut into equal shares, so a share
-  may hold a piece of a long sequence or several short ones. Lengths are on the device, so every
-  program works this out for itself.
+- Balanced: the tiles of all sequences are laid end to end and cut into shares that differ by at
+  most one tile, so a share may hold a piece of a long sequence or several short ones. Lengths are
+  on the device, so every program works this out for itself.
 
 `extent` is (lengths, sequences, capacity, prefix, window, first_keys, starts, tokens). All but the
 sequences and the capacity may be `None`. The prefix is the keys that are always visible, and
@@ -97,9 +97,33 @@ def tiles_before(end, extent, TILING: tl.constexpr, lanes=None):
 
 
 @triton.jit
-def share_size(shares, extent, TILING: tl.constexpr, lanes=None):
-    """In tiles, in the balanced schedule."""
-    return tl.cdiv(tiles_before(extent[1], extent, TILING, lanes), shares)
+def cut_into(shares, extent, TILING: tl.constexpr, lanes=None):
+    """The batch's tiles, and how many shares get any in the balanced schedule."""
+    tiles = tiles_before(extent[1], extent, TILING, lanes)
+    return tiles.to(tl.uint32), tl.minimum(tiles, shares).to(tl.uint32)
+
+
+@triton.jit
+def first_tile_of(share, cut):
+    """⌊share × tiles / shares⌋. Sizes that were all rounded up would drift off equal sequences."""
+    tiles, shares = cut
+    share = share.to(tl.uint32)
+    return (share * (tiles // shares) + share * (tiles % shares) // shares).to(tl.int32)
+
+
+@triton.jit
+def share_of(tile, cut):
+    tiles, shares = cut
+    return (((tile.to(tl.uint64) + 1) * shares - 1) // tiles).to(tl.int32)
+
+
+@triton.jit
+def locate_share(share, shares, extent, TILING: tl.constexpr, lanes=None):
+    """Its first sequence, its first tile in that, and how many tiles it has."""
+    cut = cut_into(shares, extent, TILING, lanes)
+    start = first_tile_of(share, cut)
+    batch, first = locate_tile(start, extent, TILING, lanes)
+    return batch, first, first_tile_of(share + 1, cut) - start
 
 
 @triton.jit

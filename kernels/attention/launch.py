@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..common.rows import Rows, rows_of
@@ -9,9 +10,10 @@ from ..runtime.hardware import Hardware
 from ..runtime.launch import launch
 from ..runtime.plan import allocate
 from . import hopper_launch as hopper
+from .hopper_schedule import hopper_schedule_for
 from .kernel import attention_kernel
 from .merge_kernel import merge_kernel
-from .schedule import Schedule, hopper_schedule_for, schedule_for
+from .schedule import Schedule, schedule_for
 from .shapes import Problem
 
 
@@ -40,7 +42,8 @@ def launch_attention(
 ) -> None:
     if len(q) == 0:
         return
-    problem = problem._replace(sequences=max(sequences := problem.sequences, 1))
+    sequences = problem.sequences
+    problem = problem._replace(sequences=max(sequences, 1), bf16=q.dtype == torch.bfloat16)
     tokens = 0 if starts is None else len(q)
     inputs: dict[str, Any] = {
         "q": rows_of(q),
@@ -58,7 +61,7 @@ def launch_attention(
             "out": rows_of(out),
             "lse": lse,
             "sinks": sinks,
-            "partials": allocate(lse, (schedule.slots * schedule.tiling.slot_values,)),
+            "partials": _workspace(schedule, lse),
             "lengths": lengths,
             "sequences": sequences,
             "capacity": capacity,
@@ -74,7 +77,7 @@ def launch_attention(
     schedule = hopper_schedule_for(problem, hardware)
     if schedule and hopper.can_launch(inputs["q"], inputs["k"], inputs["v"]):
         common = common_to(schedule)
-        if hopper.try_launch(schedule.programs, q.device, hardware, inputs | common):
+        if hopper.try_launch(schedule, q.device, hardware, inputs | common):
             _merge(schedule, tokens, hardware, common)
             return
     schedule = schedule_for(problem, hardware)
@@ -94,6 +97,12 @@ def launch_attention(
         **({"maxnreg": schedule.registers} if schedule.registers else {}),
     )
     _merge(schedule, tokens, hardware, common)
+
+
+def _workspace(schedule: Schedule, like: Tensor) -> Tensor:
+    dtype = torch.float16 if schedule.partial_itemsize == 2 else torch.float32
+    size = schedule.slots * schedule.tiling.slot_values * 4
+    return allocate(like, (size // dtype.itemsize,), dtype)
 
 
 def _merge(schedule: Schedule, tokens: int, hardware: Hardware, common: dict[str, Any]) -> None:

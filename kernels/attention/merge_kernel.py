@@ -7,7 +7,16 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_wait
 
-from .keys import EXTENT_COUNTS, locate_tile, sequence_of, share_size, tiles_before, tiles_of
+from .keys import (
+    EXTENT_COUNTS,
+    cut_into,
+    first_tile_of,
+    locate_tile,
+    sequence_of,
+    share_of,
+    tiles_before,
+    tiles_of,
+)
 from .queries import fill_if_left_out, place_in
 from .state import exp, finite_top, load_sinks, partial_pointers, store_result
 
@@ -75,7 +84,10 @@ def merge_kernel(
         _wait_for_partials(DEPENDENT_LAUNCH)
         values, statistics = partial_pointers(partials, first_slot, row, TILING)
         top, total = tl.load(statistics, is_row, 0.0), tl.load(statistics + 1, is_row, 0.0)
-        state = top, total, tl.load(values[:, None] + channel[None, :], inside, 0.0)
+        weighted = tl.load(values[:, None] + channel[None, :], inside, 0.0)
+        if weighted.dtype == tl.float16:
+            weighted *= tl.load(statistics + 2, is_row, 0.0)[:, None]
+        state = top, total, weighted
         for done in tl.range(0, later_slots, BLOCK_SLOTS, num_stages=1):
             is_slot = tl.arange(0, BLOCK_SLOTS) < later_slots - done
             block = partial_pointers(partials, second_slot + done, row, TILING)
@@ -90,17 +102,17 @@ def _balanced_job(job, shares, extent, TILING: tl.constexpr):
     There is a job for each sequence, or for each boundary between shares if those are fewer.
     """
     sequences = extent[1]
-    size = share_size(shares, extent, TILING)
+    cut = cut_into(shares, extent, TILING)
     if sequences < shares:
-        start = tiles_before(job, extent, TILING)
-        batch, share = job, start // size + 1
-        before = share * size - start
+        batch, start = job, tiles_before(job, extent, TILING)
     else:
-        share = job + 1
-        batch, before = locate_tile(share * size, extent, TILING)
-    after = tiles_of(sequence_of(batch, extent, TILING), TILING) - before
-    is_first_boundary = (batch < sequences) & (before > 0) & (before <= size) & (after > 0)
-    return batch, share, tl.where(is_first_boundary, tl.cdiv(after, size), 0)
+        boundary = first_tile_of(job + 1, cut)
+        batch, before = locate_tile(boundary, extent, TILING)
+        start = boundary - before
+    end = start + tiles_of(sequence_of(batch, extent, TILING), TILING)
+    first, last = share_of(start, cut), share_of(end - 1, cut)
+    is_own = (batch < sequences) & ((sequences < shares) | (first == job))
+    return batch, first + 1, tl.where(is_own, last - first, 0)
 
 
 @triton.jit
@@ -113,8 +125,9 @@ def _wait_for_partials(DEPENDENT_LAUNCH: tl.constexpr):
 def _merge_block(state, block, is_slot, is_row, channel, inside, TILING: tl.constexpr):
     top, total, weighted = state
     values, statistics = block
+    PER_WORD: tl.constexpr = 32 // values.dtype.element_ty.primitive_bitwidth
     offset = tl.arange(0, is_slot.shape[0])[:, None] * TILING.slot_values
-    values = (values[:, None] + channel[None, :])[None, :, :] + offset[:, :, None]
+    values = (values[:, None] + channel[None, :])[None, :, :] + PER_WORD * offset[:, :, None]
     values = tl.load(values, is_slot[:, None, None] & inside[None, :, :], other=0.0)
     exists = is_slot[:, None] & is_row[None, :]
     tops = tl.load(statistics[None, :] + offset, exists, other=float("-inf"))
@@ -124,4 +137,6 @@ def _merge_block(state, block, is_slot, is_row, channel, inside, TILING: tl.cons
     weights = exp(tops - finite_top(new_top)[None, :])
     shrink = exp(top - finite_top(new_top))
     total = total * shrink + tl.sum(totals * weights, 0)
+    if values.dtype == tl.float16:
+        weights *= tl.load(statistics[None, :] + offset + 2, exists, other=0.0)
     return new_top, total, weighted * shrink[:, None] + tl.sum(values * weights[:, :, None], 0)

@@ -3,15 +3,12 @@
 The times here are an H100's, for 32 heads of 128 on 8 KV heads unless they say otherwise.
 """
 
-import math
 from typing import NamedTuple
 
 from ..common.integers import ceil_div, next_power_of_2
 from ..runtime.hardware import Hardware
 from .shapes import PART_DIM, Problem, Tiling
 
-# Up to this much K and V, one program is done sooner than several and a merge.
-_UNSPLIT_BYTES = 96 * 1024
 # Of K; with V, 32 KiB of bf16. Two such tiles in flight on each multiprocessor saturate memory, and
 # four are 2% slower.
 _TILE_VALUES = 8192
@@ -45,6 +42,7 @@ class Schedule(NamedTuple):
     slots: int  # in the workspace
     merge_jobs: int  # how many sequences can be split
     merge_tile: MergeTile
+    partial_itemsize: int = 4
 
 
 class _Blocks(NamedTuple):
@@ -57,43 +55,20 @@ class _Blocks(NamedTuple):
 
 
 def schedule_for(problem: Problem, hardware: Hardware) -> Schedule:
-    splittable = problem.most_bytes > _UNSPLIT_BYTES
-    balanced = splittable and problem.lengths_vary and problem.sequences > 1
+    balanced = problem.splittable and problem.lengths_vary and problem.sequences > 1
     blocks = _fit_shared_memory(_fastest_blocks(problem, balanced, hardware), problem, hardware)
-    return _schedule(problem, blocks, splittable, balanced, hardware)
+    return _schedule(problem, blocks, balanced, hardware)
 
 
-def hopper_schedule_for(problem: Problem, hardware: Hardware) -> Schedule | None:
-    """For the Hopper kernel, if it can do this call and is the faster one."""
-    is_wide = problem.head_dim == 512 and problem.latent_dim in (0, 512, 576)
-    fits = is_wide and problem.cache_itemsize == 2 and not problem.keys_innermost
-    if not (hardware.hopper and fits and problem.most_bytes > _UNSPLIT_BYTES):
-        return None
-    if not _hopper_is_faster(problem, hardware):
-        return None
-    blocks = _Blocks(_WARPGROUP_ROWS, channels=512, keys=64, stages=2)
-    return _schedule(problem, blocks, splittable=True, balanced=True, hardware=hardware)
+def balanced_shares(room: int, sequences: int, most_spare: int) -> int:
+    """If it leaves little of the card idle, cut so that equal sequences end where shares do."""
+    spare = room % sequences
+    return room - spare if spare <= most_spare else room
 
 
-def _hopper_is_faster(problem: Problem, hardware: Hardware) -> bool:
-    """It computes 64 rows however few there are, and takes a microsecond longer to start."""
-    if _rows_per_program(problem, hardware) > _WARP_ROWS:
-        # It always splits, and with few keys the partial states add much traffic. For 32 × 1,152
-        # keys and 128 heads it takes 48.8 against 47.4 µs, but 40.4 against 47.6 on an H200.
-        readers = problem.sequences * problem.programs_per_share(_WARPGROUP_ROWS, 512)
-        is_short = readers * problem.most_keys <= 640 * hardware.multiprocessors
-        return hardware.fast_memory or not is_short or schedule_for(problem, hardware).slots > 0
-    # The plain kernel waits for page numbers: 46 against 40 µs for 32 × 2,048 pages of one key.
-    is_long = problem.sequences * problem.most_keys > 256 * hardware.multiprocessors
-    return problem.page_size > 0 and problem.sequences > 1 and is_long
-
-
-def _schedule(
-    problem: Problem, blocks: _Blocks, splittable: bool, balanced: bool, hardware: Hardware
-) -> Schedule:
+def _schedule(problem: Problem, blocks: _Blocks, balanced: bool, hardware: Hardware) -> Schedule:
     # One page number for a run of keys saves registers, which the balanced schedule is short of.
-    in_runs = balanced and not problem.starts_anywhere
-    page_run = math.gcd(problem.page_size, blocks.keys) if in_runs else 1
+    page_run = problem.page_run(blocks.keys) if balanced else 1
     tiling = Tiling.of(
         problem, blocks.rows, blocks.channels, blocks.keys, page_run, hardware.converts_fp8
     )
@@ -101,14 +76,12 @@ def _schedule(
     room = max(hardware.multiprocessors * blocks.per_multiprocessor // per_share, 1)
 
     if balanced:
-        # If it leaves little of the card idle, cut so that equal sequences end where shares do.
-        spare = room % problem.sequences
-        shares = all_shares = room - spare if spare <= room // 16 else room
+        shares = all_shares = balanced_shares(room, problem.sequences, most_spare=room // 16)
         jobs, slots = min(problem.sequences, shares - 1), 2 * shares
     else:
         room = max(room // problem.sequences, 1)
         tiles = ceil_div(problem.most_keys, blocks.keys)
-        shares = ceil_div(tiles, ceil_div(tiles, room)) if splittable else 1
+        shares = ceil_div(tiles, ceil_div(tiles, room)) if problem.splittable else 1
         all_shares = shares * problem.sequences
         jobs, slots = (problem.sequences, all_shares) if shares > 1 else (0, 0)
     return Schedule(

@@ -1,11 +1,14 @@
 """What an attention call is asked to do, and what its kernels are compiled for."""
 
+import math
 from typing import NamedTuple
 
 from ..common.integers import ceil_div, next_power_of_2
 from .state import STATISTICS
 
 PART_DIM = 128  # the most channels of Q and K that one load takes
+# Up to this much K and V, one program is done sooner than several and a merge.
+_UNSPLIT_BYTES = 96 * 1024
 
 
 class Problem(NamedTuple):
@@ -23,6 +26,7 @@ class Problem(NamedTuple):
     keys_innermost: bool = False  # of V
     key_granule: int = 1  # every run of keys that is read starts and ends on a multiple of this
     ragged: bool = False  # sequences have up to `queries` queries, packed one after the other
+    bf16: bool = False  # q's dtype
     fp8: bool = False  # the cache's dtype; `itemsize` is q's
     latent_dim: int = 0  # of a key whose first `head_dim` channels are also its value
 
@@ -50,10 +54,18 @@ class Problem(NamedTuple):
         return self.most_keys * (self.latent_dim or 2 * self.head_dim) * self.cache_itemsize
 
     @property
+    def splittable(self) -> bool:
+        return self.most_bytes > _UNSPLIT_BYTES
+
+    @property
     def loaded_key_dim(self) -> int:
         """With the padding that loads add. What follows a latent's value is loaded apart."""
         rest = self.latent_dim - self.block_dim
         return self.block_dim + (max(next_power_of_2(rest), 16) if rest > 0 else 0)
+
+    def page_run(self, block_keys: int) -> int:
+        """How many keys of a tile at a time are sure to lie in one page."""
+        return 1 if self.starts_anywhere else math.gcd(self.page_size, block_keys)
 
     def programs_per_share(self, block_rows: int, block_channels: int) -> int:
         row_blocks = ceil_div(self.group_rows, block_rows)
@@ -86,7 +98,7 @@ class Tiling(NamedTuple):
     part_dim: int  # of Q and K
     block_channels: int  # of V
     channel_blocks: int
-    slot_values: int  # in the workspace, for the partial states of all rows
+    slot_values: int  # words of the workspace, for the partial states of all rows
 
     @classmethod
     def of(
@@ -97,8 +109,10 @@ class Tiling(NamedTuple):
         keys: int,
         page_run: int,
         converts_fp8: bool,
+        partial_itemsize: int = 4,
     ) -> "Tiling":
         all_rows = problem.heads * problem.queries
+        row_words = problem.head_dim * partial_itemsize // 4 + STATISTICS.value
         return cls(
             kv_heads=problem.kv_heads,
             queries=problem.queries,
@@ -120,5 +134,5 @@ class Tiling(NamedTuple):
             part_dim=min(problem.block_dim, PART_DIM),
             block_channels=channels,
             channel_blocks=ceil_div(problem.head_dim, channels),
-            slot_values=ceil_div(all_rows * (problem.head_dim + STATISTICS.value), 32) * 32,
+            slot_values=ceil_div(all_rows * row_words, 32) * 32,
         )

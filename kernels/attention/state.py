@@ -3,6 +3,8 @@
 A state is the largest score so far (`top`), the sum of exp(score − top) (`total`), and the values
 weighted by the same (`weighted`). `place` is some query rows, whether each exists, and the first
 channel of V. `lanes` is as in `keys`.
+
+A workspace of fp16 holds each row's weighted values over a scale. Its statistics are still fp32.
 """
 
 import triton
@@ -12,8 +14,8 @@ from ..common.rows import row_start, unsigned
 from .keys import or_range
 from .queries import head_and_query, index_of, lse_pointers
 
-# A row's top and total fill one 32-byte sector of the workspace. Written as part of a sector, they
-# made a call 0.5 to 0.7 µs slower on an H100.
+# A row's top, total and scale fill one 32-byte sector of the workspace. Written as part of a
+# sector, they made a call 0.5 to 0.7 µs slower on an H100.
 STATISTICS = tl.constexpr(8)
 _LOG2_E = tl.constexpr(1.4426950408889634)
 
@@ -40,10 +42,10 @@ def weigh(top, scores):
 
 @triton.jit
 def partial_pointers(partials, slot, row, TILING: tl.constexpr):
-    """To each row's weighted values in one slot of the workspace, and to its top and total."""
-    start = partials + unsigned(slot) * TILING.slot_values
-    statistics = start + row * STATISTICS
-    return start + TILING.rows * STATISTICS + row * TILING.head_dim, statistics
+    """To each row's weighted values in one slot of the workspace, and to its statistics."""
+    start = partials.to(tl.pointer_type(tl.float32)) + unsigned(slot) * TILING.slot_values
+    values = (start + TILING.rows * STATISTICS).to(partials.dtype)
+    return values + row * TILING.head_dim, start + row * STATISTICS
 
 
 @triton.jit
@@ -52,10 +54,21 @@ def store_partial(partials, slot, place, state, TILING: tl.constexpr, lanes=None
     top, total, weighted = state
     values, statistics = partial_pointers(partials, slot, row, TILING)
     channel = first_channel + or_range(lanes, weighted.shape[1])[None, :]
-    tl.store(values[:, None] + channel, weighted, is_row[:, None] & (channel < TILING.head_dim))
     word = or_range(word_lanes, STATISTICS)[None, :]
     words = tl.where(word == 0, top[:, None], total[:, None])
+    if partials.dtype.element_ty == tl.float16:
+        tl.static_assert(TILING.channel_blocks == 1, "a row has one scale")
+        scale = _scale_into_fp16(weighted)[:, None]
+        weighted, words = weighted * (1 / scale), tl.where(word == 2, scale, words)
+    tl.store(values[:, None] + channel, weighted, is_row[:, None] & (channel < TILING.head_dim))
     tl.store(statistics[:, None] + word, words, is_row[:, None] & (first_channel == 0))
+
+
+@triton.jit
+def _scale_into_fp16(weighted):
+    """Makes each row's largest finite value 2¹⁵."""
+    sizes = tl.fma(weighted, 0.0, tl.abs(weighted))  # infinity becomes NaN, which `max` passes over
+    return tl.maximum(tl.max(sizes, 1), 2.0**-100) * 2.0**-15
 
 
 @triton.jit

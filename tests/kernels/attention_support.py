@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from kernelgate import kernels, refs
-from kernelgate.kernels.attention import launch, schedule
+from kernelgate.kernels.attention import launch, schedule, shapes
 from kernelgate.kernels.runtime.entry import forget_replays
 from kernelgate.suite.attention import LSE_TOLERANCE, O_TOLERANCES
 
@@ -19,7 +19,7 @@ def split_into(monkeypatch, shares):
                 break
         return found
 
-    monkeypatch.setattr(schedule, "_UNSPLIT_BYTES", 0)
+    monkeypatch.setattr(shapes, "_UNSPLIT_BYTES", 0)
     monkeypatch.setattr(launch, "schedule_for", schedule_for)
     without_hopper_kernel(monkeypatch)
 

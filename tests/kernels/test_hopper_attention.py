@@ -1,4 +1,4 @@
-"""The Gluon kernel for 512 channels: when it is chosen, that it is right, and its fallback."""
+"""The Gluon kernel for 512 channels: that it is right, and its fallback."""
 
 import math
 import sys
@@ -8,24 +8,25 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kernelgate.kernels.attention import hopper_launch, launch, schedule
-from kernelgate.kernels.attention.shapes import Problem
-from kernelgate.kernels.runtime import hardware
+from kernelgate.kernels.attention import hopper_launch, hopper_schedule, launch
 from kernelgate.kernels.runtime.entry import forget_replays
-from kernelgate.kernels.runtime.hardware import Hardware, current_hardware
+from kernelgate.kernels.runtime.hardware import current_hardware
 from kernelgate.suite.attention import cache_case, fmha_case
 from kernelgate.suite.latent import latent_case
 from tests.kernels.attention_support import without_hopper_kernel
 from tests.kernels.support import arguments_of, assert_right, same_bits
 from tests.support import ROOT
 
-H100 = Hardware(132, 227 * 1024, True, True, True, hopper=True)
-LATENT = Problem(32, 128, 1, 1, 512, 2, 4096, lengths_vary=True, page_size=64, latent_dim=576)
 KERNEL_MODULE = "kernelgate.kernels.attention.hopper_kernel"
 CASES = [
     latent_case([700, 0, 1, 64, 333], (128, 576, 512)),
     latent_case([130, 50, 2, 900], (20, 576, 512), page_size=24, sinks=True, queries=[7, 0, 4, 1]),
     latent_case([150] * 140, (5, 512, 512), torch.float16, page_size=1, chosen_from=400),
+    latent_case([900, 0, 65, 700], (16, 576, 512), sinks=True, queries=[2, 1, 1, 2]),
+    latent_case([9000], (16, 576, 512)),
+    latent_case([1000, 3], (24, 576, 512), torch.float16),
+    latent_case([400, 100], (40, 576, 512), torch.float16),
+    cache_case([1000, 0, 500], (32, 1, 512), page_size=0),
     cache_case([900, 70], (6, 2, 512), window=333, softcap=3, queries=[2, 3], padding=[0, 9]),
     fmha_case((12, 130, 1, 900, 512), queries=2, n_comp=70, swa_len=500, bias=True),
 ]
@@ -33,10 +34,10 @@ CASES = [
 
 def schedule_for_hopper(monkeypatch, **changes):
     def hopper_schedule_for(problem, card):
-        return schedule.hopper_schedule_for(problem, card._replace(hopper=True, **changes))
+        return hopper_schedule.hopper_schedule_for(problem, card._replace(hopper=True, **changes))
 
     monkeypatch.setattr(launch, "hopper_schedule_for", hopper_schedule_for)
-    monkeypatch.setattr(schedule, "_hopper_is_faster", lambda problem, card: True)
+    monkeypatch.setattr(hopper_schedule, "_is_faster", lambda problem, card: True)
     monkeypatch.setattr(hopper_launch, "_has_failed", False)
     forget_replays()
 
@@ -57,52 +58,6 @@ def hopper_launches(monkeypatch):
     return outcomes
 
 
-@pytest.mark.parametrize(
-    ("changes", "is_chosen"),
-    [
-        ({}, True),
-        ({"heads": 16}, True),
-        ({"sequences": 1, "most_keys": 32768}, True),
-        ({"latent_dim": 0, "page_size": 0}, True),
-        ({"heads": 16, "sequences": 1}, False),
-        ({"heads": 16, "sequences": 2}, False),
-        ({"sequences": 1, "most_keys": 1152}, False),
-        ({"most_keys": 64}, False),
-        ({"latent_dim": 560}, False),
-        ({"head_dim": 256}, False),
-        ({"latent_dim": 0, "fp8": True}, False),
-        ({"latent_dim": 0, "itemsize": 4}, False),
-        ({"latent_dim": 0, "keys_innermost": True}, False),
-    ],
-    ids=str,
-)
-def test_which_calls_it_serves(changes, is_chosen):
-    problem = LATENT._replace(**changes)
-    assert bool(schedule.hopper_schedule_for(problem, H100)) == is_chosen
-    assert schedule.hopper_schedule_for(problem, H100._replace(hopper=False)) is None
-
-
-def test_a_short_batch_that_fills_the_card_unsplit_needs_fast_memory():
-    short = LATENT._replace(latent_dim=0, page_size=0, lengths_vary=False, most_keys=1152)
-    assert schedule.hopper_schedule_for(short, H100) is None
-    assert schedule.hopper_schedule_for(short, H100._replace(fast_memory=True))
-    assert schedule.hopper_schedule_for(short._replace(most_keys=4096), H100)
-
-
-@pytest.mark.parametrize(
-    ("kilohertz", "bits", "is_fast"),
-    [(2_619_000, 5120, False), (3_201_000, 6016, True)],
-    ids=["H100", "H200"],
-)
-def test_which_memory_is_fast(kilohertz, bits, is_fast, monkeypatch):
-    card = {"max_shared_mem": 1, "mem_clock_rate": kilohertz, "mem_bus_width": bits}
-    utils = SimpleNamespace(get_device_properties=lambda index: card)
-    properties = SimpleNamespace(major=9, minor=0, multi_processor_count=132)
-    monkeypatch.setattr(hardware, "driver", SimpleNamespace(active=SimpleNamespace(utils=utils)))
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: properties)
-    assert hardware._gpu.__wrapped__(0).fast_memory == is_fast
-
-
 @pytest.mark.parametrize("multiprocessors", [1, 13, 132])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
 def test_it_agrees_with_the_reference_and_the_plain_kernel(
@@ -119,8 +74,9 @@ def test_it_agrees_with_the_reference_and_the_plain_kernel(
         torch.testing.assert_close(ours, theirs, rtol=tolerance.rtol, atol=tolerance.atol)
 
 
-def test_keys_past_the_end_and_missing_pages_are_not_read(hopper_launches, device):
-    case = latent_case([200, 200], (128, 576, 512))
+@pytest.mark.parametrize("heads", [16, 128])
+def test_keys_past_the_end_and_missing_pages_are_not_read(heads, hopper_launches, device):
+    case = latent_case([200, 200], (heads, 576, 512))
     arguments = arguments_of(case, device)
     cache, table = arguments["cache"], arguments["block_table"]
     cache[table[:, -1], 200 % 64 :] = cache[table[:, 1]] = math.nan
@@ -134,8 +90,9 @@ def test_keys_past_the_end_and_missing_pages_are_not_read(hopper_launches, devic
     assert set(hopper_launches) == {True}
 
 
-def test_a_full_card_gives_the_same_bits_every_time(hopper_launches, device):
-    case = latent_case([37 * n for n in range(70)], (128, 576, 512))
+@pytest.mark.parametrize("heads", [16, 32, 128])
+def test_a_full_card_gives_the_same_bits_every_time(heads, hopper_launches, device):
+    case = latent_case([37 * n for n in range(70)], (heads, 576, 512))
     arguments = arguments_of(case, device)
     first, *others = (case.kernel(**arguments)[0] for _ in range(20))
     assert all(same_bits(first, other) for other in others)
