@@ -64,6 +64,12 @@ def test_a_program_has_no_more_rows_than_it_needs(heads, sequences, rows):
     assert hopper_schedule_for(problem, H100).tiling.block_rows == rows
 
 
+@pytest.mark.parametrize(("sequences", "rows"), [(64, 16), (128, 32)])
+def test_short_sequences_get_two_programs_each_if_there_is_room(sequences, rows):
+    problem = LATENT._replace(heads=32, sequences=sequences, most_keys=512)
+    assert hopper_schedule_for(problem, H100).tiling.block_rows == rows
+
+
 @pytest.mark.parametrize(
     ("card", "heads", "sequences", "shares", "programs"),
     [
