@@ -74,7 +74,8 @@ def _rows_per_program(problem: Problem, hardware: Hardware) -> int:
     rows = min(max(next_power_of_2(problem.group_rows), _LEAST_ROWS), _MOST_ROWS)
     # Two short programs load each key twice, but finish sooner after the last one has come:
     # 22.3 against 24.2 µs for 32,768 keys and two queries. Each sequence should still have a pair.
-    is_short = _bytes_read(problem) <= 640 * 1024 * hardware.multiprocessors
+    most_bytes = (320 if hardware.fast_memory else 640) * 1024 * hardware.multiprocessors
+    is_short = _bytes_read(problem) <= most_bytes
     has_room = 2 * problem.sequences * problem.kv_heads <= hardware.multiprocessors
     return _LEAST_ROWS if rows < _MOST_ROWS and is_short and has_room else rows
 

@@ -64,10 +64,13 @@ def test_a_program_has_no_more_rows_than_it_needs(heads, sequences, rows):
     assert hopper_schedule_for(problem, H100).tiling.block_rows == rows
 
 
-@pytest.mark.parametrize(("sequences", "rows"), [(64, 16), (128, 32)])
-def test_short_sequences_get_two_programs_each_if_there_is_room(sequences, rows):
-    problem = LATENT._replace(heads=32, sequences=sequences, most_keys=512)
-    assert hopper_schedule_for(problem, H100).tiling.block_rows == rows
+@pytest.mark.parametrize(
+    ("card", "sequences", "keys", "rows"),
+    [(H100, 64, 1024, 16), (H100, 128, 512, 32), (H200, 64, 512, 16), (H200, 64, 1024, 32)],
+)
+def test_32_rows_go_to_two_programs_in_a_short_call_with_room(card, sequences, keys, rows):
+    problem = LATENT._replace(heads=32, sequences=sequences, most_keys=keys)
+    assert hopper_schedule_for(problem, card).tiling.block_rows == rows
 
 
 @pytest.mark.parametrize(
