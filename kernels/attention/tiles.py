@@ -57,7 +57,9 @@ def attend(inputs, extent, place, kv_head, sequence, first, end, TILING: tl.cons
         weighted = (half, half)
     else:
         weighted = (tl.zeros([BLOCK_ROWS, CHANNELS], tl.float32),)
-    for tile in range(first, end):
+    # From 0, since Triton 3.7 to 3.9 may not pipeline a loop whose start comes from other loops.
+    for step in range(end - first):
+        tile = first + step
         key = keys_of_tile(tile, prefix, skipped, TILING)
         # Keys that do not exist are masked as they are loaded, since 0 times NaN is NaN.
         if table is None:

@@ -19,6 +19,11 @@ from kernelgate.suite.latent import latent_case
 
 CASES = [latent_case([4096] * 32, (heads, 576, 512)) for heads in (16, 128)]
 """
+BALANCED = """
+from kernelgate.suite.attention import cache_case
+
+CASES = [cache_case([4096] * 16)]
+"""
 USUAL = """
 from kernelgate.suite.attention import cache_case, fmha_case
 
@@ -51,6 +56,13 @@ def test_usual_calls_load_16_bytes_at_a_time_and_fit_four_to_a_multiprocessor(tm
         assert (kernel.spill_bytes, kernel.load_bytes) == (0, 16)
     # Only wide loads are pipelined, so V has its two buffers of 128 keys just if its loads are.
     assert dense_v.shared_bytes >= 4 * 128 * 128 * 2
+
+
+def test_a_balanced_batch_is_pipelined_on_blackwell_too(tmp_path):
+    (tmp_path / "cases.py").write_text(BALANCED)
+    attention, _ = build(tmp_path / "cases.py", ["sm_120"]).kernels
+    assert attention.shared_bytes >= 2 * 32 * 128 * 2  # a buffer of 32 keys for each of K and V
+    assert attention.spill_bytes == 0
 
 
 def test_latent_attention_fits_every_target_and_loads_16_bytes_at_a_time(tmp_path):
