@@ -1,8 +1,9 @@
 """Making every Triton launch compile its kernel for another card, and not run it."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -13,6 +14,19 @@ from kernelgate.measure.resources import read_resources
 from kernelgate.measure.stand_in import CARDS, standing_in
 from kernelgate.measure.tuning import describe_configuration
 from kernelgate.records.schema import CompiledKernel
+
+
+class _Known:
+    """Stands in for a kernel with known figures, and compiles it if its launcher looks inside."""
+
+    def __init__(self, figures: CompiledKernel, compile_it: Callable[[], Any]) -> None:
+        self.figures, self._compiled = figures, cache(compile_it)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._compiled(), name)
+
+    def __getitem__(self, grid: Any) -> Any:
+        return self._compiled()[grid]
 
 
 @contextmanager
@@ -32,9 +46,10 @@ def compiling_only(
 
     def compile_if_new(source: Any, target: Any, options: dict[str, Any]) -> Any:
         key = _compile_key(source, target, options)
+        compile_it = partial(compile_anew, source, target=target, options=options)
         if key in by_key:
-            return by_key[key]
-        compiled = compile_anew(source, target=target, options=options)
+            return _Known(by_key[key], compile_it)
+        compiled = compile_it()
         compiled.figures = read_resources(compiled, arch, key)
         if kept is not None:
             kept[key] = compiled
@@ -42,7 +57,7 @@ def compiling_only(
 
     def compile_only(function: Any, *arguments: Any, warmup: bool, **options: Any) -> Any:
         compiled = run(function, *arguments, warmup=True, **options)
-        launched.append(replace(getattr(compiled, "figures", compiled), configuration=""))
+        launched.append(replace(compiled.figures, configuration=""))
         return compiled
 
     def compile_each(tuner: Any, *arguments: Any, **options: Any) -> None:
