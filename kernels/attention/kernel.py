@@ -66,7 +66,7 @@ def attention_kernel(
             end = tl.minimum(first + left, tiles)
             if (left > tiles - first) & (batch + 1 < sequences):
                 _prefetch_next(q, table, sequence, place, TILING)
-            state = attend(inputs, extent, own, kv_head, sequence, first, end, TILING)
+            state = attend(inputs, extent, own, kv_head, sequence, first, end, TILING, BALANCED)
             if end - first == tiles:
                 store_result(results, sequence, own, state, sink, TILING)
             else:
@@ -82,7 +82,7 @@ def attention_kernel(
         size = tl.cdiv(tiles, shares)
         first = share % shares * size
         end = tl.minimum(first + size, tiles)
-        state = attend(inputs, extent, own, kv_head, sequence, first, end, TILING)
+        state = attend(inputs, extent, own, kv_head, sequence, first, end, TILING, BALANCED)
         if shares == 1:
             store_result(results, sequence, own, state, sink, TILING)
         else:

@@ -22,7 +22,10 @@ _WEIGHT_FACTOR = tl.constexpr(2.0**15)
 
 
 @triton.jit
-def attend(inputs, extent, place, kv_head, sequence, first, end, TILING: tl.constexpr):
+def attend(
+    inputs, extent, place, kv_head, sequence, first, end,
+    TILING: tl.constexpr, BALANCED: tl.constexpr,
+):  # fmt: skip
     """The softmax's state after the tiles from `first` up to `end`."""
     q, k, v, table, pages, bias, scale, softcap, k_scale, v_scale = inputs
     prefix = extent[3]
@@ -57,9 +60,10 @@ def attend(inputs, extent, place, kv_head, sequence, first, end, TILING: tl.cons
         weighted = (half, half)
     else:
         weighted = (tl.zeros([BLOCK_ROWS, CHANNELS], tl.float32),)
-    # From 0, since Triton 3.7 to 3.9 may not pipeline a loop whose start comes from other loops.
-    for step in range(end - first):
-        tile = first + step
+    # Triton 3.7 to 3.9 may not pipeline a loop whose start comes from other loops.
+    origin = first if BALANCED else 0
+    for step in range(first - origin, end - origin):
+        tile = origin + step
         key = keys_of_tile(tile, prefix, skipped, TILING)
         # Keys that do not exist are masked as they are loaded, since 0 times NaN is NaN.
         if table is None:
