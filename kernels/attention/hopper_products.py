@@ -1,7 +1,7 @@
 """The Hopper kernel's two matrix products, for 16, 32 or 64 query rows.
 
 The instruction takes 64 rows of its first operand, but as few as 8 columns of its second. So with
-fewer than 64 query rows, both products are transposed, which halves their time.
+fewer than 64 query rows, both products are transposed, and no rows are computed for nothing.
 """
 
 from triton.experimental import gluon
@@ -26,7 +26,7 @@ def scores_layout(rows):
 
 @gluon.constexpr_function
 def sums_layout(rows):
-    """For storing. Even in 16 bits, an instruction writes whole sectors, which halves the time."""
+    """For storing. Stores of whole 32-byte sectors save 5 µs with 128 heads on an H100."""
     if rows < 64:
         return gl.BlockedLayout([1, 4], [1, 32], [8, 1], [1, 0])
     # The product's layout, after neighbouring threads have swapped a pair of channels.

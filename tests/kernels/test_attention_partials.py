@@ -10,6 +10,7 @@ import triton.language as tl
 from kernelgate import kernels, refs
 from kernelgate.kernels.attention import hopper_schedule, launch, shapes
 from kernelgate.kernels.attention.keys import first_tile_of, share_of
+from kernelgate.kernels.runtime.entry import forget_replays
 from kernelgate.kernels.runtime.hardware import current_hardware
 from kernelgate.suite.attention import cache_case
 from tests.kernels.attention_support import split_into
@@ -37,14 +38,8 @@ def test_shares_are_even_and_each_tile_knows_its_share(tiles, shares, device):
     assert of_first == of_last == list(range(shares))
 
 
-@pytest.fixture(params=["plain", "hopper"])
-def fp16_partials(request, monkeypatch):
-    """The plain kernel can store them too, which lets the interpreter check them."""
-    if request.param == "hopper":
-        if not current_hardware().hopper:
-            pytest.skip("needs a Hopper GPU")
-        monkeypatch.setattr(hopper_schedule, "_is_faster", lambda problem, card: True)
-        return
+def store_fp16_in_the_plain_kernel(monkeypatch):
+    """No call does, but it lets the interpreter check them."""
     split_into(monkeypatch, 7)
     split = launch.schedule_for
 
@@ -55,6 +50,26 @@ def fp16_partials(request, monkeypatch):
         return schedule._replace(tiling=tiling, partial_itemsize=2)
 
     monkeypatch.setattr(launch, "schedule_for", schedule_for)
+
+
+@pytest.fixture(params=["plain", "hopper"])
+def fp16_partials(request, monkeypatch):
+    if request.param == "plain":
+        store_fp16_in_the_plain_kernel(monkeypatch)
+    elif current_hardware().hopper:
+        monkeypatch.setattr(hopper_schedule, "_is_faster", lambda problem, card: True)
+    else:
+        pytest.skip("needs a Hopper GPU")
+    merged, merge = set(), launch._merge
+
+    def noted(schedule, *arguments):
+        merged.add((schedule.partial_itemsize, schedule.merge_jobs > 0))
+        merge(schedule, *arguments)
+
+    monkeypatch.setattr(launch, "_merge", noted)
+    forget_replays()
+    yield
+    assert merged == {(2, True)}, "the call merged no partial states in fp16"
 
 
 def with_values(change, device):
