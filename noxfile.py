@@ -4,7 +4,9 @@ import hashlib
 import importlib.util
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import IO
 
 import nox
 
@@ -14,6 +16,7 @@ nox.options.sessions = ["lint", "build", "test"]
 # torch and triton take gigabytes, so every session uses the Python of the one `environment`.
 shared_session = nox.session(python=False, requires=["environment"])
 interpreter = sys.executable
+MOST_PROCESSES = 8  # of tests, which share one card's memory
 
 
 def run_module(session: nox.Session, *arguments: str, env: dict[str, str] | None = None) -> None:
@@ -25,7 +28,24 @@ def tests_in_parallel() -> dict[str, str]:
     if interpreter == sys.executable and not importlib.util.find_spec("xdist"):
         return {}
     own = os.environ.get("PYTEST_ADDOPTS", "")
-    return {"PYTEST_ADDOPTS": f"-n logical --maxprocesses=8 --dist=worksteal {own}"}
+    return {"PYTEST_ADDOPTS": f"-n logical --maxprocesses={MOST_PROCESSES} --dist=worksteal {own}"}
+
+
+def run_under_sanitizer(
+    session: nox.Session, *arguments: str, output: IO[str] | None = None
+) -> None:
+    session.run(
+        *("compute-sanitizer", "--tool=memcheck", "--error-exitcode=1", "--padding=4096"),
+        "--target-processes=application-only",  # following child processes can hang
+        # With host backtraces, tensors are never freed, and fill the card.
+        "--show-backtrace=device",
+        "--kernel-name-exclude=kns=_ZN",  # PyTorch's own kernels, whose names C++ mangles
+        *(interpreter, "-m", "pytest", "--memcheck", "--verbose", *arguments),
+        # Inside one of the caching allocator's blocks, an overrun would look valid.
+        env={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+        external=True,
+        stdout=output,
+    )
 
 
 @nox.session(reuse_venv=True, default=False)
@@ -78,17 +98,25 @@ def slurm(session: nox.Session) -> None:
 @shared_session
 def memcheck(session: nox.Session) -> None:
     """Run the kernels' tests on the GPU under compute-sanitizer, which finds stray accesses."""
-    session.run(
-        *("compute-sanitizer", "--tool=memcheck", "--error-exitcode=1", "--padding=4096"),
-        "--target-processes=application-only",  # following child processes can hang
-        # With host backtraces, tensors are never freed, and fill the card.
-        "--show-backtrace=device",
-        "--kernel-name-exclude=kns=_ZN",  # PyTorch's own kernels, whose names C++ mangles
-        *(interpreter, "-m", "pytest", "--memcheck", "--verbose", *session.posargs),
-        # Inside one of the caching allocator's blocks, an overrun would look valid.
-        env={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
-        external=True,
-    )
+    if session.posargs or os.environ.get("PYTEST_ADDOPTS"):  # a selection may leave a part empty
+        run_under_sanitizer(session, *session.posargs)
+        return
+    parts = min(len(os.sched_getaffinity(0)), MOST_PROCESSES)
+    logs = Path(".kernelgate", "memcheck")
+    logs.mkdir(parents=True, exist_ok=True)
+    session.log(f"Running {parts} parts side by side. Their progress is in {logs}.")
+
+    def run_part(part: int) -> None:
+        log = logs / f"part-{part}.log"
+        try:
+            with log.open("w") as output:
+                run_under_sanitizer(session, f"--part={part}/{parts}", output=output)
+        finally:
+            print(log.read_text(errors="replace"), flush=True)
+
+    with ThreadPoolExecutor(parts) as pool:
+        for started in [pool.submit(run_part, part) for part in range(1, parts + 1)]:
+            started.result()
 
 
 @shared_session

@@ -2,6 +2,7 @@ import fcntl
 import gc
 import os
 import sys
+from argparse import ArgumentTypeError
 
 import pytest
 import torch
@@ -13,8 +14,18 @@ from kernelgate.measure.environment import choose_device
 DEVICE = choose_device()
 
 
+def part_of_tests(text):
+    part, parts = map(int, text.split("/"))
+    if not 1 <= part <= parts:
+        raise ArgumentTypeError(f"{text} is not between 1/{parts} and {parts}/{parts}")
+    return slice(part - 1, None, parts)
+
+
 def pytest_addoption(parser):
     parser.addoption("--memcheck", action="store_true", help="given by `nox -s memcheck`")
+    parser.addoption(
+        "--part", type=part_of_tests, default="1/1", help="I/N runs every Nth test, from the Ith on"
+    )
     parser.addoption("--require-gpu", action="store_true", help="fail rather than interpret")
 
 
@@ -40,6 +51,7 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("memcheck"):
         # The other folders test the machinery, and timing means nothing under a sanitizer.
         items[:] = [item for item in items if item.path.parent.name in ("kernels", "suite")]
+    items[:] = items[config.getoption("part")]
 
 
 def pytest_collection_finish(session):
