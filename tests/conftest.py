@@ -24,7 +24,7 @@ def part_of_tests(text):
 def pytest_addoption(parser):
     parser.addoption("--memcheck", action="store_true", help="given by `nox -s memcheck`")
     parser.addoption(
-        "--part", type=part_of_tests, default="1/1", help="I/N runs every Nth test, from the Ith on"
+        "--part", type=part_of_tests, default="1/1", help="I/N runs the Ith of N equal parts"
     )
     parser.addoption("--require-gpu", action="store_true", help="fail rather than interpret")
 
@@ -51,7 +51,9 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("memcheck"):
         # The other folders test the machinery, and timing means nothing under a sanitizer.
         items[:] = [item for item in items if item.path.parent.name in ("kernels", "suite")]
-    items[:] = items[config.getoption("part")]
+    # By name, since a plugin may shuffle the tests differently in each part's process.
+    in_part = set(sorted(item.nodeid for item in items)[config.getoption("part")])
+    items[:] = [item for item in items if item.nodeid in in_part]
 
 
 def pytest_collection_finish(session):

@@ -60,16 +60,19 @@ def test_a_selection_is_not_split(tmp_path, arguments, options):
     assert watched.endswith(" ".join(["--verbose", *arguments]))
 
 
-def test_each_test_is_in_exactly_one_part():
+def test_each_test_is_in_exactly_one_part_whatever_their_order():
+    """A plugin such as pytest-randomly gives each process an order of its own."""
+    files = __file__, ROOT / "tests/kernels/test_under_memcheck.py"
+
     def collected(*arguments):
-        command = "-m", "pytest", "--collect-only", "-q", __file__, *arguments
+        command = "-m", "pytest", "--collect-only", "-q", *arguments
         lines = python(*command, cwd=ROOT, PYTEST_ADDOPTS="").stdout.splitlines()
         return [line for line in lines if "::" in line]
 
-    first, second = collected("--part=1/2"), collected("--part=2/2")
+    first, second = collected("--part=1/2", *files), collected("--part=2/2", *files[::-1])
     assert first
     assert second
-    assert sorted(first + second) == sorted(collected())
+    assert sorted(first + second) == sorted(collected(*files))
 
 
 @pytest.mark.gpu
