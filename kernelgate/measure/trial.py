@@ -148,15 +148,16 @@ def _time_on_device(
             raise _Wrong(*problems)
 
     samples = stopwatch.samples(kernel, placements, inspect)
-    is_new = kept not in ON_A_GPU
+    is_new, copy = kept not in ON_A_GPU, None
     if bytes_moved and (is_new or depth is not Depth.GLANCE):  # the floor would double its cost
         copy = copy_floor(bytes_moved, stopwatch, device)
         fields["peers"] = {COPY: copy}
-        if is_new and method == REPLAYED and is_compute_bound(summarise(samples), copy):
-            del placements
-            return _time_on_device(fields, case, device, depth, PACED)
-    if fields["flops"]:
-        fields["matmul_tflop_per_s"] = matmul_tflop_per_s(device)
+    matmul_rate = matmul_tflop_per_s(device) if fields["flops"] else None
+    fields["matmul_tflop_per_s"] = matmul_rate
+    may_be_paced, own = is_new and method == REPLAYED, summarise(samples)
+    if may_be_paced and copy and is_compute_bound(own, copy, fields["flops"], matmul_rate):
+        del placements
+        return _time_on_device(fields, case, device, depth, PACED)
     if not depth.follows_a_glance:
         _describe_work(fields, kernel, stopwatch, placements)
     fields["peak_bytes"] = peak_bytes(kernel, placements[0][0], device)

@@ -63,5 +63,7 @@ class Planter(Struct, frozen=True):
 def is_memory_bound(result: CaseResult) -> bool:
     """One that is only far from a copy counts too, unless it says that it computes."""
     assert result.time
-    is_slow = COPY in result.peers and is_compute_bound(result.time, result.peers[COPY])
+    is_slow = COPY in result.peers and is_compute_bound(
+        result.time, result.peers[COPY], result.flops, result.matmul_tflop_per_s
+    )
     return not (is_slow and result.flops and result.method)

@@ -16,10 +16,17 @@ _BRIEF = ", briefly"
 _MARKS = {PACED: "paced", TRACED: "traced"}
 # A bf16 matmul of 2048 takes 25 µs, and 2.4 times a copy, and already runs into the power cap.
 _LEAST_PACED_US, _LEAST_PACED_TIME_OVER_COPY = 12.0, 1.75
+# So does latent attention at 53% of a matmul's speed, in only 1.6 times a copy. At 25% it does not.
+_LEAST_PACED_SHARE_OF_MATMUL = 1 / 3
 
 
-def is_compute_bound(own: Timing, copy: Timing) -> bool:
-    return own.median_us > max(_LEAST_PACED_US, _LEAST_PACED_TIME_OVER_COPY * copy.median_us)
+def is_compute_bound(own: Timing, copy: Timing, flops: int, matmul_rate: float | None) -> bool:
+    """`matmul_rate` is in TFLOP/s."""
+    matmul_us = flops / matmul_rate / 1e6 if matmul_rate else 0
+    return own.median_us > _LEAST_PACED_US and (
+        own.median_us > _LEAST_PACED_TIME_OVER_COPY * copy.median_us
+        or matmul_us > _LEAST_PACED_SHARE_OF_MATMUL * own.median_us
+    )
 
 
 def briefly(method: str) -> str:

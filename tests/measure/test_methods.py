@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
 
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.figures import figures_of
-from kernelgate.measure import Case, timing
+from kernelgate.measure import Case, timing, trial
 from kernelgate.measure.tracing import Activity, between_marks, busy_seconds
 from kernelgate.measure.trial import measure
 from kernelgate.records.messages import Depth, Entry
@@ -34,6 +35,15 @@ def negating(size, kernel=torch.neg):
         reference=torch.neg,
         outputs=CLOSE,
     )
+
+
+def repeated(operations):
+    def kernel(x):
+        for _ in range(operations):
+            x = -x
+        return x
+
+    return kernel
 
 
 def test_overlapping_work_counts_once_and_gaps_not_at_all():
@@ -67,17 +77,25 @@ def test_paced_work_rests_nine_times_as_long(monkeypatch):
     [(1, "", ""), (21, "", PACED), (21, REPLAYED, ""), (1, PACED, PACED), (21, "retired/1", PACED)],
 )
 def test_a_method_is_chosen_once_and_then_kept(operations, kept, method):
-    def kernel(x):
-        for _ in range(operations):
-            x = -x
-        return x
-
+    case = replace(negating(8, repeated(operations)), flops=8_400_000)
     with simulated_graphs():
-        result = timed(replace(negating(8, kernel), flops=8_400_000), torch.device("cpu"), kept)
+        result = timed(case, torch.device("cpu"), kept)
     assert (result.method, result.time.median_us) == (method, pytest.approx(operations))
     figures = figures_of(result, Device(arch="sm_90", name="Simulated"))
     assert figures.share_of_matmul_speed == pytest.approx(8.4 / operations / 800)
     assert figures.time_marks == ["paced"] * bool(method)
+
+
+@pytest.mark.parametrize(
+    ("operations", "share_of_matmul", "method"),
+    [(21, 0.01, ""), (21, 0.25, ""), (21, 0.53, PACED), (11, 0.53, "")],
+)
+def test_a_call_near_copy_speed_is_paced_if_it_computes_much(operations, share_of_matmul, method):
+    copy = timing.summarise([operations / 1.57e6] * 2)
+    flops = round(share_of_matmul * 800e6 * operations)
+    with simulated_graphs(), patch.object(trial, "copy_floor", return_value=copy):
+        result = timed(replace(negating(8, repeated(operations)), flops=flops), torch.device("cpu"))
+    assert (result.method, result.time.median_us) == (method, pytest.approx(operations))
 
 
 AROUND_A_TRACE = """
