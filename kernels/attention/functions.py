@@ -17,8 +17,8 @@ from ..common.checks import (
 from ..common.fp8 import FP8_DTYPES, check_scale
 from ..runtime.hardware import hardware_for
 from ..runtime.operation import operation
-from ..runtime.plan import allocate
-from .checks import (
+from ..runtime.replay.plan import allocate
+from .details.checks import (
     as_pairs,
     check_caches,
     check_capacity,
@@ -30,9 +30,9 @@ from .checks import (
     check_window,
     count_sequences,
 )
-from .indices import check_indices
-from .launch import launch_attention
-from .shapes import Problem
+from .details.indices import check_indices
+from .details.launch import launch_attention
+from .details.shapes import Problem
 
 _VECTOR_BYTES = 16
 

@@ -13,8 +13,8 @@ from ..common.checks import (
 )
 from ..runtime.hardware import hardware_for
 from ..runtime.operation import operation
-from ..runtime.plan import allocate
-from .checks import (
+from ..runtime.replay.plan import allocate
+from .details.checks import (
     MAX_LATENT_DIM,
     check_capacity,
     check_dimensions,
@@ -23,9 +23,9 @@ from .checks import (
     check_sinks,
     count_sequences,
 )
-from .indices import check_latent_indices
-from .launch import launch_attention
-from .shapes import Problem
+from .details.indices import check_latent_indices
+from .details.launch import launch_attention
+from .details.shapes import Problem
 
 _LEAST_SHARED_BYTES = 99 * 1024  # sm_75 has 64 KiB
 

@@ -8,7 +8,7 @@ from ..common.checks import check_no_overlap
 from ..runtime.derivatives import needs_gradient
 from ..runtime.hardware import Hardware, hardware_for
 from ..runtime.operation import differentiable, operation
-from ..runtime.plan import allocate_like
+from ..runtime.replay.plan import allocate_like
 from .checks import check_global_scale, check_input, check_outputs, check_tiling
 from .launch import quantize
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..runtime.derivatives import Effects
-from ..runtime.entry import dispatched, replayed
 from ..runtime.hardware import current_hardware
 from ..runtime.launch import launch_on_grid, run_kernel
+from ..runtime.replay.entry import dispatched, replayed
 from .qkv_checks import check_launch
 from .tile import launch_options
 

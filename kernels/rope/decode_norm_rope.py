@@ -5,10 +5,10 @@ from torch import Tensor
 
 from ..common.checks import check_eps, check_no_overlap, check_tensor, is_same_view
 from ..runtime.operation import operation
-from .checks import output_for
-from .head_checks import check_token
-from .head_launch import Heads, norm_rope_heads
-from .indices import check_cache_row
+from .details.checks import output_for
+from .details.head_checks import check_token
+from .details.head_launch import Heads, norm_rope_heads
+from .details.indices import check_cache_row
 
 
 @operation(

@@ -7,11 +7,11 @@ from torch import Tensor
 from ..common.checks import check_eps, check_flag, check_float32
 from ..runtime.derivatives import needs_gradient
 from ..runtime.operation import differentiable, operation
-from ..runtime.plan import allocate
-from .across_launch import norm_rope_across, norm_rope_across_backward
-from .head_checks import check_heads_and_tables
-from .head_grad_launch import HeadGradients, norm_rope_heads_backward
-from .head_launch import Heads, norm_rope_heads
+from ..runtime.replay.plan import allocate
+from .details.across_launch import norm_rope_across, norm_rope_across_backward
+from .details.head_checks import check_heads_and_tables
+from .details.head_grad_launch import HeadGradients, norm_rope_heads_backward
+from .details.head_launch import Heads, norm_rope_heads
 
 _TABLES_GET_NO_GRADIENT = "cos and sin: expected tables that do not require grad. Detach them."
 

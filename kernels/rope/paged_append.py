@@ -15,11 +15,11 @@ from ..common.checks import (
 from ..common.fp8 import FP8_DTYPES, check_scale
 from ..runtime.hardware import hardware_for
 from ..runtime.operation import operation
-from ..runtime.plan import allocate
-from .checks import check_weights
-from .head_launch import Heads, norm_rope_heads
-from .indices import check_slots_and_positions
-from .packed_checks import check_packed_tokens, check_paged_caches, check_position_table
+from ..runtime.replay.plan import allocate
+from .details.checks import check_weights
+from .details.head_launch import Heads, norm_rope_heads
+from .details.indices import check_slots_and_positions
+from .details.packed_checks import check_packed_tokens, check_paged_caches, check_position_table
 
 
 def _like_q(qkv: Tensor, k_cache: Tensor, **_: object) -> list[Tensor]:

@@ -5,10 +5,16 @@ from torch import Tensor
 from ..common.checks import MAX_HEADS, check_count, check_no_overlap
 from ..runtime.hardware import hardware_for
 from ..runtime.operation import operation
-from ..runtime.plan import allocate
-from .checks import output_for, table_dtype
-from .head_launch import Heads, norm_rope_heads
-from .packed_checks import MAX_LENGTH, check_dense_caches, check_head_dim, check_packed, check_table
+from ..runtime.replay.plan import allocate
+from .details.checks import output_for, table_dtype
+from .details.head_launch import Heads, norm_rope_heads
+from .details.packed_checks import (
+    MAX_LENGTH,
+    check_dense_caches,
+    check_head_dim,
+    check_packed,
+    check_table,
+)
 
 
 def _like_results(

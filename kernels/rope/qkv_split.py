@@ -5,9 +5,9 @@ from torch import Tensor
 from ..common.checks import check_eps, check_heads_in_all, check_no_overlap, check_tensor
 from ..runtime.hardware import hardware_for
 from ..runtime.operation import operation
-from .checks import output_for
-from .packed_checks import check_frequency_tables, check_packed, check_token_width
-from .token_launch import Stream, norm_rope_tokens
+from .details.checks import output_for
+from .details.packed_checks import check_frequency_tables, check_packed, check_token_width
+from .details.token_launch import Stream, norm_rope_tokens
 
 _JOINED = ["q_cat_out", "k_cat_out", "v_cat_out"]
 

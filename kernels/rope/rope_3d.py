@@ -5,9 +5,9 @@ from torch import Tensor
 from ..common.checks import check_eps, check_float_dtype, check_is_tensor, check_tensor
 from ..runtime.hardware import hardware_for
 from ..runtime.operation import operation
-from ..runtime.plan import allocate
-from .head_checks import check_3d_heads, check_3d_tables
-from .rope_3d_launch import norm_rope_3d
+from ..runtime.replay.plan import allocate
+from .details.head_checks import check_3d_heads, check_3d_tables
+from .details.rope_3d_launch import norm_rope_3d
 
 
 def _transposed(q: Tensor, k: Tensor, **_: object) -> list[Tensor]:

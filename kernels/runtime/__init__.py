@@ -3,6 +3,6 @@
 from .hardware import INTERPRETED
 
 if INTERPRETED:
-    from . import interpreter
+    from .interpreter.repairs import repair
 
-    interpreter.repair()
+    repair()

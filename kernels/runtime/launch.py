@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .plan import PlannedLaunch, current_plan
+from .replay.plan import PlannedLaunch, current_plan
 
 
 def launch(kernel: Any, programs: int, device: torch.device, /, **arguments: Any) -> Any:

@@ -14,7 +14,7 @@ from torch import Tensor
 from . import internals
 from .debugging import IS_DEBUGGING, checking_indices
 from .derivatives import Effects, forbid_gradients, needs_gradient, refuse_tangents, refusing_alias
-from .entry import replayed
+from .replay.entry import replayed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

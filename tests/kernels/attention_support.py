@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from kernelgate import kernels, refs
-from kernelgate.kernels.attention import launch, schedule, shapes
-from kernelgate.kernels.runtime.entry import forget_replays
+from kernelgate.kernels.attention.details import launch, schedule, shapes
+from kernelgate.kernels.runtime.replay.entry import forget_replays
 from kernelgate.suite.attention import LSE_TOLERANCE, O_TOLERANCES
 
 

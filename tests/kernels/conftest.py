@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from kernelgate.kernels.runtime.entry import forget_replays
+from kernelgate.kernels.runtime.replay.entry import forget_replays
 
 
 @pytest.fixture(autouse=True)

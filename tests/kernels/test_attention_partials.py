@@ -8,10 +8,11 @@ import triton
 import triton.language as tl
 
 from kernelgate import kernels, refs
-from kernelgate.kernels.attention import hopper_schedule, launch, shapes
-from kernelgate.kernels.attention.keys import first_tile_of, share_of
-from kernelgate.kernels.runtime.entry import forget_replays
+from kernelgate.kernels.attention.details import launch, shapes
+from kernelgate.kernels.attention.details.keys import first_tile_of, share_of
+from kernelgate.kernels.attention.hopper import schedule as hopper_schedule
 from kernelgate.kernels.runtime.hardware import current_hardware
+from kernelgate.kernels.runtime.replay.entry import forget_replays
 from kernelgate.suite.attention import cache_case
 from tests.kernels.attention_support import split_into
 from tests.kernels.support import arguments_of

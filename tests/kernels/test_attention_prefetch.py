@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kernelgate import kernels
-from kernelgate.kernels.attention import kernel, tiles
+from kernelgate.kernels.attention.details import kernel, tiles
 from kernelgate.kernels.runtime.hardware import INTERPRETED
 from kernelgate.suite.attention import cache_case, fmha_case
 from tests.kernels.attention_support import split_into

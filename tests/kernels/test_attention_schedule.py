@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelgate.kernels.attention.schedule import schedule_for
-from kernelgate.kernels.attention.shapes import Problem
+from kernelgate.kernels.attention.details.schedule import schedule_for
+from kernelgate.kernels.attention.details.shapes import Problem
 from kernelgate.kernels.runtime.hardware import Hardware
 
 H100 = Hardware(132, 227 * 1024, dependent_launch=True, nvidia=True)

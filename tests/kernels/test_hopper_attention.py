@@ -8,16 +8,18 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kernelgate.kernels.attention import hopper_launch, hopper_schedule, launch
-from kernelgate.kernels.runtime.entry import forget_replays
+from kernelgate.kernels.attention.details import launch
+from kernelgate.kernels.attention.hopper import launch as hopper_launch
+from kernelgate.kernels.attention.hopper import schedule as hopper_schedule
 from kernelgate.kernels.runtime.hardware import current_hardware
+from kernelgate.kernels.runtime.replay.entry import forget_replays
 from kernelgate.suite.attention import cache_case, fmha_case
 from kernelgate.suite.latent import latent_case
 from tests.kernels.attention_support import without_hopper_kernel
 from tests.kernels.support import arguments_of, assert_right, same_bits
 from tests.support import ROOT
 
-KERNEL_MODULE = "kernelgate.kernels.attention.hopper_kernel"
+KERNEL_MODULE = "kernelgate.kernels.attention.hopper.kernel"
 CASES = [
     latent_case([700, 0, 1, 64, 333], (128, 576, 512)),
     latent_case([130, 50, 2, 900], (20, 576, 512), page_size=24, sinks=True, queries=[7, 0, 4, 1]),

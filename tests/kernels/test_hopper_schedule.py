@@ -7,8 +7,8 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from kernelgate.kernels.attention.hopper_schedule import hopper_schedule_for
-from kernelgate.kernels.attention.shapes import Problem
+from kernelgate.kernels.attention.details.shapes import Problem
+from kernelgate.kernels.attention.hopper.schedule import hopper_schedule_for
 from kernelgate.kernels.runtime import hardware
 from kernelgate.kernels.runtime.hardware import Hardware
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from kernelgate import kernels
-from kernelgate.kernels.runtime import entry
+from kernelgate.kernels.runtime.replay import entry
 from kernelgate.suite import attention
 from tests.kernels.attention_support import split_into
 from tests.kernels.every_function import (

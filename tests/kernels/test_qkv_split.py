@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from kernelgate import kernels, refs
-from kernelgate.kernels.rope import token_launch
+from kernelgate.kernels.rope.details import token_launch
 from kernelgate.measure.correctness.first_call import check_case
 from kernelgate.suite.qkv_split import joint3_case
 from tests.kernels.rope_support import joint3, split

@@ -10,10 +10,11 @@ import torch
 import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from kernelgate.kernels.runtime import entry, internals
+from kernelgate.kernels.runtime import internals
 from kernelgate.kernels.runtime.derivatives import Effects
 from kernelgate.kernels.runtime.launch import launch
-from kernelgate.kernels.runtime.plan import NotReplayable, allocate
+from kernelgate.kernels.runtime.replay import entry
+from kernelgate.kernels.runtime.replay.plan import NotReplayable, allocate
 from tests.kernels.every_function import FUNCTIONS
 from tests.kernels.support import arguments_of
 from tests.kernels.watched_launches import Watcher

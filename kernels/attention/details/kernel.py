@@ -1,0 +1,102 @@
+"""The split-KV kernel. A program takes one share of the keys, for query heads of one KV head."""
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents
+
+from ...common.prefetch import prefetch
+from ...common.rows import row_start
+from .keys import EXTENT_COUNTS, locate_share, sequence_of, tiles_of
+from .queries import index_of, place_in
+from .state import load_sinks, store_partial, store_result
+from .tiles import attend
+
+
+@triton.jit(do_not_specialize=[*EXTENT_COUNTS, "shares", "pages"])
+def attention_kernel(
+    q,
+    k,
+    v,  # `None` if the values are the keys' first channels
+    table,
+    pages,
+    bias,
+    scale,
+    softcap,
+    k_scale,
+    v_scale,
+    out,
+    lse,
+    sinks,
+    partials,
+    lengths,
+    sequences,
+    capacity,
+    prefix,
+    window,
+    first_keys,
+    starts,
+    tokens,
+    shares,  # of the batch in the balanced schedule, of each sequence in the even one
+    TILING: tl.constexpr,
+    BALANCED: tl.constexpr,
+    DEPENDENT_LAUNCH: tl.constexpr,
+):
+    if DEPENDENT_LAUNCH:
+        gdc_launch_dependents()
+    # Neighbours read the same keys, or the same tokens of a cache that has heads innermost.
+    program = tl.program_id(0)
+    first_channel = program % TILING.channel_blocks * TILING.block_channels
+    program //= TILING.channel_blocks
+    row_in_group = program % TILING.row_blocks * TILING.block_rows + tl.arange(0, TILING.block_rows)
+    program //= TILING.row_blocks
+    kv_head, share = program % TILING.kv_heads, program // TILING.kv_heads
+
+    inputs = q, k, v, table, pages, bias, scale, softcap, k_scale, v_scale
+    extent = lengths, sequences, capacity, prefix, window, first_keys, starts, tokens
+    results = out, lse, sinks
+    row = kv_head * TILING.group_rows + row_in_group
+    place = row, row_in_group < TILING.group_rows, first_channel
+    sink = load_sinks(sinks, place, TILING)
+
+    if BALANCED:
+        batch, first, left = locate_share(share, shares, extent, TILING)
+        while (left > 0) & (batch < sequences):
+            sequence = sequence_of(batch, extent, TILING)
+            tiles, own = tiles_of(sequence, TILING), place_in(sequence, place, TILING)
+            end = tl.minimum(first + left, tiles)
+            if (left > tiles - first) & (batch + 1 < sequences):
+                _prefetch_next(q, table, sequence, place, TILING)
+            state = attend(inputs, extent, own, kv_head, sequence, first, end, TILING, BALANCED)
+            if end - first == tiles:
+                store_result(results, sequence, own, state, sink, TILING)
+            else:
+                # A share can continue one sequence and begin another, so it has two slots.
+                slot = tl.where(first == 0, shares + share, share)
+                store_partial(partials, slot, own, state, TILING)
+            left -= end - first
+            batch += 1
+            first = 0
+    else:
+        sequence = sequence_of(share // shares, extent, TILING)
+        tiles, own = tiles_of(sequence, TILING), place_in(sequence, place, TILING)
+        size = tl.cdiv(tiles, shares)
+        first = share % shares * size
+        end = tl.minimum(first + size, tiles)
+        state = attend(inputs, extent, own, kv_head, sequence, first, end, TILING, BALANCED)
+        if shares == 1:
+            store_result(results, sequence, own, state, sink, TILING)
+        else:
+            store_partial(partials, share, own, state, TILING)
+
+
+@triton.jit
+def _prefetch_next(q, table, sequence, place, TILING: tl.constexpr):
+    """What must arrive before the next sequence's first keys can be asked for."""
+    row, is_row, _ = place
+    row, batch = tl.where(is_row, row, 0)[:, None], sequence[0] + 1
+    if not TILING.ragged:  # there, finding its queries would take another wait
+        line = tl.arange(0, (triton.next_power_of_2(TILING.head_dim) + 63) // 64)[None, :] * 64
+        start = row_start(q, index_of((batch,), row, TILING))
+        prefetch(start + tl.minimum(line, TILING.head_dim - 1))
+    if table is not None:
+        prefetch(row_start(table, (batch,)))

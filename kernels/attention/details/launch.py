@@ -1,0 +1,129 @@
+"""The one or two launches of an attention call."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...common.rows import Rows, rows_of
+from ...runtime.hardware import Hardware
+from ...runtime.launch import launch
+from ...runtime.replay.plan import allocate
+from ..hopper import launch as hopper
+from ..hopper.schedule import hopper_schedule_for
+from .kernel import attention_kernel
+from .merge_kernel import merge_kernel
+from .schedule import Schedule, schedule_for
+from .shapes import Problem
+
+
+def launch_attention(
+    problem: Problem,
+    hardware: Hardware,
+    q: Tensor,  # (B, H, T, D), or (tokens, H, D) with `starts`
+    k: Tensor,  # (B or pages, Hkv, keys, D), or in FP8 its pairs of channels as int16
+    v: Tensor | None,  # the same, (B, Hkv, D, keys) if its keys are innermost, or none for latents
+    out: Tensor,  # as q, with the channels of v
+    lse: Tensor,  # dense
+    *,
+    capacity: int,
+    scale: float,
+    window: int,
+    prefix: int | None = None,
+    softcap: float = 0.0,
+    lengths: Tensor | None = None,
+    table: Tensor | None = None,
+    bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+    first_keys: Tensor | None = None,
+    starts: Tensor | None = None,
+    k_scale: Rows | None = None,
+    v_scale: Rows | None = None,
+) -> None:
+    if len(q) == 0:
+        return
+    if table is not None and table.numel() == 0:
+        table = allocate(table, (1, 1))  # a row's first entry is read even if it has no keys
+    sequences = problem.sequences
+    problem = problem._replace(sequences=max(sequences, 1), bf16=q.dtype == torch.bfloat16)
+    tokens = 0 if starts is None else len(q)
+    inputs: dict[str, Any] = {
+        "q": rows_of(q),
+        "k": rows_of(k),
+        "v": _optional_rows(v),
+        "table": _optional_rows(table),
+        "pages": k.shape[0],
+        "bias": _optional_rows(bias),
+        "scale": scale,
+        "softcap": softcap or None,
+    }
+
+    def common_to(schedule: Schedule) -> dict[str, Any]:
+        return {
+            "out": rows_of(out),
+            "lse": lse,
+            "sinks": sinks,
+            "partials": _workspace(schedule, lse),
+            "lengths": lengths,
+            "sequences": sequences,
+            "capacity": capacity,
+            "prefix": prefix,
+            "window": window or None,
+            "first_keys": first_keys,
+            "starts": starts,
+            "tokens": tokens or None,
+            "shares": schedule.shares,
+            "TILING": schedule.tiling,
+        }
+
+    schedule = hopper_schedule_for(problem, hardware)
+    if schedule and hopper.can_launch(inputs["q"], inputs["k"], inputs["v"]):
+        common = common_to(schedule)
+        if hopper.try_launch(schedule, q.device, hardware, inputs | common):
+            _merge(schedule, tokens, hardware, common)
+            return
+    schedule = schedule_for(problem, hardware)
+    common = common_to(schedule)
+    launch(
+        attention_kernel,
+        schedule.programs,
+        q.device,
+        **inputs,
+        k_scale=k_scale,
+        v_scale=v_scale,
+        **common,
+        BALANCED=schedule.balanced,
+        DEPENDENT_LAUNCH=hardware.dependent_launch,
+        num_warps=4,
+        num_stages=schedule.stages,
+        **({"maxnreg": schedule.registers} if schedule.registers else {}),
+    )
+    _merge(schedule, tokens, hardware, common)
+
+
+def _workspace(schedule: Schedule, like: Tensor) -> Tensor:
+    dtype = torch.float16 if schedule.partial_itemsize == 2 else torch.float32
+    size = schedule.slots * schedule.tiling.slot_values * 4
+    return allocate(like, (size // dtype.itemsize,), dtype)
+
+
+def _merge(schedule: Schedule, tokens: int, hardware: Hardware, common: dict[str, Any]) -> None:
+    if schedule.merge_jobs or tokens:
+        launch(
+            merge_kernel,
+            tokens + schedule.merge_jobs * schedule.merge_tile.programs_per_job(schedule.tiling),
+            common["lse"].device,
+            **common,
+            BALANCED=schedule.balanced,
+            DEPENDENT_LAUNCH=hardware.dependent_launch,
+            BLOCK_SLOTS=schedule.merge_tile.slots,
+            BLOCK_ROWS=schedule.merge_tile.rows,
+            BLOCK_CHANNELS=schedule.merge_tile.channels,
+            num_warps=1,
+            **hardware.early_loads(),
+            **({"launch_pdl": True} if hardware.dependent_launch else {}),  # AMD has no such option
+        )
+
+
+def _optional_rows(tensor: Tensor | None) -> Rows | None:
+    return None if tensor is None else rows_of(tensor)

@@ -1,0 +1,81 @@
+"""The shared memory through which the Hopper kernel's three groups of warps hand work on.
+
+The queries and two tiles of 64 keys fill it. Latents take the two slots in turn. Separate keys
+always go into the first slot, and their values into the second.
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.ampere import async_copy
+from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, mbarrier
+from triton.language import debug_barrier
+
+from ...common.rows import row_start
+
+TILE = gl.constexpr(64)  # keys, and channels after a latent's value
+WIDE = gl.constexpr(512)  # channels of a value
+SLOTS = gl.constexpr(2)
+# For one warpgroup. Eight threads copy 128 bytes of a row.
+COPIES = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0]))
+_OPERAND = gl.constexpr(gl.NVMMASharedLayout(128, 16, rank=2))
+_VECTOR = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [0]))
+# Triton 3.6 has only the long name, and 3.9 refuses it.
+_async_load = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
+
+
+@gluon.jit
+def allocate_rows(DTYPE: gl.constexpr, COUNT: gl.constexpr, ROWS: gl.constexpr):
+    """For 512 channels, and for those that follow them in a latent."""
+    wide = gl.allocate_shared_memory(DTYPE, [COUNT, ROWS, WIDE], _OPERAND)
+    return wide, gl.allocate_shared_memory(DTYPE, [COUNT, ROWS, TILE], _OPERAND)
+
+
+@gluon.jit
+def allocate_message(DTYPE: gl.constexpr, ROWS: gl.constexpr):
+    """From the softmax: a tile's weights and a shrink for each row, or the tops and the totals."""
+    weights = gl.allocate_shared_memory(DTYPE, [ROWS, TILE], _OPERAND)
+    first = gl.allocate_shared_memory(gl.float32, [ROWS], _VECTOR)
+    return weights, first, gl.allocate_shared_memory(gl.float32, [ROWS], _VECTOR)
+
+
+@gluon.jit
+def allocate_barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr):
+    barriers = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
+    for slot in gl.static_range(COUNT):
+        mbarrier.init(barriers.index(slot), count=ARRIVALS)
+    return barriers
+
+
+@gluon.jit
+def wait_for(barriers, turn):
+    """Turns go round the slots. Those of the round before the first are over from the start."""
+    COUNT: gl.constexpr = barriers.shape[0]
+    mbarrier.wait(barriers.index(turn & (COUNT - 1)), ((turn & COUNT) != 0).to(gl.int32))
+
+
+@gluon.jit
+def signal(barriers, turn):
+    """One thread arrives, once all of its group are here."""
+    debug_barrier()
+    mbarrier.arrive(barriers.index(turn & (barriers.shape[0] - 1)))
+
+
+@gluon.jit
+def start_copy(buffers, slot, rows, index, is_row, WIDTH: gl.constexpr):
+    """Rows that do not exist become zeros, since 0 times NaN is NaN."""
+    slot &= buffers[0].shape[0] - 1
+    start = row_start(rows, index)
+    channel = gl.arange(0, WIDE, gl.SliceLayout(0, COPIES))[None, :]
+    _async_load(buffers[0].index(slot), start + channel, is_row)
+    if WIDTH > WIDE:
+        channel = WIDE + gl.arange(0, TILE, gl.SliceLayout(0, COPIES))[None, :]
+        _async_load(buffers[1].index(slot), start + channel, is_row)
+
+
+@gluon.jit
+def finish_copies():
+    """Of this group of warps, for its own products."""
+    async_copy.commit_group()
+    async_copy.wait_group(0)
+    fence_async_shared()
+    debug_barrier()

@@ -1,0 +1,69 @@
+"""Launching the Hopper kernel, if the installed Triton can compile it. Gluon is experimental."""
+
+import warnings
+from typing import Any
+
+import torch
+import triton
+
+from ...common.rows import Rows
+from ...runtime.hardware import Hardware
+from ...runtime.launch import launch, run_kernel
+from ..details.schedule import Schedule
+
+_has_failed = False
+
+
+def can_launch(*operands: Rows | None) -> bool:
+    """It copies 16 bytes at a time."""
+    given = [rows for rows in operands if rows is not None]
+    offsets = (x for tensor, *strides in given for x in (tensor.data_ptr(), *strides))
+    return not _has_failed and not any(offset % 16 for offset in offsets)
+
+
+def try_launch(
+    schedule: Schedule, device: torch.device, hardware: Hardware, arguments: dict[str, Any]
+) -> bool:
+    global _has_failed
+    arguments = arguments | {"num_warps": 8, "maxnreg": schedule.registers}
+    try:
+        _refuse_unfit(launch(_kernel(), schedule.programs, device, **arguments), hardware)
+    except Exception as error:  # a change to Gluon can raise anything, from the import onwards
+        if _compiles(arguments, hardware):
+            raise  # the launch failed, as after an earlier fault on the device
+        warnings.warn(
+            f"Triton {triton.__version__} cannot compile kernelgate's Hopper kernel for attention "
+            f"over 512 channels, so the slower plain kernel runs: {_first_cause(error)}",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        _has_failed = True
+    return not _has_failed
+
+
+def _kernel() -> Any:
+    from .kernel import hopper_attention_kernel
+
+    return hopper_attention_kernel
+
+
+def _compiles(arguments: dict[str, Any], hardware: Hardware) -> bool:
+    try:
+        _refuse_unfit(run_kernel(_kernel(), (1,), arguments, only_compile=True), hardware)
+    except Exception:
+        return False
+    return True
+
+
+def _refuse_unfit(compiled: Any, hardware: Hardware) -> None:
+    """A launch that is only planned has not been checked for this."""
+    if compiled and compiled.metadata.shared > hardware.shared_bytes:
+        raise triton.OutOfResources(compiled.metadata.shared, hardware.shared_bytes, "memory")
+
+
+def _first_cause(error: BaseException) -> str:
+    """Triton wraps an error once for each function on the way, and ends with the message."""
+    while error.__cause__:
+        error = error.__cause__
+    last_line = str(error).strip().rpartition("\n")[2]
+    return f"{type(error).__name__}: {last_line}"

@@ -1,0 +1,1 @@
+"""The checks, kernels and launches behind the RoPE operations."""

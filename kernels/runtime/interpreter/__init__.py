@@ -1,0 +1,1 @@
+"""Making Triton's interpreter compute as a GPU does."""
