@@ -6,6 +6,7 @@ from triton.language.extra.cuda import gdc_launch_dependents
 
 from ...common.prefetch import prefetch
 from ...common.rows import row_start
+from .bundles import Extent, Place, Results, Sequence
 from .keys import EXTENT_COUNTS, locate_share, sequence_of, tiles_of
 from .queries import index_of, place_in
 from .state import load_sinks, store_partial, store_result
@@ -52,10 +53,10 @@ def attention_kernel(
     kv_head, share = program % TILING.kv_heads, program // TILING.kv_heads
 
     inputs = q, k, v, table, pages, bias, scale, softcap, k_scale, v_scale
-    extent = lengths, sequences, capacity, prefix, window, first_keys, starts, tokens
-    results = out, lse, sinks
+    extent = Extent(lengths, sequences, capacity, prefix, window, first_keys, starts, tokens)
+    results = Results(out, lse, sinks)
     row = kv_head * TILING.group_rows + row_in_group
-    place = row, row_in_group < TILING.group_rows, first_channel
+    place = Place(row, row_in_group < TILING.group_rows, first_channel)
     sink = load_sinks(sinks, place, TILING)
 
     if BALANCED:
@@ -92,11 +93,10 @@ def attention_kernel(
 @triton.jit
 def _prefetch_next(q, table, sequence, place, TILING: tl.constexpr):
     """What must arrive before the next sequence's first keys can be asked for."""
-    row, is_row, _ = place
-    row, batch = tl.where(is_row, row, 0)[:, None], sequence[0] + 1
+    row, batch = tl.where(place.is_row, place.row, 0)[:, None], sequence.batch + 1
     if not TILING.ragged:  # there, finding its queries would take another wait
         line = tl.arange(0, (triton.next_power_of_2(TILING.head_dim) + 63) // 64)[None, :] * 64
-        start = row_start(q, index_of((batch,), row, TILING))
+        start = row_start(q, index_of(Sequence(batch, 0, 0, 0, 0), row, TILING))
         prefetch(start + tl.minimum(line, TILING.head_dim - 1))
     if table is not None:
         prefetch(row_start(table, (batch,)))

@@ -8,17 +8,13 @@ the tiles that one program takes for one KV head. There are two schedules:
   most one tile, so a share may hold a piece of a long sequence or several short ones. Lengths are
   on the device, so every program works this out for itself.
 
-`extent` is (lengths, sequences, capacity, prefix, window, first_keys, starts, tokens). All but the
-sequences and the capacity may be `None`. The prefix is the keys that are always visible, and
-`starts` says where each sequence's queries lie among the tokens.
-
-A `sequence` is (batch, length, skipped, first_token, queries), from `sequence_of`.
-
 `lanes` stands in for a `tl.arange`. Gluon's kernel gives its own, since there a range has a layout.
 """
 
 import triton
 import triton.language as tl
+
+from .bundles import Sequence, Walk
 
 EXTENT_COUNTS = ["sequences", "capacity", "prefix", "window", "tokens"]
 BLOCK_SEQUENCES = tl.constexpr(128)
@@ -26,10 +22,7 @@ BLOCK_SEQUENCES = tl.constexpr(128)
 
 @triton.jit
 def sequence_of(batch, extent, TILING: tl.constexpr):
-    """Whatever the tensors hold, its keys are inside the cache and its queries among the tokens.
-
-    `skipped` is how many keys, from the end of the prefix on, no query sees.
-    """
+    """Whatever the tensors hold, its keys are inside the cache and its queries among the tokens."""
     lengths, sequences, capacity, prefix, window, first_keys, starts, tokens = extent
     exists = batch < sequences
     length = capacity if lengths is None else load_between(lengths + batch, exists, capacity)
@@ -48,7 +41,7 @@ def sequence_of(batch, extent, TILING: tl.constexpr):
         skipped = tl.maximum(skipped, 0)
     if first_keys is not None:
         skipped = tl.maximum(skipped, load_between(first_keys + batch, exists, length))
-    return batch, length, skipped, first_token, queries
+    return Sequence(batch, length, skipped, first_token, queries)
 
 
 @triton.jit
@@ -60,7 +53,7 @@ def load_between(pointer, mask, most):
 @triton.jit
 def tiles_of(sequence, TILING: tl.constexpr):
     """At least one, which is empty if there are no keys, so that some program writes a result."""
-    return tl.maximum(tl.cdiv(sequence[1] - sequence[2], TILING.block_keys), 1)
+    return tl.maximum(tl.cdiv(sequence.length - sequence.skipped, TILING.block_keys), 1)
 
 
 @triton.jit
@@ -99,7 +92,7 @@ def tiles_before(end, extent, TILING: tl.constexpr, lanes=None):
 @triton.jit
 def cut_into(shares, extent, TILING: tl.constexpr, lanes=None):
     """The batch's tiles, and how many shares get any in the balanced schedule."""
-    tiles = tiles_before(extent[1], extent, TILING, lanes)
+    tiles = tiles_before(extent.sequences, extent, TILING, lanes)
     return tiles.to(tl.uint32), tl.minimum(tiles, shares).to(tl.uint32)
 
 
@@ -119,19 +112,18 @@ def share_of(tile, cut):
 
 @triton.jit
 def locate_share(share, shares, extent, TILING: tl.constexpr, lanes=None):
-    """Its first sequence, its first tile in that, and how many tiles it has."""
     cut = cut_into(shares, extent, TILING, lanes)
     start = first_tile_of(share, cut)
     batch, first = locate_tile(start, extent, TILING, lanes)
-    return batch, first, first_tile_of(share + 1, cut) - start
+    return Walk(batch, first, first_tile_of(share + 1, cut) - start)
 
 
 @triton.jit
 def locate_tile(tile, extent, TILING: tl.constexpr, lanes=None):
     """From a tile's number in the batch to its sequence, and its number in that sequence."""
     batch, passed, first = 0, 0, 0
-    while (batch == first) & (first < extent[1]):
-        tiles = _tiles_of_sequences(first, extent[1], extent, TILING, lanes)
+    while (batch == first) & (first < extent.sequences):
+        tiles = _tiles_of_sequences(first, extent.sequences, extent, TILING, lanes)
         is_passed = passed + tl.cumsum(tiles) <= tile
         if lanes is None:
             counts = tl.where(is_passed[:, None], tl.join(tl.minimum(tiles, 1), tiles), 0)

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_wait
 
+from .bundles import Extent, Place, Results, State
 from .keys import (
     EXTENT_COUNTS,
     cut_into,
@@ -43,7 +44,7 @@ def merge_kernel(
     BLOCK_ROWS: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
 ):
-    extent = lengths, sequences, capacity, prefix, window, first_keys, starts, tokens
+    extent = Extent(lengths, sequences, capacity, prefix, window, first_keys, starts, tokens)
     program = tl.program_id(0)
     if TILING.ragged:
         if program < tokens:
@@ -61,7 +62,7 @@ def merge_kernel(
     channel = first_channel + tl.arange(0, BLOCK_CHANNELS)
     is_row = (row < TILING.rows) | (TILING.rows % BLOCK_ROWS == 0)
     is_channel = (channel < TILING.head_dim) | (TILING.head_dim % BLOCK_CHANNELS == 0)
-    place = row, is_row, first_channel
+    place = Place(row, is_row, first_channel)
     sink = load_sinks(sinks, place, TILING)
 
     # A sequence's first state has a slot anywhere, and its later ones have consecutive slots.
@@ -73,7 +74,7 @@ def merge_kernel(
         second_slot = first_slot + 1
     sequence = sequence_of(batch, extent, TILING)
     place = place_in(sequence, place, TILING)
-    is_row = place[1]
+    is_row = place.is_row
     inside = is_row[:, None] & is_channel[None, :]
 
     # Idle programs wait too, so that this launch never ends before the first. In a branch, the wait
@@ -87,7 +88,7 @@ def merge_kernel(
         weighted = tl.load(values[:, None] + channel[None, :], inside, 0.0)
         if weighted.dtype == tl.float16:
             weighted *= tl.load(statistics + 2, is_row, 0.0)[:, None]
-        state = top, total, weighted
+        state = State(top, total, weighted)
         later = partials, second_slot, later_slots
         # Apart from the loop, these loads do not wait for the first state's. Four gain nothing.
         AHEAD: tl.constexpr = BLOCK_SLOTS if BLOCK_SLOTS > 4 else 0
@@ -95,7 +96,7 @@ def merge_kernel(
             state = _merge_block(state, later, 0, place, channel, inside, TILING, BLOCK_SLOTS)
         for done in tl.range(AHEAD, later_slots, BLOCK_SLOTS, num_stages=1):
             state = _merge_block(state, later, done, place, channel, inside, TILING, BLOCK_SLOTS)
-        store_result((out, lse, sinks), sequence, place, state, sink, TILING)
+        store_result(Results(out, lse, sinks), sequence, place, state, sink, TILING)
 
 
 @triton.jit
@@ -104,7 +105,7 @@ def _balanced_job(job, shares, extent, TILING: tl.constexpr):
 
     There is a job for each sequence, or for each boundary between shares if those are fewer.
     """
-    sequences = extent[1]
+    sequences = extent.sequences
     cut = cut_into(shares, extent, TILING)
     if sequences < shares:
         batch, start = job, tiles_before(job, extent, TILING)
@@ -148,4 +149,5 @@ def _merge_block(
     total = total * shrink + tl.sum(totals * weights, 0)
     if values.dtype == tl.float16:
         weights *= tl.load(statistics[None, :] + offset + 2, exists, other=0.0)
-    return new_top, total, weighted * shrink[:, None] + tl.sum(values * weights[:, :, None], 0)
+    weighted = weighted * shrink[:, None] + tl.sum(values * weights[:, :, None], 0)
+    return State(new_top, total, weighted)

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from ...common.rows import row_start, unsigned
+from .bundles import Place
 from .keys import load_between
 
 _BLOCK_SEQUENCES = tl.constexpr(128)
@@ -30,15 +31,15 @@ def place_in(sequence, place, TILING: tl.constexpr):
     """Without the rows that this sequence lacks."""
     row, is_row, first_channel = place
     if TILING.ragged:
-        is_row &= head_and_query(row, TILING)[1] < sequence[4]
-    return row, is_row, first_channel
+        is_row &= head_and_query(row, TILING)[1] < sequence.queries
+    return Place(row, is_row, first_channel)
 
 
 @triton.jit
 def index_of(sequence, row, TILING: tl.constexpr):
     """Into `q` and `o`, which are (B, H, T, D), or (tokens, H, D) in a ragged batch."""
     head, query = head_and_query(row, TILING)
-    return (sequence[3] + query, head) if TILING.ragged else (sequence[0], head, query)
+    return (sequence.first_token + query, head) if TILING.ragged else (sequence.batch, head, query)
 
 
 @triton.jit
@@ -47,14 +48,14 @@ def lse_pointers(lse, sequence, row, TILING: tl.constexpr):
         token, head = index_of(sequence, row, TILING)
         pointers = lse + unsigned(token) * (TILING.rows // TILING.queries) + head
     else:
-        pointers = lse + unsigned(sequence[0]) * TILING.rows + row
+        pointers = lse + unsigned(sequence.batch) * TILING.rows + row
     return pointers
 
 
 @triton.jit
 def fill_if_left_out(out, lse, token, extent, TILING: tl.constexpr):
     """A token of no sequence has seen no key. One past a sequence's most queries gets NaN."""
-    sequences, starts, tokens = extent[1], extent[6], extent[7]
+    sequences, starts, tokens = extent.sequences, extent.starts, extent.tokens
     is_padding = token < load_between(starts, True, tokens)
     is_padding |= token >= load_between(starts + sequences, True, tokens)
     surpluses = tl.zeros([_BLOCK_SEQUENCES], tl.int32)

@@ -10,14 +10,14 @@ from .state import exp
 def scores_of(products, terms, extent, sequence, query, key, visible, TILING: tl.constexpr):
     """−inf for a key that does not exist, or that its query may not see."""
     scale, softcap, row_bias = terms
-    prefix, window = extent[3], extent[4]
+    prefix, window = extent.prefix, extent.window
     scores = products * scale
     if softcap is not None:
         scores = softcap * _tanh(scores / softcap)
     if row_bias is not None:
         scores += tl.where(key[None, :] >= prefix, row_bias[:, None], 0.0)
     if TILING.queries > 1 or TILING.ragged:  # a single query sees every key that is read
-        position = sequence[1] - sequence[4] + query
+        position = sequence.length - sequence.queries + query
         visible &= _in_sight(position[:, None], key[None, :], prefix, window, TILING.causal)
     return tl.where(visible, scores, float("-inf"))
 

@@ -1,8 +1,6 @@
 """A softmax in progress, and how it is stored: as a partial state, or as the result.
 
-A state is the largest score so far (`top`), the sum of exp(score − top) (`total`), and the values
-weighted by the same (`weighted`). `place` is some query rows, whether each exists, and the first
-channel of V. `lanes` is as in `keys`.
+`lanes` is as in `keys`.
 
 A workspace of fp16 holds each row's weighted values over a scale. Its statistics are still fp32.
 """

@@ -7,6 +7,7 @@ from ...common.arithmetic import join_pairs
 from ...common.fp8 import load_scale
 from ...common.prefetch import keep_loaded, prefetch
 from ...common.rows import row_start
+from .bundles import State
 from .keys import aligned, keys_of_tile
 from .operands import load_keys, load_latents, load_queries, load_values
 from .pages import WAITS_EARLY_FOR_PAGES, later_entry, page_of_each_key, pages_of_tile
@@ -26,7 +27,7 @@ def attend(
 ):  # fmt: skip
     """The softmax's state after the tiles from `first` up to `end`."""
     q, k, v, table, pages, bias, scale, softcap, k_scale, v_scale = inputs
-    prefix = extent[3]
+    prefix = extent.prefix
     batch, length, skipped, _, _ = sequence
     row, is_row, first_channel = place
     head, query = head_and_query(row, TILING)
@@ -110,7 +111,7 @@ def attend(
         whole = join_pairs(weighted[0], weighted[1]) * (1 / _WEIGHT_FACTOR) * value_scale
     else:
         whole = weighted[0]
-    return top, tl.sum(totals, 1), whole
+    return State(top, tl.sum(totals, 1), whole)
 
 
 @triton.jit
@@ -144,7 +145,9 @@ def _absorb(top, totals, weighted, scores, values, TILING: tl.constexpr):
 @triton.jit
 def _prefetch_values(v, place, kv_head, batch, tile, prefix, skipped, length, TILING: tl.constexpr):
     """For loads too narrow for Triton's pipeline. It saves 7% at 4,097 keys on an H100."""
-    channel = tl.minimum(place[2] + tl.arange(0, TILING.block_channels), TILING.head_dim - 1)
+    channel = tl.minimum(
+        place.first_channel + tl.arange(0, TILING.block_channels), TILING.head_dim - 1
+    )
     key = tile * TILING.block_keys + tl.arange(0, (TILING.block_keys + 63) // 64) * 64
     key = tl.minimum(key + tl.where(key < prefix, 0, skipped), length - 1)
     prefetch(row_start(v, (batch, kv_head, channel[:, None])) + key[None, :])

@@ -4,6 +4,8 @@ The queries and two tiles of 64 keys fill it. Latents take the two slots in turn
 always go into the first slot, and their values into the second.
 """
 
+from typing import Any, NamedTuple
+
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import async_copy
@@ -23,19 +25,30 @@ _VECTOR = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [0]))
 _async_load = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
 
 
+class RowBuffers(NamedTuple):
+    wide: Any  # 512 channels
+    rest: Any  # those that follow them in a latent
+
+
+class Message(NamedTuple):
+    """From the softmax: a tile's weights and each row's shrink, or at the end its top and total."""
+
+    weights: Any
+    shrink_or_top: Any
+    total: Any
+
+
 @gluon.jit
 def allocate_rows(DTYPE: gl.constexpr, COUNT: gl.constexpr, ROWS: gl.constexpr):
-    """For 512 channels, and for those that follow them in a latent."""
     wide = gl.allocate_shared_memory(DTYPE, [COUNT, ROWS, WIDE], _OPERAND)
-    return wide, gl.allocate_shared_memory(DTYPE, [COUNT, ROWS, TILE], _OPERAND)
+    return RowBuffers(wide, gl.allocate_shared_memory(DTYPE, [COUNT, ROWS, TILE], _OPERAND))
 
 
 @gluon.jit
 def allocate_message(DTYPE: gl.constexpr, ROWS: gl.constexpr):
-    """From the softmax: a tile's weights and a shrink for each row, or the tops and the totals."""
     weights = gl.allocate_shared_memory(DTYPE, [ROWS, TILE], _OPERAND)
     first = gl.allocate_shared_memory(gl.float32, [ROWS], _VECTOR)
-    return weights, first, gl.allocate_shared_memory(gl.float32, [ROWS], _VECTOR)
+    return Message(weights, first, gl.allocate_shared_memory(gl.float32, [ROWS], _VECTOR))
 
 
 @gluon.jit
@@ -63,13 +76,13 @@ def signal(barriers, turn):
 @gluon.jit
 def start_copy(buffers, slot, rows, index, is_row, WIDTH: gl.constexpr):
     """Rows that do not exist become zeros, since 0 times NaN is NaN."""
-    slot &= buffers[0].shape[0] - 1
+    slot &= buffers.wide.shape[0] - 1
     start = row_start(rows, index)
     channel = gl.arange(0, WIDE, gl.SliceLayout(0, COPIES))[None, :]
-    _async_load(buffers[0].index(slot), start + channel, is_row)
+    _async_load(buffers.wide.index(slot), start + channel, is_row)
     if WIDTH > WIDE:
         channel = WIDE + gl.arange(0, TILE, gl.SliceLayout(0, COPIES))[None, :]
-        _async_load(buffers[1].index(slot), start + channel, is_row)
+        _async_load(buffers.rest.index(slot), start + channel, is_row)
 
 
 @gluon.jit

@@ -5,6 +5,8 @@ the channels between programs, each of which computes every score. Here three gr
 through the same tiles: one loads them, one computes their weights, and one sums the values.
 """
 
+from typing import Any, NamedTuple
+
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import async_copy
@@ -12,6 +14,7 @@ from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared
 from triton.language.extra.cuda import gdc_launch_dependents
 
 from ...common.rows import row_start
+from ..details.bundles import Extent, Place, Results, State, Walk
 from ..details.keys import (
     BLOCK_SEQUENCES,
     EXTENT_COUNTS,
@@ -51,6 +54,15 @@ from .products import (
 _SEQUENCES = gl.constexpr(gl.BlockedLayout([4], [32], [8], [0]))
 
 
+class Work(NamedTuple):
+    """What a program does, which each of its three groups of warps follows."""
+
+    walk: Any
+    extent: Any
+    kv_head: Any
+    first_row: Any
+
+
 @gluon.jit(do_not_specialize=[*EXTENT_COUNTS, "shares", "pages"])
 def hopper_attention_kernel(
     q, k, v, table, pages, bias, scale, softcap, out, lse, sinks, partials,
@@ -64,9 +76,9 @@ def hopper_attention_kernel(
     program //= TILING.row_blocks
     kv_head, share = program % TILING.kv_heads, program // TILING.kv_heads
 
-    extent = lengths, sequences, capacity, prefix, window, first_keys, starts, tokens
+    extent = Extent(lengths, sequences, capacity, prefix, window, first_keys, starts, tokens)
     lanes = gl.arange(0, BLOCK_SEQUENCES, _SEQUENCES)
-    work = locate_share(share, shares, extent, TILING, lanes), extent, kv_head, first_row
+    work = Work(locate_share(share, shares, extent, TILING, lanes), extent, kv_head, first_row)
 
     DTYPE: gl.constexpr = q[0].dtype.element_ty
     # Each has its buffers, a barrier that says they are full, and one that says they are free.
@@ -75,7 +87,7 @@ def hopper_attention_kernel(
     mail = allocate_message(DTYPE, ROWS), allocate_barriers(1, 1), allocate_barriers(1, 1)
     queries = allocate_rows(DTYPE, 1, ROWS)
     STEP: gl.constexpr = 1 if v is None else 2  # slots for each tile
-    results, terms = (out, lse, sinks), (scale, softcap, bias)
+    results, terms = Results(out, lse, sinks), (scale, softcap, bias)
     gl.warp_specialize(
         [
             (_sum_values, (work, tiles, mail, results, partials, share, shares, STEP, TILING)),
@@ -92,31 +104,31 @@ def hopper_attention_kernel(
 def _next_piece(walk, work, TILING: gl.constexpr):
     """A sequence, its tiles that are this program's, where to stop reading, and the walk on."""
     batch, first, left = walk
-    sequence = sequence_of(batch, work[1], TILING)
+    sequence = sequence_of(batch, work.extent, TILING)
     end = gl.minimum(first + left, tiles_of(sequence, TILING))
     stop = end
     if TILING.ragged and TILING.row_blocks > 1:
-        stop = gl.where(head_and_query(work[3], TILING)[1] < sequence[4], end, first)
-    return sequence, first, end, stop, (batch + 1, first * 0, left - (end - first))
+        stop = gl.where(head_and_query(work.first_row, TILING)[1] < sequence.queries, end, first)
+    return sequence, first, end, stop, Walk(batch + 1, first * 0, left - (end - first))
 
 
 @gluon.jit
 def _goes_on(walk, work):
-    return (walk[2] > 0) & (walk[0] < work[1][1])
+    return (walk.left > 0) & (walk.batch < work.extent.sequences)
 
 
 @gluon.jit
 def _place_of(work, sequence, LAYOUT: gl.constexpr, TILING: gl.constexpr):
-    row_in_group = work[3] + gl.arange(0, TILING.block_rows, gl.SliceLayout(1, LAYOUT))
-    row = work[2] * TILING.group_rows + row_in_group
-    return place_in(sequence, (row, row_in_group < TILING.group_rows, 0), TILING)
+    row_in_group = work.first_row + gl.arange(0, TILING.block_rows, gl.SliceLayout(1, LAYOUT))
+    row = work.kv_head * TILING.group_rows + row_in_group
+    return place_in(sequence, Place(row, row_in_group < TILING.group_rows, 0), TILING)
 
 
 @gluon.jit
 def _find_keys(work, sequence, tile, table, pages, LAYOUT: gl.constexpr, TILING: gl.constexpr):
     """A tile's keys, their pages, and whether each exists."""
     batch, length, skipped, _, _ = sequence
-    key = keys_of_tile(tile, work[1][3], skipped, TILING, gl.arange(0, TILE, LAYOUT))
+    key = keys_of_tile(tile, work.extent.prefix, skipped, TILING, gl.arange(0, TILE, LAYOUT))
     page, exists = batch, key < length
     if table is not None:
         asked = skipped + tile * TILE if TILING.page_run == TILE else key
@@ -129,7 +141,7 @@ def _find_keys(work, sequence, tile, table, pages, LAYOUT: gl.constexpr, TILING:
 
 @gluon.jit
 def _load_tiles(work, tiles, k, v, table, pages, TILING: gl.constexpr):
-    walk, turn = work[0], 0
+    walk, turn = work.walk, 0
     while _goes_on(walk, work):
         sequence, first, _, stop, walk = _next_piece(walk, work, TILING)
         for tile in range(first, stop):
@@ -137,7 +149,7 @@ def _load_tiles(work, tiles, k, v, table, pages, TILING: gl.constexpr):
             key, page, exists = _find_keys(work, sequence, tile, table, pages, ROWS, TILING)
             if table is not None:
                 key = key.to(gl.uint32) % TILING.page_size
-            index = (key * 0 + page)[:, None], work[2], key[:, None]
+            index = (key * 0 + page)[:, None], work.kv_head, key[:, None]
             _load_slot(tiles, turn, k, index, exists[:, None], TILING.key_dim)
             turn += 1
             if v is not None:
@@ -161,16 +173,16 @@ def _weigh_keys(
     message, sent, read = mail
     scale, softcap, bias = terms
     SCORES: gl.constexpr = scores_layout(TILING.block_rows)
-    walk, turn, messages = work[0], 0, 0
+    walk, turn, messages = work.walk, 0, 0
     while _goes_on(walk, work):
         sequence, first, _, stop, walk = _next_piece(walk, work, TILING)
         copied = _place_of(work, sequence, COPIES, TILING)
-        index = index_of(sequence, copied[0][:, None], TILING)
-        start_copy(queries, turn, q, index, copied[1][:, None], TILING.key_dim)
+        index = index_of(sequence, copied.row[:, None], TILING)
+        start_copy(queries, turn, q, index, copied.is_row[:, None], TILING.key_dim)
         place = _place_of(work, sequence, SCORES, TILING)
-        head, query = head_and_query(place[0], TILING)
+        head, query = head_and_query(place.row, TILING)
         if bias is not None:
-            row_bias = gl.load(row_start(bias, (sequence[0],)) + head, place[1], other=0.0)
+            row_bias = gl.load(row_start(bias, (sequence.batch,)) + head, place.is_row, other=0.0)
         finish_copies()
 
         top = gl.full([TILING.block_rows], float("-inf"), gl.float32, gl.SliceLayout(1, SCORES))
@@ -187,20 +199,20 @@ def _weigh_keys(
                 signal(free, turn)
             row_terms = scale, softcap, None if bias is None else row_bias
             scores = scores_of(
-                products, row_terms, work[1], sequence, query, key, exists[None, :], TILING
+                products, row_terms, work.extent, sequence, query, key, exists[None, :], TILING
             )
             top, weights, shrink = weigh(top, scores)
             wait_for(read, messages - 1)
-            message[0].store(weights.to(message[0].dtype))
-            message[1].store(shrink)
+            message.weights.store(weights.to(message.weights.dtype))
+            message.shrink_or_top.store(shrink)
             fence_async_shared()
             signal(sent, messages)
             total = total * shrink + gl.sum(weights, 1)
             turn += STEP
             messages += 1
         wait_for(read, messages - 1)
-        message[1].store(top)
-        message[2].store(total)
+        message.shrink_or_top.store(top)
+        message.total.store(total)
         signal(sent, messages)
         messages += 1
 
@@ -214,26 +226,28 @@ def _sum_values(
     SUMS: gl.constexpr = sums_layout(TILING.block_rows)
     ROWS: gl.constexpr = gl.SliceLayout(1, SUMS)
     COLUMNS: gl.constexpr = gl.SliceLayout(0, SUMS)
-    walk, turn, messages = work[0], STEP - 1, 0
+    walk, turn, messages = work.walk, STEP - 1, 0
     while _goes_on(walk, work):
         sequence, first, end, stop, walk = _next_piece(walk, work, TILING)
         weighted = start_sums(TILING.block_rows)
         for _tile in range(first, stop):
             wait_for(sent, messages)
-            weighted = shrink_sums(weighted, message[1])
+            weighted = shrink_sums(weighted, message.shrink_or_top)
             if STEP == 2:  # latents were there before their weights
                 wait_for(full, turn)
                 fence_async_shared()
-            weighted = add_to_sums(weighted, message[0], buffers[0].index(turn & (SLOTS - 1)))
+            weighted = add_to_sums(
+                weighted, message.weights, buffers.wide.index(turn & (SLOTS - 1))
+            )
             signal(free, turn)
             signal(read, messages)
             turn += STEP
             messages += 1
         weighted = finish_sums(weighted, TILING.block_rows)
         place = _place_of(work, sequence, SUMS, TILING)
-        sink = load_sinks(results[2], place, TILING)
+        sink = load_sinks(results.sinks, place, TILING)
         wait_for(sent, messages)
-        state = message[1].load(ROWS), message[2].load(ROWS), weighted
+        state = State(message.shrink_or_top.load(ROWS), message.total.load(ROWS), weighted)
         signal(read, messages)
         messages += 1
         channels = gl.arange(0, WIDE, COLUMNS)

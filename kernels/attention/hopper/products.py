@@ -37,7 +37,7 @@ def sums_layout(rows):
 
 @gluon.jit
 def start_scores(queries, keys, slot, zero, WIDTH: gl.constexpr):
-    ROWS: gl.constexpr = queries[0].shape[1]
+    ROWS: gl.constexpr = queries.wide.shape[1]
     products = gl.zeros([TILE, ROWS], gl.float32, _product_layout([4, 1], ROWS))
     for part in gl.static_range(1 + (WIDTH > WIDE)):
         first, second = queries[part].index(zero), keys[part].index(slot + zero)
