@@ -180,4 +180,5 @@ def lint(session: nox.Session) -> None:
     run_module(session, "ruff", "check")
     run_module(session, "ruff", "format", "--check")
     session.run(interpreter, ".ci/check_source.py", external=True)
+    session.run(interpreter, ".ci/check_patches.py", external=True)
     session.run(interpreter, ".ci/headline.py", "--check", external=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from kernelgate.commands.context import choice_of, depth_of, project_settings
+from kernelgate.commands.context import choice_of, project_settings, request_of
 from kernelgate.commands.night_steps import run_steps, stored_step
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
@@ -96,7 +96,9 @@ def _in_job(options: Namespace, store: Store, share: slice, tests: Path, build: 
             require_gpu(worker, "nightly needs a GPU")
             if not case_ids[share]:
                 return _Shard(steps, case_ids)
-            run = run_benchmarks(worker, choice, depth_of(options), share, verbose=options.verbose)
+            run = run_benchmarks(
+                worker, choice, request_of(options), share, verbose=options.verbose
+            )
             with suppress(CannotJudge):  # a damaged baseline is reported when the run is judged
                 run = confirm(run, store.baseline_for(run), worker, choice.path, settings)
             return _Shard(steps, case_ids, run)

@@ -4,7 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from kernelgate.project import BUILT_IN_SUITE, project_root
-from kernelgate.records.messages import Depth
+from kernelgate.records import requests
+from kernelgate.records.requests import Request
 from kernelgate.records.store import store_for_reading
 from kernelgate.runner.choice import Choice
 from kernelgate.runner.commits.building import run_build_command
@@ -36,8 +37,8 @@ def choice_of(options: Namespace) -> Choice:
     )
 
 
-def depth_of(options: Namespace) -> Depth:
-    return Depth.WITHOUT_PEERS if options.no_peers else Depth.WITH_PEERS
+def request_of(options: Namespace) -> Request:
+    return requests.WITHOUT_PEERS if options.no_peers else requests.WITH_PEERS
 
 
 def build_work_tree() -> None:

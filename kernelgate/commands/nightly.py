@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 
 from kernelgate.commands.cluster import night_on_slurm
-from kernelgate.commands.context import build_work_tree, choice_of, depth_of, project_settings
+from kernelgate.commands.context import build_work_tree, choice_of, project_settings, request_of
 from kernelgate.commands.night_steps import run_steps, stored_step
 from kernelgate.commands.reports import report, report_no_verdicts, report_path
 from kernelgate.commands.wrong_project import refuse_enclosed_project
@@ -65,7 +65,7 @@ def _measure_and_record(options: Namespace, store: Store, steps: list[Step]) -> 
     settings, choice, local = project_settings(), choice_of(options), Store(prepare_local_folder())
     history = store_for_writing(options.store)
     with Worker(settings.case_timeout_s) as worker:
-        measured = run_benchmarks(worker, choice, depth_of(options), verbose=options.verbose)
+        measured = run_benchmarks(worker, choice, request_of(options), verbose=options.verbose)
         first = run = msgspec.structs.replace(measured, steps=list(map(stored_step, steps)))
         if not run.device.is_gpu:
             raise CannotJudge("the GPU was lost during the night")

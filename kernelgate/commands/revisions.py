@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgate.commands.context import cases_path, choice_of, depth_of, project_settings
+from kernelgate.commands.context import cases_path, choice_of, project_settings, request_of
 from kernelgate.commands.reports import replacing_reports, write_reports
 from kernelgate.commands.wrong_project import refuse_wrong_store
 from kernelgate.console import print_line
@@ -108,7 +108,7 @@ def backfill(options: Namespace) -> Status:
     for commit in commits:
         try:
             run = measure_commit(
-                repository, commit, choice, depth_of(options), history, settings.case_timeout_s
+                repository, commit, choice, request_of(options), history, settings.case_timeout_s
             )
         except CannotJudge as error:
             statuses.append(_tell(commit, f"not measured: {error}", Status.UNJUDGED))

@@ -11,8 +11,8 @@ from kernelgate.commands.context import (
     build_work_tree,
     cases_path,
     choice_of,
-    depth_of,
     project_settings,
+    request_of,
 )
 from kernelgate.commands.reports import remove_report, replacing_reports, report, report_build
 from kernelgate.commands.wrong_project import (
@@ -107,7 +107,7 @@ def _bench(options: Namespace) -> Status:
         store, local = store_for_reading(options.store), Store(prepare_local_folder())
         choice = choice_of(options)
         with Worker(settings.case_timeout_s) as worker:
-            first = run_benchmarks(worker, choice, depth_of(options), verbose=options.verbose)
+            first = run_benchmarks(worker, choice, request_of(options), verbose=options.verbose)
             stored.append(local.add_run(first))  # it outlasts whatever happens next
             print_line(f"Stored {stored[0]}")
             baseline = None

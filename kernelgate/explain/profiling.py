@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernelgate.errors import CannotJudge
-from kernelgate.records.messages import Depth, Profile
+from kernelgate.records import requests
+from kernelgate.records.messages import Profile
 from kernelgate.records.schema import Commit
 from kernelgate.runner.choice import case_named, require_gpu
 from kernelgate.runner.commits.checkout import checked_out
@@ -57,7 +58,7 @@ def profiles_at(
         try:
             with Worker(case_seconds, checkout, launcher=launcher) as worker:
                 require_gpu(worker, "it needs a GPU")
-                result = worker.measure(case_named(worker, path, case_id), Depth.PROFILE).result
+                result = worker.measure(case_named(worker, path, case_id), requests.PROFILE).result
         finally:
             text = Path(log.name).read_text(errors="replace")
             _refuse_errors(text)  # they explain a worker that died

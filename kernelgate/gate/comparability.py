@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from kernelgate.records.methods import method_of
 from kernelgate.records.schema import Baseline, CaseResult, Device, Run
 from kernelgate.records.toolchains import lines_of
 
@@ -19,7 +20,7 @@ class Conditions(NamedTuple):
 
     @classmethod
     def of_time(cls, where: Run | Baseline, result: CaseResult) -> "Conditions":
-        method, outputs = result.method or where.method, frozenset(result.outputs)
+        method, outputs = method_of(result, where), frozenset(result.outputs)
         host = _host_of(where, result.id) if where.device.is_host else ()
         return cls(where.device, method, result.input_digest, outputs, host)
 

@@ -4,14 +4,13 @@ import math
 from typing import NamedTuple
 
 from kernelgate.gate.comparability import Conditions, why_incomparable
-from kernelgate.records.schema import LOST_ERROR, CaseResult, Precision, Run
+from kernelgate.records.schema import LOST_ERROR, STRAY_ZEROS, CaseResult, Precision, Run
 
 # Rounding n values in another order moves the logarithm of their mean error by about 1/√n. Allow
 # four times that.
 _ERROR_SCATTER = 4.0
 _MOST_GROWTH = 19.0  # which bounds that for one or two elements
 _MAX_ERROR_FACTOR = 3.0
-_STRAY_ZEROS = 2
 _SPREADS = 8.0  # two draws differ by 1.4 of them, and a spread is known only roughly
 # The gap between 1 and the next number.
 _STEPS = {"float64": 2**-52, "float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
@@ -88,7 +87,7 @@ def describe_lacking_figure(now: Precision, before: Precision, threshold: float)
     if now.masked and before.masked is None:
         return "the baseline's errors count its mask values"
     is_unknown = before.flushed is None and not find_drift(now, before, threshold)
-    if is_unknown and (now.flushed or 0) > _STRAY_ZEROS:
+    if is_unknown and (now.flushed or 0) > STRAY_ZEROS:
         return f"{now.flushed} elements are wrongly zero, and the baseline has no such count"
     return ""
 
@@ -121,8 +120,9 @@ def _lost_values(now: Precision, before: Precision) -> Drift | None:
         return Drift(f"elements that are off by more than {LOST_ERROR:.0%}", earlier, lost)
     # Only sums in 16 bits give an exact zero by chance, and then the baseline has some too.
     flushed, earlier = now.flushed or 0, 0 if largest < 1 else before.flushed
+    strays = 0 if now.flushes else STRAY_ZEROS
     if earlier is not None and flushed > earlier + (
-        _chance(flushed, earlier) if earlier else _STRAY_ZEROS
+        _chance(flushed, earlier) if earlier else strays
     ):
         return Drift("elements that are wrongly zero", earlier, flushed)
     return None

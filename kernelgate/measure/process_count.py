@@ -1,6 +1,7 @@
 """How many more processes like this one fit in the host's memory and in the card's."""
 
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,18 +16,18 @@ _CONTROL_GROUPS = ("", "", "memory.max"), ("memory", "memory", "memory.limit_in_
 
 def room_for_processes(device: torch.device, case_bytes: int, root: Path = Path("/")) -> int:
     """0 in a sandbox that hides these figures. `root` holds /proc and /sys."""
+    room_on_card = sys.maxsize
+    if device.type == "cuda":  # first, so that this process's size includes a context
+        torch.cuda.empty_cache()
+        each = torch.cuda.memory_reserved(device) + _CONTEXT_BYTES + _COPIES_OF_A_CASE * case_bytes
+        room_on_card = torch.cuda.mem_get_info(device)[0] // each
     try:
         own = _bytes_in(root / "proc/self/status", "(?:VmRSS|RssAnon)")
         free = _bytes_in(root / "proc/meminfo", "MemAvailable")
         free = min([free, *(limit - own for limit in _limits(root))])
     except (OSError, IndexError):
         return 0
-    room = free // (own + _COMPILER_BYTES)
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-        each = torch.cuda.memory_reserved(device) + _CONTEXT_BYTES + _COPIES_OF_A_CASE * case_bytes
-        room = min(room, torch.cuda.mem_get_info(device)[0] // each)
-    return room
+    return min(free // (own + _COMPILER_BYTES), room_on_card)
 
 
 def _bytes_in(file: Path, field: str) -> int:

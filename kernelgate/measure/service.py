@@ -9,6 +9,7 @@ import torch
 from kernelgate.errors import CannotJudge
 from kernelgate.measure import environment
 from kernelgate.measure.adapters.pytest_runs import collect
+from kernelgate.measure.cache_filling import fill_caches
 from kernelgate.measure.cases.arguments import Arguments, make_arguments
 from kernelgate.measure.cases.bytes_moved import declared_bytes
 from kernelgate.measure.cases.calls import declared_as
@@ -17,10 +18,12 @@ from kernelgate.measure.cases.discovery import holds_tests, load_suite
 from kernelgate.measure.cases.tensors import TensorFactory
 from kernelgate.measure.identity.source_files import source_digest
 from kernelgate.measure.identity.stale_copies import refuse_stale_copies
+from kernelgate.measure.internals import CompilationCounter, make_cache_keys_steady
 from kernelgate.measure.process_count import room_for_processes
 from kernelgate.measure.timing.compiled_peer import CompiledPeer
-from kernelgate.records.messages import Depth, Entry, Measurement, Peers, PeerTimes, Rig
+from kernelgate.records.messages import Entry, Measurement, Peers, PeerTimes, Rig
 from kernelgate.records.methods import INTERPRETED, REPLAYED, TRACED
+from kernelgate.records.requests import Request
 from kernelgate.records.schema import COMPILED, is_test
 
 
@@ -31,10 +34,10 @@ class Service:
 
         # Inductor would move the cache at its first peer, and later cases would compile anew.
         os.environ.setdefault("TRITON_CACHE_DIR", knobs.cache.dir)
+        is_empty = not any(Path(knobs.cache.dir).glob("*"))
+        self._found_caches_empty = is_empty and self._device.type == "cuda"
         if self._device.type == "cpu":
             import kernelgate.kernels  # noqa: F401 (repairs the interpreter, for anybody's kernels)
-        from kernelgate.measure.cache_filling import CompilationCounter, make_cache_keys_steady
-
         make_cache_keys_steady()
         self.compilations = CompilationCounter()
         self._suites: dict[Path, dict[Path, list[Case]]] = {}
@@ -42,6 +45,9 @@ class Service:
         self._test_digests: dict[str, str] = {}  # of each one's source, by id
         self._compiled: CompiledPeer | None = None  # the peer that is being compiled
         self._examples: Arguments = {}  # and its arguments
+
+    def found_caches_empty(self) -> bool:
+        return self._found_caches_empty
 
     def describe_rig(self) -> Rig:
         environment.refuse_unusable_card()
@@ -89,17 +95,17 @@ class Service:
             one.id: source_digest(declared_as(one.kernel)) for one in cases
         }
 
-    def measure(self, entry: Entry, depth: Depth) -> Measurement:
+    def measure(self, entry: Entry, request: Request) -> Measurement:
         # Only now, since they define Triton kernels and the interpreter must be chosen before that.
         from kernelgate.measure.adapters.pytest_trial import measure_test
         from kernelgate.measure.trial import measure
 
-        if depth.times:
+        if request.times:
             environment.require_timing(self._device)
         if is_test(entry.id):
-            measurement = measure_test(entry, self._test_digests[entry.id], self._device, depth)
+            measurement = measure_test(entry, self._test_digests[entry.id], self._device, request)
         elif case := self._case_of(entry):
-            measurement = measure(case, entry, self._device, depth)
+            measurement = measure(case, entry, self._device, request)
         else:
             return Measurement(entry.failed("crashed", "its file no longer declares it"))
         refuse_stale_copies(entry.source)  # a kernel may import more when it is called
@@ -137,9 +143,9 @@ class Service:
         case, result = self._case_of(entry), entry.known
         if self._device.type != "cuda" or case is None or result is None:
             return PeerTimes()
-        if result.method != TRACED:
+        if entry.method != TRACED:
             require_untraced_process()
-        stopwatch = Stopwatch.of(result.method or REPLAYED, result.bytes_moved, self._device)
+        stopwatch = Stopwatch.of(entry.method, result.bytes_moved, self._device)
         compiled, self._compiled = self._compiled, None
         found = time_peers(case, stopwatch, self._device, which, compiled)
         torch.cuda.empty_cache()  # for the process whose turn is next
@@ -149,8 +155,6 @@ class Service:
         return room_for_processes(self._device, case_bytes)
 
     def fill_caches(self, entry: Entry) -> None:
-        from kernelgate.measure.cache_filling import fill_caches
-
         if case := self._case_of(entry):
             fill_caches(case, self._device)
         if self._device.type == "cuda":

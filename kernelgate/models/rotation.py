@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from kernelgate.models.families import FAMILIES, Family
 from kernelgate.models.fusing import common_eps, norm_and_rotate
+from kernelgate.models.generation import internals
 
 
 class Unnormed(NamedTuple):
@@ -48,12 +49,13 @@ class Rotations:
             _if_unchanged(self.norm.forward),
         )
         if original := _if_unchanged(self.modeling.apply_rotary_pos_emb):
-            self.modeling.apply_rotary_pos_emb = self.stand_in = _around(original, self.family)
+            self.stand_in = _around(original, self.family)
+            internals.replace_rotation(self.modeling, self.stand_in)
 
     def leave(self, user: object) -> None:
         self._users.discard(user)
         if not self._users and self.modeling.apply_rotary_pos_emb is self.stand_in:
-            self.modeling.apply_rotary_pos_emb = self.stand_in.original
+            internals.replace_rotation(self.modeling, self.stand_in.original)
 
     def obstacle(self, layer: nn.Module) -> str:
         """Why what this layer passes on might not reach the stand-in, if so."""

@@ -12,8 +12,8 @@ from kernelgate.gate.judgement import Status
 from kernelgate.proof.branch_trials import branch_trials
 from kernelgate.proof.planting import Finding
 from kernelgate.proof.trials import PRECISION_FAULTS, WRONG_RESULTS, Trials
+from kernelgate.records import requests
 from kernelgate.records.files import to_json, write_atomically
-from kernelgate.records.messages import Depth
 from kernelgate.records.store import prepare_local_folder, store_for_reading
 from kernelgate.runner.worker.process import Worker
 
@@ -54,7 +54,7 @@ def prove(options: argparse.Namespace) -> Status:
     if "check" in options.parts:
         keep(*map(trials.wrong_result, WRONG_RESULTS))
         if rig.device.is_gpu:
-            keep(trials.wrong_result("idle when timed", Depth.WITHOUT_PEERS))
+            keep(trials.wrong_result("idle when timed", requests.WITHOUT_PEERS))
     if "set-up" in options.parts:
         keep(trials.wrong_set_ups())
     if "peers" in options.parts:

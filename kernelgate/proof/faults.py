@@ -86,20 +86,6 @@ def _cost_of_spinning() -> tuple[float, float]:
     return short - few * us_per_cycle, us_per_cycle
 
 
-def make_triton_truncate() -> None:
-    """Every store or cast from fp32 to 16 bits then rounds towards zero. Needs its own cache."""
-    from triton.language.semantic import TritonSemantic
-
-    cast = TritonSemantic.cast
-
-    def truncating(self: Any, value: Any, target: Any, fp_downcast_rounding: Any = None) -> Any:
-        if value.type.scalar.is_fp32() and (target.scalar.is_bf16() or target.scalar.is_fp16()):
-            fp_downcast_rounding = "rtz"
-        return cast(self, value, target, fp_downcast_rounding)
-
-    TritonSemantic.cast = truncating
-
-
 def drop_low_bits(output: Tensor) -> None:
     """The last one of 16, or the last four of 32."""
     integers, mask = (torch.int16, ~1) if output.itemsize == 2 else (torch.int32, ~15)

@@ -7,6 +7,7 @@ from pathlib import Path
 from torch import Tensor
 
 from kernelgate.measure.cases.discovery import load_suite
+from kernelgate.measure.internals import make_triton_truncate
 from kernelgate.proof import faults
 
 _order = json.loads(os.environ["KERNELGATE_PLANTED_FAULT"])
@@ -24,7 +25,7 @@ match _order["fault"]:
         _bytes = _order["extra_bytes"]
         CASES = [faults.with_more_memory(x, _bytes[x.id]) for x in CASES if x.id in _bytes]
     case "truncating store":
-        faults.make_triton_truncate()
+        make_triton_truncate()
     case "dropped low bits":
         CASES = [faults.spoilt(case, faults.drop_low_bits) for case in CASES]
     case "scale a little off":

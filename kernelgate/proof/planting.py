@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from kernelgate.records.messages import Depth, Entry
-from kernelgate.records.methods import is_compute_bound
-from kernelgate.records.schema import COPY, Baseline, CaseResult, Run, Selection
+from kernelgate.records.messages import Entry
+from kernelgate.records.methods import is_compute_bound, method_of
+from kernelgate.records.requests import Request
+from kernelgate.records.schema import Baseline, CaseResult, Run, Selection
 from kernelgate.records.store import prepare_local_folder
 from kernelgate.runner.choice import Choice, with_methods
 from kernelgate.runner.measuring import measure_alone
@@ -36,7 +37,7 @@ class Planter(Struct, frozen=True):
 
     @property
     def methods(self) -> dict[str, str]:
-        return {case.id: case.method or self.baseline.method for case in self.baseline.cases}
+        return {case.id: method_of(case, self.baseline) for case in self.baseline.cases}
 
     def worker(self, fault: str, **more: object) -> Worker:
         order = {"path": str(self.path), "fault": fault, "methods": self.methods, **more}
@@ -49,21 +50,17 @@ class Planter(Struct, frozen=True):
     def entries(self, worker: Worker) -> list[Entry]:
         return with_methods(Choice(PLANTED_CASES).entries(worker), self.methods)
 
-    def measure(self, worker: Worker, depth: Depth, title: str) -> Run:
+    def measure(self, worker: Worker, request: Request, title: str) -> Run:
         """The run is never stored."""
-        measured = list(measure_alone(worker, self.entries(worker), depth, title))
+        measured = list(measure_alone(worker, self.entries(worker), request, title))
         selection = Selection(path="", keyword=title)
         return worker.rig.make_run(datetime.now(UTC), None, selection, measured)
 
-    def run(self, fault: str, depth: Depth, **more: object) -> Run:
+    def run(self, fault: str, request: Request, **more: object) -> Run:
         with self.worker(fault, **more) as worker:
-            return self.measure(worker, depth, fault)
+            return self.measure(worker, request, fault)
 
 
 def is_memory_bound(result: CaseResult) -> bool:
     """One that is only far from a copy counts too, unless it says that it computes."""
-    assert result.time
-    is_slow = COPY in result.peers and is_compute_bound(
-        result.time, result.peers[COPY], result.flops, result.matmul_tflop_per_s
-    )
-    return not (is_slow and result.flops and result.method)
+    return not (is_compute_bound(result) and result.flops and result.method)

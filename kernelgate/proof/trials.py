@@ -23,9 +23,10 @@ from kernelgate.proof.planting import (
     Planter,
     is_memory_bound,
 )
+from kernelgate.records import requests
 from kernelgate.records.files import read_run
 from kernelgate.records.latest import latest_local_run
-from kernelgate.records.messages import Depth
+from kernelgate.records.requests import Request
 from kernelgate.records.schema import Run
 from kernelgate.records.store import prepare_local_folder
 from kernelgate.report.wording import explain
@@ -47,7 +48,7 @@ class Trials(Planter, frozen=True):
 
     def unchanged_code(self, count: int) -> tuple[list[Finding], Run]:
         """Plain `bench`, which measures unchanged code only once."""
-        hot = [self.run("heavy work", Depth.WITHOUT_PEERS) for _ in range(count // 3)]
+        hot = [self.run("heavy work", requests.WITHOUT_PEERS) for _ in range(count // 3)]
         cool, seconds = zip(
             *(self._bench("--no-peers") for _ in range(count - len(hot))), strict=True
         )
@@ -88,7 +89,7 @@ class Trials(Planter, frozen=True):
         times, shares = self._planned_slowdowns(unchanged)
         extra_us = {case_id: shares[case_id] * times[case_id] for case_id in times}
         with self.worker("slowdown", extra_us=extra_us) as worker:
-            first = self.measure(worker, Depth.WITHOUT_PEERS, "slowdown")
+            first = self.measure(worker, requests.WITHOUT_PEERS, "slowdown")
             second = confirm(first, self.baseline, worker, PLANTED_CASES, self.settings)
         grown = {
             case.id: case.time.median_us / times[case.id] - 1 for case in first.cases if case.time
@@ -136,7 +137,7 @@ class Trials(Planter, frozen=True):
         """The same slowdown in two halves, with a routine `accept` between them."""
         times, shares = self._planned_slowdowns(unchanged)
         halves = {case_id: shares[case_id] * times[case_id] / 2 for case_id in times}
-        half = self.run("slowdown", Depth.WITHOUT_PEERS, extra_us=halves)
+        half = self.run("slowdown", requests.WITHOUT_PEERS, extra_us=halves)
         start = as_baseline(unchanged)
         passed = {
             case.id
@@ -161,7 +162,7 @@ class Trials(Planter, frozen=True):
             for case in self.baseline.cases
             if case.peak_bytes is not None
         }
-        run = self.run("more memory", Depth.GLANCE, extra_bytes=extra_bytes)
+        run = self.run("more memory", requests.GLANCE, extra_bytes=extra_bytes)
         cases = list(pair_up(run, self.baseline).values())
         costs = {one.now.id: cost_of(MEMORY, one.now, one.before, self.settings) for one in cases}
         missed = [case_id for case_id, cost in costs.items() if not (cost and cost.is_worse)]
@@ -170,8 +171,8 @@ class Trials(Planter, frozen=True):
             claim, f"{len(cases) - len(missed)} of {len(cases)}", not missed, {"missed": missed}
         )
 
-    def wrong_result(self, fault: str, depth: Depth = Depth.CHECK_ALONE) -> Finding:
-        cases = self.run(fault, depth).cases
+    def wrong_result(self, fault: str, request: Request = requests.CHECK_ALONE) -> Finding:
+        cases = self.run(fault, request).cases
         missed = [
             f"{one.id}: {one.outcome} {one.message}" for one in cases if one.outcome != "wrong"
         ]
@@ -194,9 +195,9 @@ class Trials(Planter, frozen=True):
         return Finding("A wrong set-up exits with 2", measured, set(codes.values()) == {2})
 
     def precision_fault(self, fault: str) -> Finding:
-        run, baseline = self.run(fault, Depth.CHECK_ALONE), self.baseline
+        run, baseline = self.run(fault, requests.CHECK_ALONE), self.baseline
         if "mask" in fault:  # the masked cases have no baseline of their own
-            baseline = as_baseline(self.run("mask", Depth.CHECK_ALONE))
+            baseline = as_baseline(self.run("mask", requests.CHECK_ALONE))
         pairs = pair_up(run, baseline)
         outcomes: dict[str, list[str]] = {"caught": [], "missed": [], "wrong": [], "same bits": []}
         for case in judge(run, baseline, self.settings).cases:

@@ -25,6 +25,7 @@ from kernelgate.records.files import (
     to_json,
     write_together,
 )
+from kernelgate.records.methods import method_of
 from kernelgate.records.schema import (
     FORMAT_VERSION,
     SPLIT_FORMAT_VERSION,
@@ -69,7 +70,7 @@ def with_case_files(main: Kind, path: Path) -> Kind:
         entries += _entries(part)
         if isinstance(part, Baseline) and isinstance(main, Baseline) and part.method != main.method:
             entries[len(entries) - len(part.cases) :] = [
-                replace(case, method=case.method or part.method) for case in part.cases
+                replace(case, method=method_of(case, part)) for case in part.cases
             ]
     later: list[Any] = _joined([one for part in parts for one in part.acceptances])
     whole = _holding(main, sorted(entries, key=_case_of), [*main.acceptances, *later])

@@ -6,6 +6,8 @@ from datetime import datetime
 from enum import Enum, auto
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kernelgate.privacy import publishable
 from kernelgate.records.schema import (
     COMPILED,
@@ -21,39 +23,6 @@ from kernelgate.records.schema import (
 from kernelgate.records.store import new_run_id
 
 _MAX_MESSAGE_CHARACTERS = 1000
-
-
-class Depth(Enum):
-    CHECK_ALONE = auto()
-    TIME_ALONE = auto()
-    WITHOUT_PEERS = auto()  # the check, the time and the copy floor
-    WITH_PEERS = auto()
-    GLANCE = auto()  # a brief time, with the launches and the costs
-    CLOSER_LOOK = auto()  # a brief time, with the copy floor and a check of the timed calls
-    LONG_LOOK = auto()  # the same with a full time
-    SAMPLE = auto()  # a brief time alone
-    PROFILE = auto()  # one call, for the profiler that the worker runs under
-
-    @property
-    def checks(self) -> bool:
-        return self in (Depth.CHECK_ALONE, Depth.WITHOUT_PEERS, Depth.WITH_PEERS)
-
-    @property
-    def times(self) -> bool:
-        return self is not Depth.CHECK_ALONE
-
-    @property
-    def repeats(self) -> bool:
-        """It only takes another time, of a case whose method is known."""
-        return self in (Depth.TIME_ALONE, Depth.SAMPLE)
-
-    @property
-    def follows_a_glance(self) -> bool:
-        return self in (Depth.CLOSER_LOOK, Depth.LONG_LOOK)
-
-    @property
-    def is_brief(self) -> bool:
-        return self in (Depth.GLANCE, Depth.CLOSER_LOOK, Depth.SAMPLE)
 
 
 @dataclass(frozen=True)
@@ -100,12 +69,17 @@ class Entry:
     known: CaseResult | None = None  # what earlier steps have found, for this one to add to
     own_id: str = ""  # in its commit, if it is known by the id that it has moved to since
 
+    def result_so_far(self) -> CaseResult:
+        if self.known:
+            return replace(self.known, id=self.id, file=self.file, outcome="ok", message="")
+        return CaseResult(id=self.id, file=self.file, outcome="ok", bytes_moved=self.bytes_moved)
+
     def failed(self, outcome: Outcome, message: str) -> CaseResult:
         return CaseResult(
             id=self.id,
             file=self.file,
             outcome=outcome,
-            message=_storable(message),
+            message=storable(message),
             bytes_moved=self.bytes_moved,
         )
 
@@ -144,10 +118,10 @@ class PeerTimes:
         return found
 
     def note(self, peer: str, failure: str) -> None:
-        self.notes[peer] = _storable(failure.strip().partition("\n")[0])
+        self.notes[peer] = storable(failure.strip().partition("\n")[0])
 
 
-def _storable(message: str) -> str:
+def storable(message: str) -> str:
     # First, since the start of a secret that was cut would not be recognised.
     return publishable(message)[:_MAX_MESSAGE_CHARACTERS].encode(errors="replace").decode()
 

@@ -4,7 +4,9 @@ Times taken by different methods are never compared. Raise a method's number wit
 or to the copy floor, that can move a time.
 """
 
-from kernelgate.records.schema import Timing
+from typing import Protocol
+
+from kernelgate.records.schema import COPY, CaseResult
 
 REPLAYED = "cuda-graph-rotating-sets/2"  # the one that a run on a GPU names as its own
 PACED = "cuda-graph-paced/1"
@@ -20,9 +22,21 @@ _LEAST_PACED_US, _LEAST_PACED_TIME_OVER_COPY = 12.0, 1.75
 _LEAST_PACED_SHARE_OF_MATMUL = 1 / 3
 
 
-def is_compute_bound(own: Timing, copy: Timing, flops: int, matmul_rate: float | None) -> bool:
-    """`matmul_rate` is in TFLOP/s."""
-    matmul_us = flops / matmul_rate / 1e6 if matmul_rate else 0
+class _HasMethod(Protocol):
+    @property
+    def method(self) -> str: ...
+
+
+def method_of(result: CaseResult, where: _HasMethod) -> str:
+    """A result names its method only if that is not its run's, or its baseline's."""
+    return result.method or where.method
+
+
+def is_compute_bound(result: CaseResult) -> bool:
+    own, copy, matmul_rate = result.time, result.peers.get(COPY), result.matmul_tflop_per_s
+    if own is None or copy is None:
+        return False
+    matmul_us = result.flops / matmul_rate / 1e6 if matmul_rate else 0
     return own.median_us > _LEAST_PACED_US and (
         own.median_us > _LEAST_PACED_TIME_OVER_COPY * copy.median_us
         or matmul_us > _LEAST_PACED_SHARE_OF_MATMUL * own.median_us

@@ -21,6 +21,7 @@ COPY = "copy"  # the peer that is the floor
 EAGER, COMPILED = "eager", "compile"  # the peers that run the reference
 ALL_PEERS = "*"  # in a note, if it is not known which one failed
 LOST_ERROR = 0.25  # relative; a value that is further off has no right digit
+STRAY_ZEROS = 2  # so many of an output's elements can be wrongly zero by chance
 
 Moment = Annotated[datetime, Meta(tz=True)]
 FileName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][\w.-]*\Z", max_length=100)]
@@ -115,6 +116,7 @@ class Precision(Struct, frozen=True, kw_only=True):
     other_limits: dict[str, float] | None = None  # the tolerance's p99 and error_ratio
     lost: int | None = None  # elements off by more than LOST_ERROR
     flushed: int | None = None  # elements that are zero, where neither reference is
+    flushes: bool = False  # more draws showed that its one or two such zeros are no chance
     masked: int | None = None  # elements that hold a mask value, such as −1e9
     spread: NonNegative | None = None  # between calls on one input, as from atomic adds; relative
 

@@ -9,7 +9,7 @@ import pytest
 
 from kernelgate.errors import CannotJudge
 from kernelgate.records.git import commit_of
-from kernelgate.records.messages import Depth
+from kernelgate.records.requests import Request
 from kernelgate.records.schema import Run
 from kernelgate.records.store import prepare_local_folder
 from kernelgate.runner.choice import Choice
@@ -22,12 +22,12 @@ _ALL = slice(None)
 
 
 def run_benchmarks(
-    worker: Worker, choice: Choice, depth: Depth, shard: slice = _ALL, *, verbose: bool = False
+    worker: Worker, choice: Choice, request: Request, shard: slice = _ALL, *, verbose: bool = False
 ) -> Run:
     """pytest's own lines and pytest-benchmark's table are shown only if `verbose`."""
     measured_at, commit = datetime.now(UTC), commit_of(choice.path)
     entries = choice.entries(worker)[shard]
-    measurements = measure_alone(worker, entries, depth, "Measuring")
+    measurements = measure_alone(worker, entries, request, "Measuring")
     title = "device time" if worker.rig.device.is_gpu else "interpreter time, not a GPU's"
     plugin, local = BenchPlugin(entries, measurements, title), prepare_local_folder()
     times = local / BENCHMARK_JSON

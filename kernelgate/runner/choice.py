@@ -10,7 +10,7 @@ import pytest
 from kernelgate.errors import CannotJudge, NothingChosen
 from kernelgate.project import stable_name
 from kernelgate.records.messages import Entry
-from kernelgate.records.methods import TRACED
+from kernelgate.records.methods import TRACED, method_of
 from kernelgate.records.schema import Selection
 from kernelgate.records.store import Store
 from kernelgate.runner.plugin import ChoosingPlugin
@@ -87,7 +87,7 @@ class Choice:
     def _accepted_methods(self, worker: Worker) -> dict[str, str]:
         with suppress(CannotJudge):  # a damaged baseline is reported once the run is safe
             if self.store and (baseline := self.store.baseline_for(worker.rig)):
-                return {case.id: case.method or baseline.method for case in baseline.cases}
+                return {case.id: method_of(case, baseline) for case in baseline.cases}
         return {}
 
     def by_keyword(self, entries: Sequence[Entry]) -> list[Entry]:

@@ -44,8 +44,12 @@ class CompileAhead:
                 _compile_side_by_side(worker, entries, count)
 
     def _is_due(self, worker: Worker) -> bool:
+        if worker in self._served:
+            return False
+        if not self._served and worker not in self._seconds_before and worker.found_caches_empty():
+            return True
         before = self._seconds_before.setdefault(worker, worker.seconds_compiling)
-        return worker.seconds_compiling - before > _PATIENCE_SECONDS and worker not in self._served
+        return worker.seconds_compiling - before > _PATIENCE_SECONDS
 
 
 def _compile_side_by_side(worker: Worker, entries: Sequence[Entry], count: int) -> None:

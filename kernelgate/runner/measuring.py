@@ -8,7 +8,10 @@ import msgspec
 
 from kernelgate.console import printable
 from kernelgate.progress import Progress
-from kernelgate.records.messages import Depth, Entry, Measurement
+from kernelgate.records import requests
+from kernelgate.records.messages import Entry, Measurement
+from kernelgate.records.methods import method_of
+from kernelgate.records.requests import Request
 from kernelgate.runner.compile_ahead import CompileAhead
 from kernelgate.runner.peers import with_peers
 from kernelgate.runner.worker.process import Side, Worker
@@ -17,7 +20,7 @@ _TURNS = 3  # for each side; the middle time counts
 
 
 def measure_cases(
-    cases: Sequence[Sequence[Side]], depth: Depth, title: str
+    cases: Sequence[Sequence[Side]], request: Request, title: str
 ) -> Iterator[list[Measurement]]:
     """For each case, a measurement by each worker that has it. Several workers take turns."""
     shown: set[str] = set()
@@ -25,44 +28,44 @@ def measure_cases(
     with Progress(title, len(cases)) as progress:
         for place, sides in enumerate(cases):
             ahead.run_if_due(cases[place:], progress)
-            measurements = _in_turn(sides, depth, shown)
+            measurements = _in_turn(sides, request, shown)
             progress.advance()
             yield measurements
 
 
 def measure_alone(
-    worker: Worker, entries: Sequence[Entry], depth: Depth, title: str
+    worker: Worker, entries: Sequence[Entry], request: Request, title: str
 ) -> Generator[Measurement, None, None]:
     cases = [[(worker, entry)] for entry in entries]
-    measured = (measurement for (measurement,) in measure_cases(cases, depth, title))
+    measured = (measurement for (measurement,) in measure_cases(cases, request, title))
     # Peers come after all the cases, so that no compiler runs while a host's cost is measured.
-    has_peers = depth is Depth.WITH_PEERS and worker.rig.device.is_gpu
+    has_peers = request.with_peers and worker.rig.device.is_gpu
     yield from with_peers(worker, entries, list(measured)) if has_peers else measured
 
 
 def measure_each(
-    sides: Sequence[Side], depth: Depth, shown: set[str]
+    sides: Sequence[Side], request: Request, shown: set[str]
 ) -> tuple[list[Side], list[Measurement]]:
     """Once each, by the method of the first. Also the sides, now held to their methods."""
     held, measurements, method = [], [], sides[0][1].method
     for worker, entry in sides:
-        measurements.append(measure_side((worker, replace(entry, method=method)), depth, shown))
+        measurements.append(measure_side((worker, replace(entry, method=method)), request, shown))
         if (result := measurements[-1].result).outcome == "ok":
-            method = result.method or worker.rig.method
+            method = method_of(result, worker.rig)
         held.append((worker, replace(entry, method=method)))
     return held, measurements
 
 
-def _in_turn(sides: Sequence[Side], depth: Depth, shown: set[str]) -> list[Measurement]:
+def _in_turn(sides: Sequence[Side], request: Request, shown: set[str]) -> list[Measurement]:
     """In the order A B B A A B, which favours neither side if the card is warming up."""
-    sides, first = measure_each(sides, depth, shown)
+    sides, first = measure_each(sides, request, shown)
     is_right = all(one.result.outcome == "ok" for one in first)
     if len(sides) == 1 or not is_right or not sides[0][0].rig.device.is_gpu:
         return first
     times = [[one.result.time] for one in first]
     for turn in range(1, _TURNS):
         for place in range(len(sides))[:: -1 if turn % 2 else 1]:
-            again = measure_side(sides[place], Depth.TIME_ALONE, shown)
+            again = measure_side(sides[place], requests.TIME_ALONE, shown)
             if again.result.outcome != "ok":
                 return [again if other == place else one for other, one in enumerate(first)]
             times[place].append(again.result.time)
@@ -75,10 +78,10 @@ def _in_turn(sides: Sequence[Side], depth: Depth, shown: set[str]) -> list[Measu
     ]
 
 
-def measure_side(side: Side, depth: Depth, shown: set[str]) -> Measurement:
+def measure_side(side: Side, request: Request, shown: set[str]) -> Measurement:
     """What a failing case printed is shown, since its traceback is there, but only once."""
     worker, entry = side
-    measurement = worker.measure(entry, depth)
+    measurement = worker.measure(entry, request)
     has_failed = measurement.result.outcome != "ok" and not measurement.is_skipped
     if has_failed and worker.output not in {"", *shown}:
         shown.add(worker.output)

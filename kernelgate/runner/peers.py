@@ -14,7 +14,7 @@ import msgspec
 
 from kernelgate.progress import Progress
 from kernelgate.records.messages import Entry, Measurement, Peers, PeerTimes
-from kernelgate.records.methods import TRACED
+from kernelgate.records.methods import TRACED, method_of
 from kernelgate.records.schema import COMPILED, EAGER, CaseResult, is_test
 from kernelgate.runner.worker.process import Worker
 
@@ -28,12 +28,12 @@ def with_peers(
 ) -> list[Measurement]:
     """A peer that fails, hangs or dies gets a note, and never fails its case."""
     cases = [
-        replace(entry, known=one.result)
+        replace(entry, known=one.result, method=method_of(one.result, worker.rig))
         for entry, one in zip(entries, measured, strict=True)
         if one.result.outcome == "ok" and not is_test(entry.id)
     ]
     # A process that has been traced would have to be replaced before it timed a graph again.
-    cases.sort(key=lambda entry: bool(entry.known and entry.known.method == TRACED))
+    cases.sort(key=lambda entry: entry.method == TRACED)
     count = min(len(cases) // _LEAST_CASES_FOR_A_HELPER, _MOST_HELPERS)
     count = count and min(count, worker.room_for_helpers(cases) - 1)
     found: dict[str, list[PeerTimes]] = {entry.id: [] for entry in entries}

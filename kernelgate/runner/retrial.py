@@ -14,7 +14,9 @@ from kernelgate.gate.judgement import CaseVerdict, Verdict
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.privacy import publishable
 from kernelgate.project import path_named
-from kernelgate.records.messages import Depth, Entry
+from kernelgate.records import requests
+from kernelgate.records.messages import Entry
+from kernelgate.records.methods import method_of
 from kernelgate.records.schema import Acceptance, Baseline, CaseResult, Interval, Retrial, Run
 from kernelgate.records.store import new_run_id
 from kernelgate.runner.commits.checkout import require_repository
@@ -101,7 +103,7 @@ def _retry_all(
         ]
         title = f"Measuring suspects in turn with {commit.label}"
         sampler = Sampler(settings)
-        in_turn = measure_cases(cases, Depth.WITHOUT_PEERS, title)
+        in_turn = measure_cases(cases, requests.WITHOUT_PEERS, title)
         first = list(itertools.starmap(sampler.sampled, zip(cases, in_turn, strict=True)))
         for pair, (old, new) in zip(shared, sampler.confirm(cases, first), strict=True):
             yield (
@@ -111,7 +113,7 @@ def _retry_all(
 
 
 def _as_timed(entry: Entry, pair: Pair) -> Entry:
-    return replace(entry, method=pair.now.method or pair.run.method)
+    return replace(entry, method=method_of(pair.now, pair.run))
 
 
 def _as_retrial(

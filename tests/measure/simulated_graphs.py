@@ -12,6 +12,7 @@ from kernelgate.measure import trial
 from kernelgate.measure.identity import launches
 from kernelgate.measure.timing import graph as timing
 from kernelgate.measure.timing import methods as stopwatch
+from kernelgate.measure.timing import steps
 from tests.support import timing as made_up_timing
 
 _capturing = []
@@ -85,9 +86,9 @@ def simulated_graphs():
             process_canary=Mock(),
         ),
         patch.object(stopwatch, "FULL", timing.Effort(0, 2, 0)),
+        patch.object(trial, "time_into", trial_on_device),
         patch.multiple(
-            trial,
-            time_into=trial_on_device,
+            steps,
             waits_for_device=lambda *_: False,
             matmul_tflop_per_s=lambda device: 800.0,
             is_card_shared=lambda device: False,
@@ -99,7 +100,5 @@ def simulated_graphs():
         yield
 
 
-def trial_on_device(fields, *others):
-    samples = trial._time_on_device(fields, *others)
-    fields["time"] = timing.summarise(samples)
-    return samples
+def trial_on_device(*arguments):
+    steps.TimeTrial(*arguments).run_steps()

@@ -15,8 +15,9 @@ from kernelgate.measure import Case, TensorFactory, Tolerance
 from kernelgate.measure.correctness.errors import measure_precision
 from kernelgate.measure.identity.own_source import own_source_digest
 from kernelgate.measure.trial import measure
+from kernelgate.records import requests
 from kernelgate.records.files import to_json
-from kernelgate.records.messages import Depth, Entry
+from kernelgate.records.messages import Entry
 from tests.support import INTERPRETER, ROOT, precision, result, run
 
 BF16 = Tolerance(rtol=1e-2, atol=5e-3)
@@ -41,9 +42,11 @@ CASE = Case(
 )
 
 
-def measured(device, depth=Depth.CHECK_ALONE, **changes):
+def measured(device, request=requests.CHECK_ALONE, **changes):
     case = dataclasses.replace(CASE, **changes)
-    return measure(case, Entry(case.id, ROOT, "", case.bytes_moved, (), True), device, depth).result
+    return measure(
+        case, Entry(case.id, ROOT, "", case.bytes_moved, (), True), device, request
+    ).result
 
 
 def verdict(before, now):
@@ -107,9 +110,9 @@ def test_a_kernel_may_add_to_an_argument_or_take_an_expanded_one(device):
     def add(total, x):
         total += x
 
-    depth = Depth.WITHOUT_PEERS
+    request = requests.WITHOUT_PEERS
     fields = {"kernel": add, "reference": add, "outputs": {"total": EXACT}, "bytes_moved": 2**26}
-    result = measured(device, depth, arguments=arguments, **fields)
+    result = measured(device, request, arguments=arguments, **fields)
     assert (result.outcome, result.message) == ("ok", "")
 
 
@@ -122,7 +125,7 @@ def test_a_kernel_may_leave_a_gradient_in_its_argument(device):
         return {"x": make.normal((64,), torch.float32).requires_grad_()}
 
     fields = {"kernel": gradient, "reference": gradient, "bytes_moved": 2**26}
-    result = measured(device, Depth.WITHOUT_PEERS, arguments=arguments, **fields)
+    result = measured(device, requests.WITHOUT_PEERS, arguments=arguments, **fields)
     assert (result.outcome, result.message) == ("ok", "")
 
 
@@ -133,7 +136,7 @@ def test_a_kernel_that_does_something_else_when_timed_is_wrong(captured, device)
     def kernel(x):
         return captured(x) if torch.cuda.is_current_stream_capturing() else scaled(x)
 
-    result = measured(device, Depth.WITHOUT_PEERS, kernel=kernel)
+    result = measured(device, requests.WITHOUT_PEERS, kernel=kernel)
     assert (result.outcome, result.time) == ("wrong", None)
     assert result.message.startswith("in the calls that were timed, y: ")
 
@@ -272,6 +275,45 @@ def test_a_few_flushed_values_are_drift_even_where_sums_cancel(device):
     assert "wrongly zero grew from 0 to 6" in verdict(before, now)[1]
     older = replace(before.outputs["y"], max_rel=9.0, lost=None, flushed=None)
     assert verdict(replace(before, outputs={"y": older}), now)[0] == "not comparable"
+
+
+def with_one_wrong_zero(kernel, reference, device):
+    """The verdict on the first inputs that give one, against a baseline that has none."""
+    for skipped in range(200):
+
+        def arguments(make, skipped=skipped):
+            for _ in range(skipped):
+                make.normal((1,), torch.bfloat16)
+            return {"x": make.normal((64, 16), torch.bfloat16)}
+
+        fields = {"arguments": arguments, "outputs": {"y": Tolerance(rtol=0.1, atol=0.2)}}
+        now = measured(device, kernel=kernel, reference=reference, **fields)
+        if now.outputs["y"].flushed == 1:
+            before = replace(now.outputs["y"], flushed=0, flushes=False, digest="")
+            return verdict(replace(now, outputs={"y": before}), now)[0]
+    pytest.fail("no inputs gave a wrong zero")
+
+
+def row_sums(x):
+    return x.sum(1)
+
+
+def test_a_single_flushed_value_of_a_small_output_is_drift(device):
+    def flushing(x):
+        return row_sums(x).masked_fill(row_sums(x).abs() < 1 / 64, 0)
+
+    assert with_one_wrong_zero(flushing, row_sums, device) == "precision drift"
+
+
+def test_a_zero_from_summing_in_16_bits_is_no_drift(device):
+    assert with_one_wrong_zero(lambda x: sum(x.unbind(1)), row_sums, device) == "pass"
+
+
+def test_a_zero_from_a_relu_at_its_edge_is_no_drift(device):
+    def reference(x):
+        return row_sums(x).relu()
+
+    assert with_one_wrong_zero(lambda x: (row_sums(x) - 0.02).relu(), reference, device) == "pass"
 
 
 def orders_of_summing(make, sums, dtype):

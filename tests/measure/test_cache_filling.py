@@ -49,7 +49,7 @@ def test_no_other_tuner_gets_a_time_or_goes_on_without_one(device):
 
 SHARING = """
 import sys, triton, triton.language as tl
-from kernelgate.measure.cache_filling import make_cache_keys_steady
+from kernelgate.measure.internals import make_cache_keys_steady
 SIZE = tl.constexpr(8)
 
 @triton.jit

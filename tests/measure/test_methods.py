@@ -9,11 +9,12 @@ import torch
 
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.figures import figures_of
-from kernelgate.measure import Case, trial
-from kernelgate.measure.timing import graph
+from kernelgate.measure import Case
+from kernelgate.measure.timing import graph, steps
 from kernelgate.measure.timing.trace import Activity, between_marks, busy_seconds
 from kernelgate.measure.trial import measure
-from kernelgate.records.messages import Depth, Entry
+from kernelgate.records import requests
+from kernelgate.records.messages import Entry
 from kernelgate.records.methods import PACED, REPLAYED, TRACED
 from kernelgate.records.schema import Device
 from kernelgate.runner.worker.process import Worker
@@ -25,7 +26,7 @@ MARK = "kernelgate_mark"
 
 def timed(case, device, kept=""):
     entry = Entry(case.id, Path(), "", 0, (), True, kept)
-    return measure(case, entry, device, Depth.WITHOUT_PEERS).result
+    return measure(case, entry, device, requests.WITHOUT_PEERS).result
 
 
 def negating(size, kernel=torch.neg):
@@ -94,7 +95,7 @@ def test_a_method_is_chosen_once_and_then_kept(operations, kept, method):
 def test_a_call_near_copy_speed_is_paced_if_it_computes_much(operations, share_of_matmul, method):
     copy = graph.summarise([operations / 1.57e6] * 2)
     flops = round(share_of_matmul * 800e6 * operations)
-    with simulated_graphs(), patch.object(trial, "copy_floor", return_value=copy):
+    with simulated_graphs(), patch.object(steps, "copy_floor", return_value=copy):
         result = timed(replace(negating(8, repeated(operations)), flops=flops), torch.device("cpu"))
     assert (result.method, result.time.median_us) == (method, pytest.approx(operations))
 
@@ -127,7 +128,7 @@ def test_a_call_that_waits_is_traced_and_the_trace_slows_no_later_case(tmp_path)
     (tmp_path / "cases.py").write_text(AROUND_A_TRACE)
     with Worker(120) as worker:
         entries = worker.list_cases(tmp_path / "cases.py")
-        results = [worker.measure(entry, Depth.WITHOUT_PEERS).result for entry in entries]
+        results = [worker.measure(entry, requests.WITHOUT_PEERS).result for entry in entries]
     before, large, waiting, idle, after = results
     assert (large.method, waiting.method, waiting.host_us) == ("", TRACED, None)
     assert waiting.time.median_us == pytest.approx(large.time.median_us, rel=0.1)

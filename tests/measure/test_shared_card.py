@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from kernelgate.measure.timing import graph
-from kernelgate.records.messages import Depth
+from kernelgate.records import requests
 from tests.measure.simulated_graphs import simulated_graphs
 from tests.measure.support import result_of
 from tests.measure.test_methods import negating
@@ -47,7 +47,7 @@ def test_rounds_that_lost_the_drivers_state_are_taken_again(is_settled, times):
 @pytest.mark.parametrize("pause", [0.05, 0.01, 0.002, 0])
 def test_a_time_beside_another_process_is_true_or_marked(device, pause):
     def measured():
-        return result_of(negating(4096), device, Depth.WITHOUT_PEERS)
+        return result_of(negating(4096), device, requests.WITHOUT_PEERS)
 
     alone = measured()
     with neighbour(pause):

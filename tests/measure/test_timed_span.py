@@ -11,7 +11,7 @@ from kernelgate.measure.timing.costs import host_costs
 from kernelgate.measure.timing.methods import Stopwatch
 from kernelgate.measure.timing.peers import time_peers
 from kernelgate.proof import faults
-from kernelgate.records.messages import Depth
+from kernelgate.records import requests
 from kernelgate.records.methods import REPLAYED
 from tests.measure.simulated_graphs import simulated_graphs
 from tests.measure.support import CLOSE, expanded, result_of, results_of
@@ -35,7 +35,7 @@ def simulated():
 
 
 def times(case, device=CPU):
-    results = results_of(case, device, Depth.WITHOUT_PEERS).values()
+    results = results_of(case, device, requests.WITHOUT_PEERS).values()
     assert [one.message for one in results if one.outcome != "ok"] == []
     return [one.time.median_us for one in results]
 
@@ -57,14 +57,19 @@ def test_the_backward_pass_is_timed_without_the_forward_pass(case, simulated):
 
 def test_work_that_is_left_out_of_the_graph_is_found(simulated):
     for case in [SQUARE, *expanded(product())]:
-        result = result_of(faults.idle_when_timed(case), CPU, Depth.WITHOUT_PEERS)
+        result = result_of(faults.idle_when_timed(case), CPU, requests.WITHOUT_PEERS)
         assert result.message.startswith("in the calls that were timed"), case.id
 
 
 def in_steps(case):
     result = None
-    for depth in (Depth.CHECK_ALONE, Depth.GLANCE, Depth.CLOSER_LOOK, Depth.LONG_LOOK):
-        result = result_of(case, CPU, depth, result)
+    for request in (
+        requests.CHECK_ALONE,
+        requests.GLANCE,
+        requests.CLOSER_LOOK,
+        requests.LONG_LOOK,
+    ):
+        result = result_of(case, CPU, request, result)
     return result
 
 
@@ -72,7 +77,7 @@ def test_the_steps_of_a_branchs_check_find_what_one_whole_measurement_does(simul
     assert in_steps(faults.idle_when_timed(SQUARE)).message.startswith("in the calls that were")
     stepwise, whole = (
         structs.replace(result, host_us=0, add_host_us=0)
-        for result in (in_steps(SQUARE), result_of(SQUARE, CPU, Depth.WITHOUT_PEERS))
+        for result in (in_steps(SQUARE), result_of(SQUARE, CPU, requests.WITHOUT_PEERS))
     )
     assert (stepwise, whole.outcome) == (whole, "ok")
 
@@ -100,7 +105,7 @@ def test_on_a_gpu_the_passes_add_up_and_a_result_is_the_peak_memory(device):
         return *(make.normal(one, torch.float32).requires_grad_() for one in shapes), ""
 
     case = replace(product(), arguments=arguments)
-    forward, backward, both = results_of(case, device, Depth.WITHOUT_PEERS).values()
+    forward, backward, both = results_of(case, device, requests.WITHOUT_PEERS).values()
     assert [one.message for one in (forward, backward, both)] == [""] * 3
     total = forward.time.median_us + backward.time.median_us
     assert both.time.median_us == pytest.approx(total, rel=0.15)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernelgate.measure import environment, trial
+from kernelgate.measure.adapters import pytest_trial
 from kernelgate.measure.cases.calls import declared_as
 from kernelgate.measure.service import Service
 from kernelgate.records.messages import PeerTimes
@@ -19,7 +20,7 @@ from tests.support import timing
 
 CARD = Device(arch="sm_90", name=os.environ.get("CARD_NAME", "Simulated"))
 _timed = []
-_log = open(os.environ.get("DEPTHS_LOG", os.devnull), "a")  # noqa: PTH123, SIM115
+_log = open(os.environ.get("STEPS_LOG", os.devnull), "a")  # noqa: PTH123, SIM115
 
 
 @functools.cache
@@ -31,7 +32,7 @@ def _factor_of_this_process():
     return 1
 
 
-def time(fields, case, device, depth, method):
+def time(findings, case, device, request, method):
     kernel = declared_as(case.kernel)
     module = sys.modules[kernel.__module__]
     microseconds = module.MICROSECONDS
@@ -43,11 +44,11 @@ def time(fields, case, device, depth, method):
         microseconds *= float(os.environ.get("FIRST_TIME_FACTOR", "1"))
     if not is_first and os.environ.get("FAIL_SECOND_TIME"):
         raise RuntimeError("planted for the second time")
-    fields |= {"time": timing(microseconds), "peers": {"copy": timing(18.0)}}
+    findings.add(time=timing(microseconds), peers={"copy": timing(18.0)})
     method = method or getattr(module, "METHOD", REPLAYED)
-    fields |= {"method": method * (method != REPLAYED), "work_digest": getattr(module, "WORK", "")}
-    print(depth.name, file=_log, flush=True)
-    return [microseconds / 1e6] * 3
+    findings.add(method=method * (method != REPLAYED), work_digest=getattr(module, "WORK", ""))
+    print(*request.steps, file=_log, flush=True)
+    findings.samples = [microseconds / 1e6] * 3
 
 
 def time_peers(service, entry, which):
@@ -56,7 +57,7 @@ def time_peers(service, entry, which):
     return PeerTimes({"eager": timing(200.0)} if which.include("eager") else {})
 
 
-trial.time_into = time
+trial.time_into = pytest_trial.time_into = time
 Service.time_peers = time_peers
 environment.describe_device = lambda device: CARD
 environment.card_id = lambda device: os.environ.get("CARD", "first")

@@ -49,8 +49,10 @@ def test_it_samples_unless_the_work_is_the_same(project, tmp_path, us, work, cod
     with_work(project, "Base", 20.0, "same")
     git(project.root, "branch", "--force", "target")
     with_work(project, "Edit", us, work)
-    found, output = check(project, DEPTHS_LOG=str(tmp_path / "depths"))
-    assert (found, (tmp_path / "depths").read_text().count("SAMPLE")) == (code, samples), output
+    found, output = check(project, STEPS_LOG=str(tmp_path / "steps"))
+    assert (found, (tmp_path / "steps").read_text().count("TIME_ELSEWHERE")) == (code, samples), (
+        output
+    )
     assert ("timed only briefly: 1." in output, "95% interval" in output) == (
         not samples,
         bool(samples),

@@ -4,7 +4,7 @@ from itertools import groupby
 
 import pytest
 
-from kernelgate.records.messages import Depth
+from kernelgate.records import requests
 from kernelgate.runner import compile_ahead
 from kernelgate.runner.measuring import measure_alone
 from kernelgate.runner.worker.process import Worker
@@ -55,7 +55,7 @@ def runs(tmp_path_factory):
         for _ in range(2):
             with Worker(600, variables={"CUDA_VISIBLE_DEVICES": ""}) as worker:
                 entries = worker.list_cases(folder / "cases.py")
-                measured = list(measure_alone(worker, entries, Depth.WITHOUT_PEERS, ""))
+                measured = list(measure_alone(worker, entries, requests.WITHOUT_PEERS, ""))
             log = [line.split() for line in (folder / "log").read_text().splitlines()]
             (folder / "log").unlink()
             events = [("worker" if pid == log[0][0] else "helper", event) for pid, event in log]

@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
+from kernelgate.records import requests
 from kernelgate.records.files import read_run
-from kernelgate.records.messages import Depth, Entry, Measurement, Rig
+from kernelgate.records.messages import Entry, Measurement, Rig
 from kernelgate.records.store import Store
 from kernelgate.runner.measuring import measure_cases
 from tests.runner.project import CASE, LESS_PRECISE, Project
@@ -152,13 +153,13 @@ def test_the_sides_take_turns_and_one_odd_time_does_not_count():
         def __init__(self, name, times):
             self.name, self.times = name, iter(times)
 
-        def measure(self, entry, depth):
+        def measure(self, entry, request):
             order.append(self.name)
             return Measurement(result(us=next(self.times)))
 
     entry = Entry("norm", ROOT, "", 0, (), True)
     sides = [(Scripted("A", [90, 20, 21]), entry), (Scripted("B", [22, 2, 23]), entry)]
-    (measured,) = measure_cases([sides], Depth.WITHOUT_PEERS, "")
+    (measured,) = measure_cases([sides], requests.WITHOUT_PEERS, "")
     times = [one.result.time.median_us for one in measured]
     assert ("".join(order), times) == ("ABBAAB", [21, 22])
 

@@ -9,13 +9,12 @@ from collections.abc import Callable, Generator
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any, NoReturn
-from unittest.mock import patch
 
 import pytest
 import torch
-from pytest_benchmark.fixture import BenchmarkFixture
 
 from kernelgate.errors import CannotJudge
+from kernelgate.measure import internals
 from kernelgate.measure.adapters.benchmarked import Benchmarked
 from kernelgate.measure.cases.arguments import seed_generators
 from kernelgate.privacy import publishable
@@ -145,7 +144,7 @@ def measure_inside(
     def call(fixture: object, function_to_benchmark: Any, *args: Any, **kwargs: Any) -> NoReturn:
         pedantic(fixture, function_to_benchmark, args, kwargs)
 
-    with patch.multiple(BenchmarkFixture, __call__=call, pedantic=pedantic):
+    with internals.replacing_the_benchmark_fixture(call, pedantic):
         printed = session.run(entry.source, *_WITHOUT_LEAK_CHECK)
     if measured and not session.errors:
         print(printed if measured[0].result.outcome == "crashed" else "", end="", file=sys.stderr)

@@ -4,25 +4,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
-from unittest.mock import patch
+
+from kernelgate.measure import internals
 
 
 @contextmanager
 def noting_configurations(chosen: dict[str, str]) -> Iterator[None]:
     """By kernel. One that is launched at several sizes has each of its choices."""
-    from triton.runtime.autotuner import Autotuner
-
-    run = Autotuner.run
     found: dict[str, dict[str, None]] = {}
 
-    def noting(tuner: Any, *arguments: Any, **options: Any) -> Any:
+    def noting(run: Any, tuner: Any, *arguments: Any, **options: Any) -> Any:
         result = run(tuner, *arguments, **options)
         name = tuner.base_fn.__name__
         found.setdefault(name, {})[describe_configuration(tuner.best_config)] = None
         chosen[name] = "; ".join(found[name])
         return result
 
-    with patch.object(Autotuner, "run", noting):
+    with internals.wrapping_autotuners(noting):
         yield
 
 
@@ -37,11 +35,9 @@ class Forced:
 @contextmanager
 def forcing_configuration(number: int) -> Iterator[Forced]:
     """A kernel that lacks it, or cannot launch it on this card, runs the one that it chose."""
-    from triton.runtime.autotuner import Autotuner
+    forced = Forced()
 
-    run, forced = Autotuner.run, Forced()
-
-    def run_forced(tuner: Any, *arguments: Any, **options: Any) -> Any:
+    def run_forced(run: Any, tuner: Any, *arguments: Any, **options: Any) -> Any:
         candidates = _candidates(tuner, arguments, options)
         forced.has_more |= number + 1 < len(candidates)
         for configuration in candidates[number : number + 1]:
@@ -52,7 +48,7 @@ def forcing_configuration(number: int) -> Iterator[Forced]:
                 return result
         return run(tuner, *arguments, **options)
 
-    with patch.object(Autotuner, "run", run_forced):
+    with internals.wrapping_autotuners(run_forced):
         yield forced
 
 

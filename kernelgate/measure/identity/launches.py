@@ -8,11 +8,10 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import torch
-import triton
 
+from kernelgate.measure import internals
 from kernelgate.measure.cases.arguments import Arguments
 from kernelgate.measure.cases.calls import Call, Staged, bind
 from kernelgate.measure.identity.assembly import assembly_hash
@@ -78,9 +77,7 @@ def traced_work(function: Callable[..., Any], arguments: Arguments) -> Work:
 
 @contextmanager
 def _recording(launched: _Launched) -> Iterator[None]:
-    run = triton.JITFunction.run
-
-    def recording(kernel: Any, *arguments: Any, grid: Any, **options: Any) -> Any:
+    def recording(run: Any, kernel: Any, *arguments: Any, grid: Any, **options: Any) -> Any:
         grids = []
 
         def resolve(bound: dict[str, Any]) -> Any:
@@ -92,11 +89,7 @@ def _recording(launched: _Launched) -> Iterator[None]:
             launched.append((compiled, _describe([grids, arguments, sorted(options.items())])))
         return compiled
 
-    with (
-        patch.object(triton.JITFunction, "run", recording),
-        # The built-in kernels go through Triton's dispatch only while a launch hook is set.
-        patch.object(triton.knobs.runtime.launch_enter_hook, "calls", [lambda _metadata: None]),
-    ):
+    with internals.wrapping_launches(recording), internals.with_a_launch_hook():
         yield
 
 

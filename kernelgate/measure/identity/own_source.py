@@ -20,11 +20,8 @@ from typing import Any
 from kernelgate.measure.identity.source_files import is_source
 from kernelgate.project import is_in_site_packages
 
-# The launcher serves every built-in kernel. The names with `_` are its files at older commits.
-_LAUNCHER = tuple(
-    f"kernelgate.kernels.{name}."
-    for name in ("runtime", "common.integers", "_launch", "_launcher", "_operation", "_plan")
-)
+# The launcher serves every built-in kernel.
+_LAUNCHER = "kernelgate.kernels.runtime.", "kernelgate.kernels.common.integers."
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from msgspec.structs import replace
 
+from kernelgate.measure import internals
 from kernelgate.measure.identity.autotuning import describe_configuration, run_each_configuration
 from kernelgate.measure.offline.resources import read_resources
 from kernelgate.measure.offline.stand_in import standing_in, why_unloadable
@@ -37,14 +37,10 @@ def compiling_only(
 
     `kept` gets Triton's own result of each compilation, by its key.
     """
-    import triton
-    from triton.runtime.autotuner import Autotuner
-
-    run, compile_anew = triton.JITFunction.run, triton.compiler.compile
     by_key = {kernel.compile_key: kernel for kernel in known}
     launched: list[CompiledKernel] = []
 
-    def compile_if_new(source: Any, target: Any, options: dict[str, Any]) -> Any:
+    def compile_if_new(compile_anew: Any, source: Any, target: Any, options: dict[str, Any]) -> Any:
         key = _compile_key(source, target, options)
         compile_it = partial(compile_anew, source, target=target, options=options)
         if key in by_key:
@@ -55,19 +51,19 @@ def compiling_only(
             kept[key] = compiled
         return compiled
 
-    def compile_only(function: Any, *arguments: Any, warmup: bool, **options: Any) -> Any:
+    def compile_only(run: Any, function: Any, *arguments: Any, warmup: bool, **options: Any) -> Any:
         compiled = run(function, *arguments, warmup=True, **options)
         launched.append(replace(compiled.figures, configuration=""))
         return compiled
 
-    def compile_each(tuner: Any, *arguments: Any, **options: Any) -> None:
+    def compile_each(_run: Any, tuner: Any, *arguments: Any, **options: Any) -> None:
         launched.extend(_each_configuration(tuner, arguments, options, launched))
 
     with (
         standing_in(arch),
-        patch.object(triton.JITFunction, "run", compile_only),
-        patch.object(triton.compiler, "compile", compile_if_new),
-        patch.object(Autotuner, "run", compile_each),
+        internals.wrapping_launches(compile_only),
+        internals.wrapping_compilations(compile_if_new),
+        internals.wrapping_autotuners(compile_each),
     ):
         yield launched
 

@@ -5,10 +5,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
-import torch
-
+from kernelgate.measure import internals
 from kernelgate.records.schema import CompiledKernel
 
 
@@ -70,8 +68,7 @@ def standing_in(arch: str) -> Iterator[None]:
         shared_memory_per_block_optin=card.shared_bytes,
         warp_size=driver.get_current_target().warp_size,
     )
-    with patch.multiple(
-        torch.cuda,
+    with internals.replacing_in_cuda(
         current_device=lambda: 0,
         device_count=lambda: 1,
         device=_AnyDevice,

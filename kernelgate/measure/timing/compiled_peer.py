@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
 
+from kernelgate.measure import internals
 from kernelgate.measure.cases.arguments import Arguments
 from kernelgate.measure.cases.calls import Function, bind, with_inner
 from kernelgate.measure.cases.discovery import USER_CODE_FAILURES
@@ -28,13 +28,12 @@ class CompiledPeer:
 
     def compile_without_the_card(self, arguments: Arguments) -> None:
         """As far as it can. `ready` does the rest, such as tuning, and meets any failure again."""
-        with (
-            suppress(_NeedsTheCard, *USER_CODE_FAILURES),
-            patch.object(self, "_may_run", False),
-            # Inductor times some matrix products while it compiles them.
-            patch.object(torch.cuda.Event, "record", side_effect=_NeedsTheCard),
-        ):
+        self._may_run = False
+        # Inductor times some matrix products while it compiles them.
+        untimed = internals.raising_in_events("record", _NeedsTheCard)
+        with suppress(_NeedsTheCard, *USER_CODE_FAILURES), untimed:
             bind(self._compiled, arguments)()
+        self._may_run = True
 
     def ready(self, arguments: Arguments) -> Function:
         bind(self._compiled, arguments)()

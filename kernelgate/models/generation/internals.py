@@ -1,4 +1,4 @@
-"""Every private name of transformers that `decode` uses, and the one function that it wraps."""
+"""Every private name of transformers that this package uses, and every patch of it."""
 
 import copy
 import functools
@@ -21,6 +21,11 @@ def _private(owner: Any, name: str) -> Any:
             f"{transformers.__version__} lacks. Upgrade kernelgate, or use transformers 5.27."
         )
     return getattr(owner, name)
+
+
+def replace_rotation(modeling: Any, rotation: Callable[..., Any]) -> None:
+    """For all models of one family, whose module is `modeling`."""
+    modeling.apply_rotary_pos_emb = rotation
 
 
 def cache_name_in(holder: Mapping[str, Any]) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from kernelgate.records.messages import Depth
+from kernelgate.records.requests import Request
 from kernelgate.records.schema import CaseResult, Commit, Run, is_test
 from kernelgate.records.stored_run import StoredRun
 from kernelgate.runner.choice import Choice
@@ -16,14 +16,14 @@ def measure_commit(
     repository: Path,
     commit: Commit,
     choice: Choice,
-    depth: Depth,
+    request: Request,
     history: Sequence[StoredRun],
     case_seconds: float,
 ) -> Run | None:
     """`None` if the history has all that this would measure, so that a backfill can be resumed."""
     with worker_at(repository, commit, case_seconds) as worker:
         entries, rig = choice.entries(worker), worker.rig
-        needs_peers = depth is Depth.WITH_PEERS and rig.device.is_gpu
+        needs_peers = request.with_peers and rig.device.is_gpu
         known = {
             case.id
             for run in history
@@ -35,7 +35,7 @@ def measure_commit(
         if known >= {entry.id for entry in entries}:
             return None
         measured_at = datetime.now(UTC)
-        measured = list(measure_alone(worker, entries, depth, commit.label))
+        measured = list(measure_alone(worker, entries, request, commit.label))
         return rig.make_run(measured_at, commit, choice.selection, measured)
 
 

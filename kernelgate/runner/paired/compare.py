@@ -9,7 +9,8 @@ from pathlib import Path
 
 from kernelgate.errors import NothingChosen
 from kernelgate.gate.presence import moved_tests
-from kernelgate.records.messages import Depth, Entry, Measurement
+from kernelgate.records import requests
+from kernelgate.records.messages import Entry, Measurement
 from kernelgate.records.schema import Run, Selection
 from kernelgate.runner.choice import Choice
 from kernelgate.runner.measuring import measure_cases
@@ -40,7 +41,7 @@ def _following_moves(old: Sequence[Entry], new: Sequence[Entry]) -> list[Entry]:
 def compare(sides: Sequence[Cases], selection: Selection) -> list[Run]:
     """A run for each worker, which must be of a checkout."""
     measured_at, cases = datetime.now(UTC), sides_by_case(sides)
-    measured = list(measure_cases(cases, Depth.WITHOUT_PEERS, "Measuring in turn"))
+    measured = list(measure_cases(cases, requests.WITHOUT_PEERS, "Measuring in turn"))
     return runs_of([worker for worker, _ in sides], cases, measured, measured_at, selection)
 
 

@@ -20,7 +20,8 @@ from kernelgate.gate.judgement import Verdict
 from kernelgate.gate.speed import room_between_cards, set_threshold
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.progress import Progress, in_progress
-from kernelgate.records.messages import Depth, Measurement
+from kernelgate.records import requests
+from kernelgate.records.messages import Measurement
 from kernelgate.records.methods import briefly
 from kernelgate.records.schema import Baseline, Interval, Run, Selection, is_test
 from kernelgate.runner.compile_ahead import CompileAhead
@@ -86,7 +87,7 @@ class Sampler:
             times = {}
             # A B, then B A, which favours neither side if the card is warming up.
             for place in (0, 1)[:: -1 if len(changes) % 2 else 1]:
-                sample = measure_side(sides[place], Depth.SAMPLE, self._shown)
+                sample = measure_side(sides[place], requests.SAMPLE, self._shown)
                 if not (sample.result.time and sample.result.time.median_us):
                     return [sample if other == place else one for other, one in enumerate(first)]
                 times[place] = sample.result.time.median_us
@@ -111,7 +112,7 @@ class Sampler:
     def _measure(self, sides: Sequence[Side], checked: list[Measurement]) -> list[Measurement]:
         if len(checked) < 2 or not _are_right(checked):
             return self._from_the_start(sides, checked)
-        held, glances = measure_each(_knowing(sides, checked), Depth.GLANCE, self._shown)
+        held, glances = measure_each(_knowing(sides, checked), requests.GLANCE, self._shown)
         if not _are_right(glances):
             return self._from_the_start(sides, checked)
         brief = _marked_brief(held, [Measurement(replace(x.result, peers={})) for x in glances])
@@ -120,13 +121,13 @@ class Sampler:
             self.same_work.append(brief[0].result.id)
             return brief
         needs_full_time = is_behind or brief[0].result.id in self.accepted
-        depth = Depth.LONG_LOOK if needs_full_time else Depth.CLOSER_LOOK
-        held, first = measure_each(_knowing(held, brief), depth, self._shown)
+        request = requests.LONG_LOOK if needs_full_time else requests.CLOSER_LOOK
+        held, first = measure_each(_knowing(held, brief), request, self._shown)
         if _are_right(first):
-            return self.sampled(held, _marked_brief(held, first) if depth.is_brief else first)
+            return self.sampled(held, _marked_brief(held, first) if request.is_brief else first)
         # A branch that mends a case is held against the stored baseline, which takes a full time.
         return [
-            measure_side(side, Depth.WITHOUT_PEERS, self._shown) if _are_right([one]) else one
+            measure_side(side, requests.WITHOUT_PEERS, self._shown) if _are_right([one]) else one
             for side, one in zip(sides, first, strict=True)
         ]
 
@@ -155,7 +156,7 @@ class Sampler:
         self, sides: Sequence[Side], checked: list[Measurement]
     ) -> list[Measurement]:
         """In full, and alone on the card: the other side's check may have made this one fail."""
-        sides, first = measure_each(sides, Depth.WITHOUT_PEERS, self._shown)
+        sides, first = measure_each(sides, requests.WITHOUT_PEERS, self._shown)
         for place, check in enumerate(checked if len(checked) == len(first) else ()):
             # Right only sometimes is not right. But a test may assert a time, on a shared card.
             if check.result.outcome == "wrong" and not is_test(check.result.id):
@@ -180,7 +181,7 @@ def _check_side_by_side(
         worker, entry = side
         # A process that this thread started would be killed when the thread ends.
         if worker.is_running:
-            checks[worker][entry.id] = worker.measure(entry, Depth.CHECK_ALONE)
+            checks[worker][entry.id] = worker.measure(entry, requests.CHECK_ALONE)
 
     with ThreadPoolExecutor() as pool, Progress("Checking", len(cases)) as progress:
         for place, sides in enumerate(cases):

@@ -18,7 +18,8 @@ import msgspec
 
 from kernelgate.errors import CannotJudge, NeedsFreshProcess, NothingChosen
 from kernelgate.project import PACKAGE, stable_name
-from kernelgate.records.messages import Depth, Entry, Measurement, Peers, PeerTimes, Rig
+from kernelgate.records.messages import Entry, Measurement, Peers, PeerTimes, Rig
+from kernelgate.records.requests import Request
 from kernelgate.records.schema import ALL_PEERS, COMPILED, Commit
 from kernelgate.runner.commits.checkout import EXTENSIONS_VARIABLE, Checkout, checked_out
 
@@ -58,10 +59,10 @@ class _Process:
                 pass_fds=[theirs.fileno()],
             )
 
-    def ask(self, request: str, arguments: tuple[object, ...], seconds: float) -> Any:
+    def ask(self, action: str, arguments: tuple[object, ...], seconds: float) -> Any:
         deadline = time.monotonic() + seconds
         with suppress(EOFError, OSError):
-            self._connection.send((request, arguments))
+            self._connection.send((action, arguments))
             # A child that it forked can hold the socket open, so the process is watched too.
             while not self._connection.poll(0.5):
                 if self._process.poll() is not None:
@@ -155,18 +156,18 @@ class Worker:
         """By id, of the cases that have been listed."""
         return dict(self._ask_or_refuse("source_digests"))
 
-    def measure(self, entry: Entry, depth: Depth) -> Measurement:
+    def measure(self, entry: Entry, request: Request) -> Measurement:
         if entry.own_id:
-            own = self.measure(replace(entry, id=entry.own_id, own_id=""), depth)
+            own = self.measure(replace(entry, id=entry.own_id, own_id=""), request)
             return replace(own, result=msgspec.structs.replace(own.result, id=entry.id))
         on_gpu, self.output = self.rig.device.is_gpu, ""
         if self._process is None and (obstacle := self._restart()):
             return Measurement(entry.failed("crashed", obstacle))
         try:
-            measurement: Measurement = self._ask("measure", (entry, depth), self._case_seconds)
+            measurement: Measurement = self._ask("measure", (entry, request), self._case_seconds)
         except NeedsFreshProcess:
             self.stop()
-            return self.measure(entry, depth)
+            return self.measure(entry, request)
         except _Lost as lost:
             return Measurement(entry.failed("crashed", f"its process {lost}"))
         # After a fault on the device or in a capture, every later CUDA call may fail.
@@ -206,6 +207,10 @@ class Worker:
             return PeerTimes.failed(COMPILED, f"its process {lost}")
         return PeerTimes()
 
+    def found_caches_empty(self) -> bool:
+        """Whether its process has every kernel yet to compile, as on a first run."""
+        return self.is_running and bool(self._ask_or_refuse("found_caches_empty"))
+
     def fill_caches(self, entry: Entry) -> None:
         try:
             self._ask("fill_caches", (entry,), min(self._case_seconds, _MOST_FILLING_SECONDS))
@@ -241,17 +246,17 @@ class Worker:
             return f"after an earlier crash, the device is {rig.device.label}"
         return ""
 
-    def _ask_or_refuse(self, request: str, *arguments: object) -> Any:
+    def _ask_or_refuse(self, action: str, *arguments: object) -> Any:
         try:
-            return self._ask(request, arguments, _START_SECONDS)
+            return self._ask(action, arguments, _START_SECONDS)
         except _Lost as lost:
             raise CannotJudge(f"the process that loads the cases {lost}\n{self.output}") from lost
 
-    def _ask(self, request: str, arguments: tuple[object, ...], seconds: float) -> Any:
+    def _ask(self, action: str, arguments: tuple[object, ...], seconds: float) -> Any:
         process = self._process = self._process or self._start()
         start = time.monotonic()
         try:
-            reply, has_compiled = process.ask(request, arguments, seconds)
+            reply, has_compiled = process.ask(action, arguments, seconds)
         except _Lost:
             self.output = process.new_output()
             self.stop()

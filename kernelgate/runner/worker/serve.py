@@ -31,10 +31,10 @@ def serve(connection: Connection, checkout: Sequence[str]) -> None:
     gc.enable()
     sys.dont_write_bytecode = True  # the cases can be in site-packages
     while True:
-        request, arguments = connection.recv()
+        action, arguments = connection.recv()
         compiled_before = service.compilations.count
         try:
-            reply = getattr(service, request)(*arguments)
+            reply = getattr(service, action)(*arguments)
             if redirect and installed:
                 redirect.refuse_leaks()
                 installed.refuse_loaded()
