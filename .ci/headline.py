@@ -12,9 +12,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kernelgate.gate.causes import Pair
 from kernelgate.gate.comparability import Conditions, why_incomparable
 from kernelgate.gate.figures import figures_of
+from kernelgate.gate.pairs import Pair
 from kernelgate.records.files import read_run
 from kernelgate.records.schema import Baseline, CaseResult, Device
 from kernelgate.records.store import Store

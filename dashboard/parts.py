@@ -8,9 +8,9 @@ import streamlit as st
 from kernelgate.console import printable
 from kernelgate.dashboard.charts.styles import Spec
 from kernelgate.dashboard.content.case_figures import EVENT_COLUMNS, Figure, event_rows
-from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.series import Event, Series
 from kernelgate.dashboard.tables import show_table
+from kernelgate.history.card_history import CardHistory
 from kernelgate.records.stored_run import StoredRun
 
 _MAX_CHARACTERS = 600

@@ -11,10 +11,10 @@ from kernelgate.console import printable
 from kernelgate.dashboard.content.columns import TABLE_STYLE
 from kernelgate.dashboard.content.verdicts import UNREAD_CARD
 from kernelgate.dashboard.data.archive import Archive, Snapshot
-from kernelgate.dashboard.data.standing import worst_first
 from kernelgate.dashboard.filters import Filters
 from kernelgate.dashboard.view import View
 from kernelgate.errors import CannotJudge
+from kernelgate.history.standing import worst_first
 from kernelgate.project import project_root
 from kernelgate.records.store import Store, local_stores
 from kernelgate.report.markdown import markdown_text

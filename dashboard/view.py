@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import streamlit as st
 
 from kernelgate.dashboard.data.archive import Snapshot
-from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.series import Series
-from kernelgate.dashboard.data.standing import Standing, standing_at, standing_of
 from kernelgate.dashboard.filters import Filters
 from kernelgate.gate.judgement import CaseVerdict, Status
+from kernelgate.history.card_history import CardHistory
+from kernelgate.history.standing import Standing, standing_at, standing_of
 from kernelgate.records.stored_run import StoredRun
 
 _SPANS = {"30": "Last 30", "100": "Last 100", "365": "Last 365", "1000": "Last 1,000", "all": "All"}

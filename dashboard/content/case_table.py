@@ -16,12 +16,12 @@ from kernelgate.dashboard.content.columns import (
     time,
 )
 from kernelgate.dashboard.content.peers import in_peer_order
-from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.standing import Standing
 from kernelgate.dashboard.data.trends import TREND_RUNS, trend_of
 from kernelgate.gate.figures import figures_of
 from kernelgate.gate.judgement import CaseVerdict, Status
 from kernelgate.gate.metrics import COSTS
+from kernelgate.history.card_history import CardHistory
+from kernelgate.history.standing import Standing
 from kernelgate.report.short_table import operation_of
 from kernelgate.report.wording import UNCHECKED, explain
 

@@ -4,12 +4,12 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.moves import WeeksMove
-from kernelgate.dashboard.data.onsets import Onset
-from kernelgate.dashboard.data.standing import Standing, steps_of
 from kernelgate.gate.judgement import Status, Verdict
 from kernelgate.gate.metrics import COSTS
+from kernelgate.history.card_history import CardHistory
+from kernelgate.history.moves import WeeksMove
+from kernelgate.history.onsets import Onset
+from kernelgate.history.standing import Standing, steps_of
 from kernelgate.report.wording import explain
 
 STALE_AFTER = timedelta(hours=36)  # a night was missed

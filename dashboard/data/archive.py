@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.damage import UnreadRun, unread_runs
 from kernelgate.errors import CannotJudge
+from kernelgate.history.card_history import CardHistory
+from kernelgate.history.unread_runs import UnreadRun, unread_runs
 from kernelgate.project import project_root
 from kernelgate.records.history import HistoryReader, RunFiles
 from kernelgate.records.schema import Device

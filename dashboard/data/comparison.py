@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.gate.accept import as_baseline
-from kernelgate.gate.causes import Pair
 from kernelgate.gate.comparability import Conditions, why_incomparable
 from kernelgate.gate.figures import figures_of
 from kernelgate.gate.judgement import Verdict
+from kernelgate.gate.pairs import Pair
 from kernelgate.gate.speed import time_flaw
 from kernelgate.gate.verdicts import judge
+from kernelgate.history.card_history import CardHistory
 from kernelgate.records.history import commit_order
 from kernelgate.records.schema import CaseResult, Run
 from kernelgate.records.stored_run import Origin, StoredRun

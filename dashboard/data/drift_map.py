@@ -8,10 +8,10 @@ from enum import StrEnum
 from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
-from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.gate.comparability import Conditions
 from kernelgate.gate.drift import describe_other_bits, find_drift, outputs_with_other_bits
+from kernelgate.history.card_history import CardHistory
 from kernelgate.records.schema import CaseResult, Precision, Run
 from kernelgate.records.stored_run import StoredRun
 

@@ -7,13 +7,13 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.timeline import Timeline
-from kernelgate.gate.causes import Pair
 from kernelgate.gate.drift import outputs_with_other_bits
+from kernelgate.gate.pairs import Pair
 from kernelgate.gate.speed import time_flaw, time_threshold
 from kernelgate.gate.units import describe_step
 from kernelgate.history.attribution import CARD
+from kernelgate.history.card_history import CardHistory
 from kernelgate.history.changes import TIME_FIGURE, Change, error_changes, time_changes
 from kernelgate.records.schema import Acceptance, CaseResult, Run
 from kernelgate.records.stored_run import StoredRun

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.gate.causes import Pair
 from kernelgate.gate.comparability import Conditions, why_incomparable
 from kernelgate.gate.figures import figures_of
+from kernelgate.gate.pairs import Pair
 from kernelgate.gate.speed import time_flaw
+from kernelgate.history.card_history import CardHistory
 from kernelgate.records.schema import COPY, CaseResult
 from kernelgate.records.stored_run import StoredRun
 

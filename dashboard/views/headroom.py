@@ -9,11 +9,11 @@ from kernelgate.dashboard.charts.bandwidth import bandwidth_chart
 from kernelgate.dashboard.charts.roofline import roofline_chart
 from kernelgate.dashboard.content.columns import CASE, number, text, time
 from kernelgate.dashboard.data.headroom import headroom_of
-from kernelgate.dashboard.data.standing import Standing
 from kernelgate.dashboard.parts import about_card, show_chart, warn_if_uncommitted
 from kernelgate.dashboard.tables import show_table
 from kernelgate.dashboard.view import View
 from kernelgate.errors import CannotJudge
+from kernelgate.history.standing import Standing
 from kernelgate.records.schema import BuildBaseline, CaseResult
 from kernelgate.report.markdown import markdown_text
 

@@ -7,13 +7,13 @@ import streamlit as st
 
 from kernelgate.dashboard.content import case_table, verdicts
 from kernelgate.dashboard.content.columns import Row
-from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.moves import largest_moves
-from kernelgate.dashboard.data.standing import standing_at, standing_of
 from kernelgate.dashboard.parts import about_card, age_of, show_text, warn_if_uncommitted
 from kernelgate.dashboard.tables import show_table
 from kernelgate.dashboard.view import View
 from kernelgate.gate.judgement import Status, Verdict
+from kernelgate.history.card_history import CardHistory
+from kernelgate.history.moves import largest_moves
+from kernelgate.history.standing import standing_at, standing_of
 from kernelgate.report.markdown import markdown_text
 from kernelgate.report.wording import INTERPRETER_NOTE, conclusion_of
 

@@ -8,13 +8,13 @@ from kernelgate.dashboard.charts.styles import Spec
 from kernelgate.dashboard.content import case_figures
 from kernelgate.dashboard.content.case_figures import Figure
 from kernelgate.dashboard.content.columns import as_html, safe
-from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.dashboard.data.error_figures import ERROR_FIGURES
 from kernelgate.dashboard.data.series import Event, Series
-from kernelgate.dashboard.data.standing import standing_of
 from kernelgate.dashboard.website.markup import banner, moment, paragraphs
 from kernelgate.gate.judgement import CaseVerdict
 from kernelgate.gate.metrics import COSTS
+from kernelgate.history.card_history import CardHistory
+from kernelgate.history.standing import standing_of
 from kernelgate.report.wording import INTERPRETER_NOTE, explain
 
 COMMITS = 365

@@ -8,10 +8,10 @@ from pathlib import Path
 import vl_convert
 
 from kernelgate.dashboard.data.archive import Snapshot
-from kernelgate.dashboard.data.standing import standing_of, worst_first
 from kernelgate.dashboard.website.case_page import packed_case
 from kernelgate.dashboard.website.overview_page import GENERATOR, overview_page
 from kernelgate.errors import CannotJudge
+from kernelgate.history.standing import standing_of, worst_first
 from kernelgate.records.files import naming_damage, write_atomically
 
 _PAGE, _FILES = "index.html", "files"

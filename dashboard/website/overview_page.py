@@ -6,11 +6,11 @@ from pathlib import Path
 from kernelgate.dashboard.content import case_table, verdicts
 from kernelgate.dashboard.content.columns import TABLE_STYLE, as_html, safe
 from kernelgate.dashboard.data.archive import Snapshot
-from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.moves import largest_moves
-from kernelgate.dashboard.data.standing import standing_of
 from kernelgate.dashboard.website.markup import banner, moment, paragraphs
 from kernelgate.gate.judgement import Status, Verdict
+from kernelgate.history.card_history import CardHistory
+from kernelgate.history.moves import largest_moves
+from kernelgate.history.standing import standing_of
 from kernelgate.report.links import site_link
 from kernelgate.report.wording import INTERPRETER_NOTE, conclusion_of
 

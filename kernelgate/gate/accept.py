@@ -8,10 +8,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from kernelgate.errors import CannotJudge
-from kernelgate.gate.causes import Pair
 from kernelgate.gate.costs import cost_of, costs_of, ungated_costs
 from kernelgate.gate.judgement import CaseVerdict, Verdict
 from kernelgate.gate.metrics import COSTS
+from kernelgate.gate.pairs import Pair
 from kernelgate.gate.presence import following_moves
 from kernelgate.gate.speed import is_noisy
 from kernelgate.gate.verdicts import judge, pair_up

@@ -5,9 +5,9 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kernelgate.gate.accept import as_baseline
-from kernelgate.gate.causes import Pair
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Step, Verdict
 from kernelgate.gate.limits import loosened, loosened_tolerances, thresholds_of
+from kernelgate.gate.pairs import Pair
 from kernelgate.gate.speed import room_between_cards
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.records.schema import Acceptance, Baseline, Interval, Run

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from kernelgate.gate.causes import Pair
 from kernelgate.gate.judgement import Speed, Status, Verdict, status_of
+from kernelgate.gate.pairs import Pair
 from kernelgate.gate.units import describe_step
 from kernelgate.records.methods import is_brief, marks_of
 from kernelgate.records.schema import COPY, CaseResult, Device, Retrial, Timing, is_test

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from kernelgate.gate.causes import Pair
 from kernelgate.gate.comparability import Conditions, why_incomparable
 from kernelgate.gate.costs import costs_of, ungated_costs
 from kernelgate.gate.drift import (
@@ -17,6 +16,7 @@ from kernelgate.gate.drift import (
 )
 from kernelgate.gate.intervals import sampled_speed
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Speed, Status, Verdict, status_of
+from kernelgate.gate.pairs import Pair
 from kernelgate.gate.presence import following_moves, missing_cases
 from kernelgate.gate.speed import disturbances, judge_speed, time_flaw
 from kernelgate.patterns import matches

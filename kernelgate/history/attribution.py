@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from kernelgate.gate.causes import Pair
+from kernelgate.gate.pairs import Pair
 from kernelgate.gate.speed import card_trouble
 from kernelgate.history.change_points import LevelChange, find_steps, noise_of
 from kernelgate.records.schema import CaseResult, Run

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from kernelgate.gate.causes import Pair
 from kernelgate.gate.comparability import Conditions, comparable_series
 from kernelgate.gate.drift import REL_L2, find_drift
+from kernelgate.gate.pairs import Pair
 from kernelgate.gate.speed import time_flaw, time_threshold
 from kernelgate.history.attribution import TimeSeries, cause_of, cause_of_error
 from kernelgate.records.schema import CaseResult, Run

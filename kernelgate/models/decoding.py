@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from kernelgate.models.generation import internals, their_cache
+from kernelgate.models import internals
+from kernelgate.models.generation import their_cache
 from kernelgate.models.generation.fingerprint import fingerprint, modes_of_torch
 from kernelgate.models.generation.refusals import check_model, check_request
 from kernelgate.models.generation.request import request_for

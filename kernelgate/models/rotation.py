@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from kernelgate.models import internals
 from kernelgate.models.families import FAMILIES, Family
 from kernelgate.models.fusing import common_eps, norm_and_rotate
-from kernelgate.models.generation import internals
 
 
 class Unnormed(NamedTuple):

@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from kernelgate.errors import CannotJudge
-from kernelgate.gate.causes import Pair
 from kernelgate.gate.judgement import CaseVerdict, Verdict
+from kernelgate.gate.pairs import Pair
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.privacy import publishable
 from kernelgate.project import path_named

@@ -7,9 +7,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kernelgate.dashboard.data.archive import Archive
-from kernelgate.dashboard.data.standing import standing_of
 from kernelgate.dashboard.website.case_page import packed_case
 from kernelgate.errors import CannotJudge
+from kernelgate.history.standing import standing_of
 from kernelgate.records.schema import HOST_ARCH, Device, Selection
 from tests.dashboard.support import VIEWS, charts, night, show
 from tests.support import (

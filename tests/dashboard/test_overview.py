@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from kernelgate.dashboard.data.archive import Archive
-from kernelgate.dashboard.data.standing import standing_of
 from kernelgate.gate.verdicts import judge
+from kernelgate.history.standing import standing_of
 from kernelgate.records.git import describe_commit
 from kernelgate.records.schema import NightStep, Selection
 from kernelgate.report.wording import explain

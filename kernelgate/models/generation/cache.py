@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.models.generation import internals, their_cache
+from kernelgate.models import internals
+from kernelgate.models.generation import their_cache
 from kernelgate.models.generation.stores import Extent, Fp8Store, Store
 
 

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from kernelgate.models.generation import internals
+from kernelgate.models import internals
 from kernelgate.models.generation.cache import Cache
 from kernelgate.models.generation.fingerprint import attributes_of
 from kernelgate.models.generation.refusals import Refusal

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from kernelgate._name_clash import is_hugging_faces
-from kernelgate.models.generation import internals
+from kernelgate.models import internals
 
 _TRUSTED = "transformers.", "kernelgate."
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelgate.models.generation import internals
+from kernelgate.models import internals
 
 
 class TokenLoop:

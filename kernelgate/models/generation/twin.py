@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import nn
 
-from kernelgate.models.generation import internals
+from kernelgate.models import internals
 
 
 def twin_of(model: nn.Module, attention: str) -> Any:

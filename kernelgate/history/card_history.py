@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from kernelgate.dashboard.data.damage import UnreadRun
 from kernelgate.gate.judgement import Judgement, Verdict
 from kernelgate.gate.verdicts import judge
+from kernelgate.history.unread_runs import UnreadRun
 from kernelgate.records.schema import Baseline, CaseResult, Device, Run
 from kernelgate.records.stored_run import StoredRun
 from kernelgate.records.toolchains import Toolchain, baseline_among, lines_of, toolchain_of

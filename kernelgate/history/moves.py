@@ -5,14 +5,14 @@ from bisect import bisect_right
 from datetime import timedelta
 from typing import NamedTuple
 
-from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.standing import Standing
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.costs import costs_of
 from kernelgate.gate.drift import find_drift
 from kernelgate.gate.judgement import CaseVerdict, Status, Verdict
 from kernelgate.gate.units import describe_step
 from kernelgate.gate.verdicts import judge
+from kernelgate.history.card_history import CardHistory
+from kernelgate.history.standing import Standing
 from kernelgate.records.history import commit_order
 from kernelgate.records.schema import CaseResult
 from kernelgate.records.stored_run import StoredRun

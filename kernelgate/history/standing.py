@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from kernelgate.dashboard.data.card_history import CardHistory
-from kernelgate.dashboard.data.onsets import Onset, onsets_of
 from kernelgate.gate.judgement import WORST_FIRST, CaseVerdict, Judgement, Status, Step, severity
+from kernelgate.history.card_history import CardHistory
+from kernelgate.history.onsets import Onset, onsets_of
 from kernelgate.records.stored_run import StoredRun
 from kernelgate.records.toolchains import toolchain_of
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from kernelgate.dashboard.data.card_history import CardHistory
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict
+from kernelgate.history.card_history import CardHistory
 from kernelgate.records.stored_run import StoredRun
 
 
