@@ -19,7 +19,7 @@ from kernelgate.dashboard.content.columns import (
     without_unit,
 )
 from kernelgate.gate.judgement import Status, Verdict, status_of
-from kernelgate.gate.units import MICROSECONDS, describe_time, unit_for
+from kernelgate.report.units import MICROSECONDS, describe_time, unit_for
 
 _MAX_ROWS_IN_SIGHT = 16
 _MAX_NARROW_ROWS = 300

@@ -4,6 +4,7 @@ import argparse
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import kernelgate
@@ -14,6 +15,7 @@ from kernelgate.commands.explain import DEFAULT_ARCH
 from kernelgate.commands.explain import explain as run_explain
 from kernelgate.commands.init import init
 from kernelgate.commands.nightly import nightly as run_nightly
+from kernelgate.commands.options import Options
 from kernelgate.commands.reports import report_path
 from kernelgate.console import outlive_readers, printable
 from kernelgate.errors import CannotJudge
@@ -21,22 +23,24 @@ from kernelgate.gate.judgement import Status
 
 _EXIT_CODES = {Status.PASSED: 0, Status.FAILED: 1, Status.UNJUDGED: 2}
 
-_Command = Callable[[argparse.Namespace], Status]
+_Command = Callable[[Options], Status]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = options_of(argv)
-    return exit_code_of(options.command, options)
+    command, options = parse(argv)
+    return exit_code_of(partial(command, options))
 
 
-def options_of(argv: Sequence[str] | None) -> argparse.Namespace:
-    return _parser().parse_args(argv)
+def parse(argv: Sequence[str] | None) -> tuple[_Command, Options]:
+    given = vars(make_parser().parse_args(argv))
+    command: _Command = given.pop("command")
+    return command, Options(**{name: one for name, one in given.items() if one is not None})
 
 
-def exit_code_of(command: _Command, options: argparse.Namespace) -> int:
+def exit_code_of(command: Callable[[], Status]) -> int:
     outlive_readers()
     try:
-        return _EXIT_CODES[command(options)]
+        return _EXIT_CODES[command()]
     except (CannotJudge, argparse.ArgumentTypeError) as error:
         message = "\n".join(map(printable, str(error).splitlines()))
         print(f"kernelgate: {message}", file=sys.stderr)
@@ -45,7 +49,7 @@ def exit_code_of(command: _Command, options: argparse.Namespace) -> int:
     return _EXIT_CODES[Status.UNJUDGED]
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="kernelgate",
         description=(kernelgate.__doc__ or "").partition("\n")[0],
@@ -57,7 +61,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(function: _Command, name: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        sub.set_defaults(command=function, store=None, ids=None, parts=(), new_methods=False)
+        sub.set_defaults(command=function, name=name)
         return sub
 
     command(init, "init", "Write the settings, a starting case and the workflows.")
@@ -142,6 +146,8 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (build, check):
         sub.add_argument(
             "--arch",
+            dest="archs",
+            metavar="ARCH",
             nargs="+",
             action="extend",
             default=[],

@@ -68,11 +68,11 @@ class _Benchmarks:
 def _bench(config: pytest.Config, benchmarks: _Benchmarks) -> int:
     from unittest.mock import patch
 
-    from kernelgate.cli import exit_code_of, options_of
+    from kernelgate.cli import exit_code_of, parse
 
     here = config.invocation_params.dir
     paths = [(here / name.partition("::")[0]).resolve() for name in config.args]
-    options = options_of(["bench", "--", str(Path(os.path.commonpath(paths)))])
+    bench, options = parse(["bench", "--", str(Path(os.path.commonpath(paths)))])
     options.verbose = config.get_verbosity() > 0
     narrowed = config.option.ignore or config.option.ignore_glob or config.getoption("lf", False)
     if narrowed or not benchmarks.are_all or any("::" in name for name in config.args):
@@ -83,4 +83,4 @@ def _bench(config: pytest.Config, benchmarks: _Benchmarks) -> int:
     given = [one for one in config.invocation_params.args if one not in (_FLAG, "--")]
     forwarded = f"{os.environ.get('PYTEST_ADDOPTS', '')} {shlex.join(map(str, given))}"
     with patch.dict(os.environ, {TESTS_ONLY: "1", "PYTEST_ADDOPTS": forwarded}):
-        return exit_code_of(options.command, options)
+        return exit_code_of(lambda: bench(options))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from kernelgate.gate.reasons import Reason
 from kernelgate.records.schema import (
     CaseResult,
     Clocks,
@@ -55,9 +56,23 @@ def precision(error=1e-3, **changes):
         rtol=1e-2,
         atol=5e-3,
         outside_tolerance=0,
+        lost=0,
+        flushed=0,
         digest=f"bits of {error} {changes}",
     )
     return replace(figures, **changes)
+
+
+def whys(reasons):
+    """Their kinds, with those of the reasons that they hold."""
+    found = []
+    for one in reasons:
+        if isinstance(one, Reason):
+            inner = [
+                x for fact in one.facts.values() if isinstance(fact, list | tuple) for x in fact
+            ]
+            found += [one.why, *whys([*one.facts.values(), *inner])]
+    return found
 
 
 def quantisation_error(rel_l2=0.095):

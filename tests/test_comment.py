@@ -10,8 +10,9 @@ from kernelgate.commands import github as github_calls
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.verdicts import judge
 from kernelgate.report.comment import MARK
-from kernelgate.report.data import json_report
+from kernelgate.report.json_report import json_report
 from kernelgate.report.links import site_link
+from kernelgate.report.model import Report
 from tests.github_api import github_api, workflow_run_event
 from tests.support import AWKWARD_TEXT, H100, INTERPRETER, result, run
 
@@ -34,7 +35,7 @@ def github(tmp_path, monkeypatch):
 
 def report(*cases, device=H100):
     before = run(*(result(case.id) for case in cases), device=device)
-    return json_report(judge(run(*cases, device=device), as_baseline(before)))
+    return json_report(Report("gate", [judge(run(*cases, device=device), as_baseline(before))]))
 
 
 def post(*reports, conclusion="success"):

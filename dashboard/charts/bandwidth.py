@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from kernelgate.dashboard.charts import styles
 from kernelgate.dashboard.charts.styles import Spec, by_mark, chart, layer, quantity, tooltip
 from kernelgate.dashboard.data.headroom import Headroom
-from kernelgate.gate.units import describe_time
+from kernelgate.report.units import describe_time
 
 _COLD, _WARM, _COPY = "kernel", "kernel, warm in L2", "plain copy of the same bytes"
 _STYLES = {

@@ -8,7 +8,7 @@ from kernelgate.dashboard.charts.axes import CASE_ROW_PIXELS, case_axis
 from kernelgate.dashboard.charts.names import short_names
 from kernelgate.dashboard.charts.styles import Spec, by_mark, chart, layer, quantity, tooltip
 from kernelgate.dashboard.data.comparison import Difference
-from kernelgate.gate.units import describe_step
+from kernelgate.report.units import describe_step
 
 MAX_BARS = 15
 _LONGER, _SHORTER = "B takes longer", "B takes less time"

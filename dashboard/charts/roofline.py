@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kernelgate.dashboard.charts import styles
 from kernelgate.dashboard.charts.styles import Spec, by_mark, chart, layer, quantity, tooltip
 from kernelgate.dashboard.data.headroom import Headroom
-from kernelgate.gate.units import describe_time
+from kernelgate.report.units import describe_time
 
 _KERNEL, _MEMORY, _COMPUTE = "kernel", "the fastest copy's bandwidth", "the most TFLOP/s measured"
 _STYLES = {

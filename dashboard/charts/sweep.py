@@ -13,7 +13,7 @@ from kernelgate.dashboard.charts.styles import (
     tooltip,
 )
 from kernelgate.dashboard.data.sweeps import Line
-from kernelgate.gate.units import describe_time, unit_for
+from kernelgate.report.units import describe_time, unit_for
 
 _KERNEL = "the kernel"
 

@@ -15,8 +15,8 @@ from kernelgate.dashboard.data.series import Event, Kind, Sample, Series
 from kernelgate.gate.figures import figures_of
 from kernelgate.gate.metrics import Metric
 from kernelgate.gate.speed import time_flaw
-from kernelgate.gate.units import unit_for
 from kernelgate.records.schema import COPY, CaseResult, Device
+from kernelgate.report.units import unit_for
 
 EVENT_COLUMNS = {"Commit": text(), "Event": text(), "Details": text(760), "Subject": text()}
 ERROR_NOTE = (

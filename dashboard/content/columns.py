@@ -4,13 +4,14 @@ import csv
 import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
 from pathlib import Path
 from typing import Any, Literal
 
-from kernelgate.console import printable
-from kernelgate.gate.judgement import Verdict, status_of
-from kernelgate.gate.units import describe_time
+from markupsafe import Markup
+
+from kernelgate.dashboard.content.html import render
+from kernelgate.gate.judgement import status_of
+from kernelgate.report.units import describe_time
 
 Row = Mapping[str, Any]
 
@@ -26,6 +27,11 @@ class Column:
     template: str = ""  # rounds only what is shown; sorting and the CSV have every digit
     help: str | None = None
     width: int | None = None
+
+    def show(self, value: Any) -> str:
+        if self.kind == "time":
+            return describe_time(value)
+        return str(self.template % value if self.kind == "number" else value)
 
 
 CASE, VERDICT = Column("case"), Column("verdict", width=125)
@@ -69,41 +75,22 @@ def as_csv(titles: Sequence[str], rows: Sequence[Row]) -> bytes:
 def as_html(
     groups: Mapping[str, Sequence[Row]],
     columns: Mapping[str, Column],
-    name_html: Callable[[str], str] | None = None,
-) -> str:
+    name_html: Callable[[str], str] = str,
+) -> Markup:
     """The first column names each row. On a narrow screen, its figures stand under that name."""
     used = used_columns([row for rows in groups.values() for row in rows], columns)
     name, *titles = (title for title, column in used.items() if column.kind != "trend")
-    labels = {x: safe(without_unit(x) if used[x].kind == "time" else x) for x in (name, *titles)}
-    head = "".join(f'<th class="{used[x].kind}">{label}</th>' for x, label in labels.items())
-    bodies = []
-    for group, rows in groups.items():
-        lines = [f'<tr class="group"><th colspan="{len(labels)}">{safe(group)}</th></tr>']
-        lines += [
-            f'<tr><th scope="row">{(name_html or safe)(row[name])}</th>'
-            + "".join(_cell_html(row.get(x), used[x], labels[x]) for x in titles)
-            + "</tr>"
-            for row in rows
-        ]
-        bodies.append(f"<tbody>{''.join(lines if group else lines[1:])}</tbody>")
-    return f'<table class="figures"><thead><tr>{head}</tr></thead>{"".join(bodies)}</table>'
-
-
-def safe(users_text: str) -> str:
-    """As HTML, for an element or a quoted attribute."""
-    return escape(printable(users_text))
-
-
-def _cell_html(value: Any, column: Column, label: str) -> str:
-    if value in (None, ""):
-        return "<td></td>"
-    if column.kind == "verdict":
-        status = status_of(Verdict(value)).name.lower()
-        return f'<td class="verdict"><span class="{status}">{value}</span></td>'
-    if column.kind == "time":
-        value = describe_time(value)
-    shown = column.template % value if column.kind == "number" else safe(value)
-    return f'<td class="{column.kind}" data-title="{label}">{shown}</td>'
+    labels = {x: without_unit(x) if used[x].kind == "time" else x for x in (name, *titles)}
+    return render(
+        "table.html",
+        groups=groups,
+        columns=used,
+        name=name,
+        titles=titles,
+        labels=labels,
+        name_html=name_html,
+        status_of=status_of,
+    )
 
 
 def _as_text(cell: object) -> object:

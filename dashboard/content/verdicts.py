@@ -10,6 +10,7 @@ from kernelgate.history.card_history import CardHistory
 from kernelgate.history.moves import WeeksMove
 from kernelgate.history.onsets import Onset
 from kernelgate.history.standing import Standing, steps_of
+from kernelgate.report.sentences import each_in_words, words
 from kernelgate.report.wording import explain
 
 STALE_AFTER = timedelta(hours=36)  # a night was missed
@@ -72,15 +73,15 @@ def describe_night(standing: Standing) -> str:
 def notes_of(standing: Standing) -> list[str]:
     judgement = standing.judgement
     troubled = [step for step in judgement.steps if step.status is not Status.PASSED]
-    notes = [f"{step.name}: {line}" for step in troubled for line in step.details]
-    notes += judgement.notes
+    notes = [f"{step.name}: {line}" for step in troubled for line in each_in_words(step.details)]
+    notes += each_in_words(judgement.notes)
     if judgement.lacks_only_a_baseline:
         notes.append("To make a run the baseline: kernelgate accept RUN --reason TEXT")
     return notes
 
 
 def describe_move(move: WeeksMove) -> str:
-    return f"{move.text} since {move.since.commit_label}"
+    return f"{words(move.reason)} since {move.since.commit_label}"
 
 
 def _since(onset: Onset) -> str:

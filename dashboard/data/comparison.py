@@ -17,6 +17,7 @@ from kernelgate.history.card_history import CardHistory
 from kernelgate.records.history import commit_order
 from kernelgate.records.schema import CaseResult, Run
 from kernelgate.records.stored_run import Origin, StoredRun
+from kernelgate.report.sentences import each_in_words, words
 from kernelgate.settings import Settings
 
 
@@ -130,7 +131,7 @@ def _difference(case_id: str, a: StoredRun, b: StoredRun, settings: Settings) ->
     if a.head.device == b.head.device:
         baseline = as_baseline(a.with_cases([case_id]))
         (judged,) = judge(b.with_cases([case_id]), baseline, settings).cases
-        verdict, note = judged.verdict, judged.reason
+        verdict, note = judged.verdict, words(*judged.reasons)
     obstacle = _fault(before, now) or _mismatch(Conditions.of_error, a, before, b, now)
     untimed = obstacle or _time_obstacle(a, before, b, now)
     a_us, b_us = _time_us(a, case_id), _time_us(b, case_id)
@@ -144,7 +145,7 @@ def _difference(case_id: str, a: StoredRun, b: StoredRun, settings: Settings) ->
         verdict,
         None if untimed else _change(a_us, b_us),
         error,
-        Pair(now, before, b.head, a.head).changes(),
+        tuple(each_in_words(Pair(now, before, b.head, a.head).changes())),
         obstacle or note or untimed,
         is_fault=now.outcome != "ok" or (verdict is Verdict.DRIFT and is_unexplained),
     )
@@ -177,14 +178,14 @@ def _mismatch(
     now: CaseResult,
 ) -> str:
     sides = conditions(b.head, now), conditions(a.head, before)
-    return why_incomparable(sides[0].on_any_card(), sides[1].on_any_card(), before_name="A")
+    return words(why_incomparable(sides[0].on_any_card(), sides[1].on_any_card(), before_name="A"))
 
 
 def _time_obstacle(a: StoredRun, before: CaseResult, b: StoredRun, now: CaseResult) -> str:
     if a.head.device.is_interpreter or b.head.device.is_interpreter:
         return "the interpreter's times are not compared"
     mismatch = _mismatch(Conditions.of_time, a, before, b, now)
-    return mismatch or time_flaw(before, a.head.device) or time_flaw(now, b.head.device)
+    return mismatch or words(time_flaw(before, a.head.device) or time_flaw(now, b.head.device))
 
 
 def _change(before: float | None, now: float | None) -> float | None:

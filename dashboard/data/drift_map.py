@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.gate.comparability import Conditions
-from kernelgate.gate.drift import describe_other_bits, find_drift, outputs_with_other_bits
+from kernelgate.gate.drift import find_drift, outputs_with_other_bits, why_no_drift
+from kernelgate.gate.reasons import Why
 from kernelgate.history.card_history import CardHistory
 from kernelgate.records.schema import CaseResult, Precision, Run
 from kernelgate.records.stored_run import StoredRun
+from kernelgate.report.sentences import words
 
 MAX_COLUMNS = 120
 
@@ -143,11 +145,12 @@ def _shade_of_output(name: str, now: Precision, before: Precision, threshold: fl
         return _shaded(State.SAME)
     if drift := find_drift(now, before, threshold):
         doubled = now.rel_l2 is None or now.rel_l2 >= 2 * (before.rel_l2 or 0)
-        return _shaded(State.DOUBLED if doubled else State.MORE, f"{name}: {drift}", drift.factor)
+        detail = words(Why.DRIFT(output=name, drift=drift))
+        return _shaded(State.DOUBLED if doubled else State.MORE, detail, drift.factor)
     if drift := find_drift(before, now, threshold):
         return _shaded(State.LESS, f"{name}: {drift.figure} is smaller", drift.factor)
     growth = now.rel_l2 / before.rel_l2 if now.rel_l2 and before.rel_l2 else 1
-    return _shaded(State.OTHER, f"{name}: {describe_other_bits(now, before, threshold)}", growth)
+    return _shaded(State.OTHER, words(why_no_drift(name, now, before, threshold)), growth)
 
 
 def _shaded(state: State, detail: str = "", growth: float = 1) -> Shade:

@@ -11,12 +11,13 @@ from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.gate.drift import outputs_with_other_bits
 from kernelgate.gate.pairs import Pair
 from kernelgate.gate.speed import time_flaw, time_threshold
-from kernelgate.gate.units import describe_step
 from kernelgate.history.attribution import CARD
 from kernelgate.history.card_history import CardHistory
 from kernelgate.history.changes import TIME_FIGURE, Change, error_changes, time_changes
 from kernelgate.records.schema import Acceptance, CaseResult, Run
 from kernelgate.records.stored_run import StoredRun
+from kernelgate.report.sentences import listed, words
+from kernelgate.report.units import describe_step
 
 
 class Kind(StrEnum):
@@ -94,7 +95,7 @@ class Series:
                 events.append(Event(self.timeline.place(new.id), Kind.BREAK, text))
         for place, _, result in self.shown:
             if result.outcome == "ok" and (flaw := time_flaw(result, self.card.device)):
-                events.append(Event(place, Kind.FAULT, flaw))
+                events.append(Event(place, Kind.FAULT, words(flaw)))
         return self._with_common(events)
 
     def precision_events(self) -> list[Event]:
@@ -124,7 +125,7 @@ class Series:
         ]
         for place, pair in self._pairs:
             if tools := pair.toolchain_changes():
-                events.append(Event(place, Kind.TOOLCHAIN, ", ".join(tools)))
+                events.append(Event(place, Kind.TOOLCHAIN, listed(tools)))
             if pair.now.input_digest != pair.before.input_digest:
                 events.append(Event(place, Kind.BREAK, "other inputs"))
         for place, run, result in self.shown:
@@ -164,4 +165,4 @@ class Series:
 
 def _with_causes(text: str, pair: Pair) -> str:
     changed = pair.changes()
-    return f"{text}. Changed with it: {', '.join(changed)}" if changed else text
+    return f"{text}. Changed with it: {listed(changed)}" if changed else text

@@ -7,10 +7,10 @@ from typing import Any
 from kernelgate.dashboard.charts.styles import Spec
 from kernelgate.dashboard.content import case_figures
 from kernelgate.dashboard.content.case_figures import Figure
-from kernelgate.dashboard.content.columns import as_html, safe
+from kernelgate.dashboard.content.columns import as_html
+from kernelgate.dashboard.content.html import render
 from kernelgate.dashboard.data.error_figures import ERROR_FIGURES
 from kernelgate.dashboard.data.series import Event, Series
-from kernelgate.dashboard.website.markup import banner, moment, paragraphs
 from kernelgate.gate.judgement import CaseVerdict
 from kernelgate.gate.metrics import COSTS
 from kernelgate.history.card_history import CardHistory
@@ -25,36 +25,25 @@ _DIGITS = 6  # of a mark's position; its tooltip is text
 def packed_case(card: CardHistory, case: CaseVerdict) -> bytes:
     """JSON, deflated here since not every file server compresses."""
     series = Series.of(card, case.id, card.committed, COMMITS)
-    charts: list[Spec] = []
-
-    def place(title: str, figure: Figure) -> str:
-        charts.extend([_by_columns(figure.chart)] if figure.chart else [])
-        caption = f"<h3>{safe(title)}</h3>" * bool(title)
-        return caption + '<div class="chart"></div>' * bool(figure.chart) + paragraphs(figure.notes)
-
     time_events, precision_events = series.time_events(), series.precision_events()
     sections = {
         "Speed": _speed(series, time_events),
         "Precision": _precision(series, precision_events),
     }
-    html = [_heading(card, case)]
-    for heading, figures in sections.items():
-        html += [f"<h2>{heading}</h2>", *(place(*figure) for figure in figures)]
-    if rows := case_figures.event_rows(series, [*time_events, *precision_events]):
-        table = as_html({"": rows[:_MAX_EVENTS]}, case_figures.EVENT_COLUMNS)
-        cut = f"These are the last {_MAX_EVENTS} of {len(rows)}." * (len(rows) > _MAX_EVENTS)
-        html += ["<h2>Events</h2>", table, paragraphs([cut])]
-    content = {"html": "".join(html), "charts": charts}
-    return zlib.compress(json.dumps(content, separators=(",", ":"), allow_nan=False).encode())
-
-
-def _heading(card: CardHistory, case: CaseVerdict) -> str:
-    run = standing_of(card).sources[case.id]
-    where = f"on {safe(card.device.label)} at {run.commit_label}"
-    verdict = (
-        f"<b>{case.verdict.capitalize()}</b> {where} · measured {moment(run.head.measured_at)}"
+    html = render(
+        "case.html",
+        case=case,
+        device=card.device,
+        run=standing_of(card).sources[case.id],
+        explanation=explain(case),
+        sections=sections,
+        events=case_figures.event_rows(series, [*time_events, *precision_events]),
+        most_events=_MAX_EVENTS,
+        table=lambda rows: as_html({"": rows}, case_figures.EVENT_COLUMNS),
     )
-    return f"<h1>{safe(case.id)}</h1>" + banner(case.status, verdict + paragraphs([explain(case)]))
+    charts = [_by_columns(x.chart) for figures in sections.values() for _, x in figures if x.chart]
+    content = {"html": html, "charts": charts}
+    return zlib.compress(json.dumps(content, separators=(",", ":"), allow_nan=False).encode())
 
 
 def _speed(series: Series, events: list[Event]) -> list[tuple[str, Figure]]:

@@ -1,9 +1,9 @@
 """`check`'s build: the branch's code against its build baseline, and against the merge base's."""
 
-from argparse import Namespace
 from pathlib import Path
 
 from kernelgate.commands.context import build_work_tree
+from kernelgate.commands.options import Options
 from kernelgate.commands.work_tree import judged_build
 from kernelgate.errors import CannotJudge, NothingToBuild
 from kernelgate.gate.builds import against_base
@@ -14,11 +14,11 @@ from kernelgate.report.builds import build_as_step, print_build_report
 from kernelgate.runner.commits.checkout import Checkout
 
 
-def build_step(options: Namespace, base: Checkout, old_path: Path) -> tuple[list[Step], list[str]]:
+def build_step(options: Options, base: Checkout, old_path: Path) -> tuple[list[Step], list[str]]:
     """The step, if there is anything to build, and notes."""
     try:
         build_work_tree()
-        judgement, _ = judged_build(options, options.arch, None, only_changed=True)
+        judgement, _ = judged_build(options, options.archs, None, only_changed=True)
         before = _build_at(base, old_path, judgement.build)
     except NothingToBuild as error:
         return [], [f"The build was not judged: {error}"]

@@ -1,12 +1,12 @@
 """`check`: judging a pull request's commits against their merge base, both on this card."""
 
-from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.commands.branch_build import build_step
 from kernelgate.commands.context import choice_of, configured_path, project_settings
-from kernelgate.commands.reports import replacing_reports, write_reports
+from kernelgate.commands.options import Options
+from kernelgate.commands.reports import replacing_reports, report
 from kernelgate.commands.wrong_project import refuse_enclosed_project
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
@@ -18,7 +18,6 @@ from kernelgate.records.schema import Commit
 from kernelgate.records.store import revisions_store
 from kernelgate.records.toolchains import baseline_among
 from kernelgate.report.next_steps import steps_between_commits
-from kernelgate.report.terminal import print_report
 from kernelgate.runner.choice import Choice
 from kernelgate.runner.commits.checkout import (
     Checkout,
@@ -36,8 +35,8 @@ from kernelgate.settings import Settings, read_settings
 _WITHOUT_A_GPU = "Time was not judged, since no GPU is in use. Nor were cases that need one."
 
 
-def check(options: Namespace) -> Status:
-    with replacing_reports("check", options):
+def check(options: Options) -> Status:
+    with replacing_reports(options):
         refuse_enclosed_project(options)
         choice = choice_of(options)
         repository = require_repository(choice.path)
@@ -53,9 +52,7 @@ def check(options: Namespace) -> Status:
                     notes=(*judgement.notes, *notes, _WITHOUT_A_GPU),
                     steps=(*judgement.steps, *steps),
                 )
-        print_report(judgement, steps_between_commits(judgement, *ends), verbose=options.verbose)
-        write_reports(judgement, options)
-        return judgement.status
+        return report(options, [judgement], (), steps_between_commits(judgement, *ends))
 
 
 def _judge_cases(base: Checkout, head: Checkout, choice: Choice, old_path: Path) -> Judgement:

@@ -1,30 +1,25 @@
 """`nightly --slurm`: jobs for each kind of card, and from them one run each and one report."""
 
 import tempfile
-from argparse import Namespace
 from collections import defaultdict
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-import msgspec
-
-from kernelgate.commands.context import choice_of, project_settings, request_of
-from kernelgate.commands.night_steps import run_steps, stored_step
+from kernelgate.commands.context import choice_of, project_settings
+from kernelgate.commands.night_steps import measure_night, run_steps, with_steps
+from kernelgate.commands.options import Options
+from kernelgate.commands.reports import report
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
-from kernelgate.gate.judgement import Judgement, Status, Step, worst
+from kernelgate.gate.judgement import Judgement, Status, Step
 from kernelgate.gate.verdicts import judge
-from kernelgate.records.files import write_report
 from kernelgate.records.schema import Run
 from kernelgate.records.shards import join_shards
 from kernelgate.records.store import Store, local_folder, store_for_writing
-from kernelgate.report.cards import json_of_cards, junit_of_cards, markdown_of_cards, print_cards
-from kernelgate.runner.bench import run_benchmarks
 from kernelgate.runner.choice import require_gpu
-from kernelgate.runner.retrial import confirm
 from kernelgate.runner.slurm import Lost, Task, run_jobs
 from kernelgate.runner.worker.process import Worker
 
@@ -39,7 +34,7 @@ class _Shard:
     loss: str = ""
 
 
-def night_on_slurm(options: Namespace, store: Store, reports: Path, stored: list[Path]) -> Status:
+def night_on_slurm(options: Options, store: Store, reports: Path, stored: list[Path]) -> Status:
     """A card's run is recorded as soon as its jobs have ended, and added to `stored`."""
     settings = project_settings()
     if not settings.slurm:
@@ -76,16 +71,12 @@ def night_on_slurm(options: Namespace, store: Store, reports: Path, stored: list
                 steps.append(Step(name, Status.UNJUDGED, tuple(str(error).splitlines())))
 
     judgements.sort(key=lambda one: one.run.device.label)
-    status = worst([*(one.status for one in judgements), *(step.status for step in steps)])
-    print_cards(status, judgements, steps, verbose=options.verbose)
-    write_report(options.json, json_of_cards(status, judgements, steps))
-    write_report(options.markdown, markdown_of_cards(status, judgements, steps, settings.site_url))
-    write_report(options.junit, junit_of_cards(judgements, steps))
+    status = report(options, judgements, steps)
     print_line(f"Reports are in {reports}")
     return status
 
 
-def _in_job(options: Namespace, store: Store, share: slice, tests: Path, build: Path) -> _Shard:
+def _in_job(options: Options, store: Store, share: slice, tests: Path, build: Path) -> _Shard:
     """The first shard also builds and tests. Nothing is stored here, so jobs cannot collide."""
     settings, choice, steps = project_settings(), choice_of(options), []
     try:
@@ -96,30 +87,26 @@ def _in_job(options: Namespace, store: Store, share: slice, tests: Path, build: 
             require_gpu(worker, "nightly needs a GPU")
             if not case_ids[share]:
                 return _Shard(steps, case_ids)
-            run = run_benchmarks(
-                worker, choice, request_of(options), share, verbose=options.verbose
-            )
-            with suppress(CannotJudge):  # a damaged baseline is reported when the run is judged
-                run = confirm(run, store.baseline_for(run), worker, choice.path, settings)
+            *_, run = measure_night(worker, options, store, steps, share)
             return _Shard(steps, case_ids, run)
     except CannotJudge as error:
         return _Shard(steps, loss=str(error))
 
 
-def _steps_of(first: _Shard, options: Namespace) -> list[Step]:
+def _steps_of(first: _Shard, options: Options) -> list[Step]:
     asked = ["build"] * options.build + ["tests"] * options.test
     return first.steps or [Step(name, Status.UNJUDGED, (first.loss,)) for name in asked]
 
 
 def _record(
-    shards: dict[int, _Shard], steps: list[Step], options: Namespace, stored: list[Path]
+    shards: dict[int, _Shard], steps: list[Step], options: Options, stored: list[Path]
 ) -> Run:
     runs = {number: shard.run for number, shard in shards.items() if shard.run}
     losses = {number: shard.loss for number, shard in sorted(shards.items()) if shard.loss}
     if not runs:
         raise CannotJudge("\n".join(dict.fromkeys(losses.values())))
     run = join_shards(shards[min(runs)].case_ids, len(shards), runs, losses)
-    run = msgspec.structs.replace(run, steps=list(map(stored_step, steps)))
+    run = with_steps(run, steps)
     print_line(f"Recorded {store_for_writing(options.store).add_run(run)}")
     stored.append(Store(local_folder()).add_run(run))
     return run

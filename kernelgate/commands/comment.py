@@ -1,7 +1,6 @@
 """`comment`: posting `check`'s reports, from a `workflow_run` job on GitHub Actions."""
 
 import os
-from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,11 +8,12 @@ import msgspec
 
 from kernelgate.commands.context import project_settings
 from kernelgate.commands.github import Refused, Repository
+from kernelgate.commands.options import Options
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status
 from kernelgate.records.files import MAX_FILE_BYTES, read_text
-from kernelgate.report.comment import MARK, Report, comment_of, heading_of, read_report
+from kernelgate.report.comment import MARK, Uploaded, comment_of, heading_of, read_report
 
 _MOST_REPORTS = 300  # one for each card, and a matrix has at most 256 jobs
 
@@ -37,7 +37,7 @@ class _Event(msgspec.Struct):
     workflow_run: _WorkflowRun
 
 
-def comment(options: Namespace) -> Status:
+def comment(options: Options) -> Status:
     """The event names the pull request. The reports must not, since anybody can write them."""
     repository = Repository(
         *map(_variable, ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_TOKEN"))
@@ -61,7 +61,7 @@ def comment(options: Namespace) -> Status:
     return Status.PASSED
 
 
-def _reports_in(folder: Path) -> tuple[list[Report], bool]:
+def _reports_in(folder: Path) -> tuple[list[Uploaded], bool]:
     """Those that can be read, and whether that is all of them."""
     paths, reports = sorted(folder.rglob("*.json")), []
     if len(paths) > _MOST_REPORTS:

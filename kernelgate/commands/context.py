@@ -1,8 +1,8 @@
 """What several commands take from their options and from the project."""
 
-from argparse import Namespace
 from pathlib import Path
 
+from kernelgate.commands.options import Options
 from kernelgate.project import BUILT_IN_SUITE, project_root
 from kernelgate.records import requests
 from kernelgate.records.requests import Request
@@ -20,11 +20,11 @@ def configured_path(settings: Settings) -> Path | None:
     return (project_root() / settings.cases).resolve() if settings.cases else None
 
 
-def cases_path(options: Namespace) -> Path:
+def cases_path(options: Options) -> Path:
     return Path(options.path or configured_path(project_settings()) or BUILT_IN_SUITE).resolve()
 
 
-def choice_of(options: Namespace) -> Choice:
+def choice_of(options: Options) -> Choice:
     return Choice(
         cases_path(options),
         options.keyword,
@@ -37,7 +37,7 @@ def choice_of(options: Namespace) -> Choice:
     )
 
 
-def request_of(options: Namespace) -> Request:
+def request_of(options: Options) -> Request:
     return requests.WITHOUT_PEERS if options.no_peers else requests.WITH_PEERS
 
 

@@ -1,9 +1,9 @@
 """`explain`: how a case's compiled code, and how it runs, differ between two commits."""
 
-from argparse import Namespace
 from pathlib import Path
 
 from kernelgate.commands.context import cases_path, project_settings
+from kernelgate.commands.options import Options
 from kernelgate.commands.wrong_project import refuse_wrong_store
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
@@ -21,7 +21,7 @@ from kernelgate.runner.commits.origin import commit_of_baseline
 DEFAULT_ARCH = "sm_90"
 
 
-def explain(options: Namespace) -> Status:
+def explain(options: Options) -> Status:
     from kernelgate.measure.offline.build import refuse_unknown
 
     refuse_wrong_store(options.store)
@@ -59,7 +59,7 @@ def explain(options: Namespace) -> Status:
     return Status.PASSED
 
 
-def _accepted(options: Namespace, path: Path, tip: Commit) -> Commit:
+def _accepted(options: Options, path: Path, tip: Commit) -> Commit:
     """The commit of the case's latest baseline, on this architecture if it has one there."""
     origins = [
         ((baseline.device.arch == options.arch, origin.accepted_at), origin, case)

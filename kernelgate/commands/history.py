@@ -3,11 +3,11 @@
 import importlib.util
 import os
 import sys
-from argparse import Namespace
 from pathlib import Path
 
 import kernelgate
 from kernelgate.commands.context import project_settings
+from kernelgate.commands.options import Options
 from kernelgate.commands.wrong_project import refuse_wrong_store
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
@@ -22,7 +22,7 @@ from kernelgate.records.store import local_stores, store_for_reading, store_for_
 from kernelgate.report.changes import changes_json, print_changes
 
 
-def changes(options: Namespace) -> Status:
+def changes(options: Options) -> Status:
     refuse_wrong_store(options.store)
     project, own = project_root(options.store), store_for_writing(options.store)
     has_history = own.root.is_dir() or RunsBranch(project, own).run_files()
@@ -43,7 +43,7 @@ def changes(options: Namespace) -> Status:
     return _pass_unless_left_out(list(history.damaged.values()))
 
 
-def export(options: Namespace) -> Status:
+def export(options: Options) -> Status:
     from kernelgate.dashboard.data.archive import Archive
     from kernelgate.dashboard.website.export import write_site
 
@@ -58,7 +58,7 @@ def export(options: Namespace) -> Status:
     return _pass_unless_left_out(snapshot.problems)
 
 
-def dashboard(options: Namespace) -> Status:
+def dashboard(options: Options) -> Status:
     if importlib.util.find_spec("streamlit") is None:
         raise CannotJudge("the dashboard needs Streamlit: pip install streamlit")
     if options.store and not options.store.is_dir():

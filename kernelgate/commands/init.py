@@ -2,10 +2,10 @@
 
 import json
 import re
-from argparse import Namespace
 from importlib.metadata import distributions
 from pathlib import Path
 
+from kernelgate.commands.options import Options
 from kernelgate.commands.packaging import keep_installable
 from kernelgate.commands.project_file import append_table, read_project_file
 from kernelgate.console import print_line
@@ -21,7 +21,7 @@ _CASES = "kernelgate_cases.py"
 _REQUIREMENTS = ".github/kernelgate-requirements.txt"
 
 
-def init(options: Namespace) -> Status:
+def init(options: Options) -> Status:
     root = project_root()
     if repository_of(root) != root:
         raise CannotJudge(

@@ -1,20 +1,28 @@
-"""What a night does on a card before it measures."""
+"""What a night does on a card or in each of its jobs on Slurm."""
 
 import subprocess
 import sys
-from argparse import Namespace
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
+from msgspec.structs import replace
+
 from kernelgate.commands.context import choice_of, project_settings
+from kernelgate.commands.measuring import measure_then_retry
+from kernelgate.commands.options import Options
 from kernelgate.commands.work_tree import build_and_judge
 from kernelgate.console import printable
+from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status, Step
 from kernelgate.privacy import publishable
 from kernelgate.project import project_root
-from kernelgate.records.schema import Device, NightStep
+from kernelgate.records.schema import Device, NightStep, Run
+from kernelgate.records.store import Store
 from kernelgate.report.builds import build_as_step
+from kernelgate.report.sentences import each_in_words
+from kernelgate.runner.bench import ALL_CASES
 from kernelgate.runner.choice import require_gpu
 from kernelgate.runner.worker.process import Worker
 
@@ -22,7 +30,7 @@ from kernelgate.runner.worker.process import Worker
 _MOST_DETAILS, _MOST_DETAIL_CHARACTERS = 10, 500
 
 
-def run_steps(options: Namespace, tests_file: Path, build_file: Path | None = None) -> list[Step]:
+def run_steps(options: Options, tests_file: Path, build_file: Path | None = None) -> list[Step]:
     """Those that were asked for. Each runs whatever the other finds."""
     device, steps = _find_gpu(options), []
     if options.build:
@@ -32,21 +40,36 @@ def run_steps(options: Namespace, tests_file: Path, build_file: Path | None = No
     return steps
 
 
-def stored_step(step: Step) -> NightStep:
-    details = [printable(line[:_MOST_DETAIL_CHARACTERS]) for line in step.details[:_MOST_DETAILS]]
+def measure_night(
+    worker: Worker, options: Options, store: Store, steps: list[Step], share: slice = ALL_CASES
+) -> Iterator[Run]:
+    """As `measure_then_retry`, with the night's steps in the run."""
+    for run in measure_then_retry(worker, options, store, share):
+        if not run.device.is_gpu:
+            raise CannotJudge("the GPU was lost during the night")
+        yield with_steps(run, steps)
+
+
+def with_steps(run: Run, steps: list[Step]) -> Run:
+    return replace(run, steps=list(map(_stored_step, steps)))
+
+
+def _stored_step(step: Step) -> NightStep:
+    lines = each_in_words(step.details[:_MOST_DETAILS])
+    details = [printable(line[:_MOST_DETAIL_CHARACTERS]) for line in lines]
     if others := len(step.details) - len(details):
         details.append(f"and {others} more, in the night's reports")
     return NightStep(name=step.name, status=step.status.value, details=tuple(details))
 
 
-def _find_gpu(options: Namespace) -> Device:
+def _find_gpu(options: Options) -> Device:
     with Worker(project_settings().case_timeout_s) as worker:
         worker.list_cases(choice_of(options).path)  # better to fail now than after the tests
         require_gpu(worker, "nightly needs a GPU")
         return worker.rig.device
 
 
-def _build(options: Namespace, device: Device, file: Path | None) -> Step:
+def _build(options: Options, device: Device, file: Path | None) -> Step:
     try:
         # Pull requests build for the other architectures.
         return build_as_step(build_and_judge(options, [device.arch], file))

@@ -1,51 +1,63 @@
 """Showing a judgement, and writing the reports that were asked for."""
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 from kernelgate.commands.context import project_settings
+from kernelgate.commands.options import Options
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.builds import BuildJudgement
-from kernelgate.gate.judgement import Judgement, Status, Step, worst
+from kernelgate.gate.judgement import Judgement, Status, Step
 from kernelgate.records.files import write_report
 from kernelgate.records.plain import read_given
 from kernelgate.records.schema import Build
 from kernelgate.records.store import BASELINE_PATTERNS
 from kernelgate.report.builds import print_build_report
-from kernelgate.report.data import json_of_steps, json_report
-from kernelgate.report.junit import junit_of_suites, junit_report
-from kernelgate.report.markdown import as_job_summary, markdown_of_steps, markdown_report
-from kernelgate.report.next_steps import accept_command, steps_against_baseline
+from kernelgate.report.json_report import json_report
+from kernelgate.report.junit import junit_report
+from kernelgate.report.markdown import markdown_report
+from kernelgate.report.model import Report
+from kernelgate.report.next_steps import NextStep, accept_command, steps_against_baseline
 from kernelgate.report.terminal import print_report
 
 
-def report(judgement: Judgement, options: argparse.Namespace) -> None:
+def report_against_baseline(judgement: Judgement, options: Options) -> Status:
     is_misplaced = any(step.name == "baseline" for step in judgement.steps)
-    next_steps = []
-    if not (is_misplaced or getattr(options, "baseline", None)):
-        next_steps = steps_against_baseline(judgement, getattr(options, "run", None), options.store)
-    print_report(judgement, next_steps, verbose=options.verbose)
-    write_reports(judgement, options)
+    if is_misplaced or options.baseline:
+        return report(options, [judgement])
+    return report(
+        options, [judgement], (), steps_against_baseline(judgement, options.run, options.store)
+    )
 
 
-def write_reports(judgement: Judgement, options: argparse.Namespace) -> None:
-    markdown = partial(markdown_report, site_url=project_settings().site_url)
-    forms: dict[str, Callable[[Judgement], str]] = {
-        "json": json_report,
-        "markdown": markdown,
-        "junit": junit_report,
-    }
-    for name, form in forms.items():
-        if path := getattr(options, name):
-            write_report(path, form(judgement))
+def report(
+    options: Options,
+    cards: Sequence[Judgement],
+    steps: Sequence[Step] = (),
+    next_steps: Sequence[NextStep] = (),
+) -> Status:
+    site_url = project_settings().site_url
+    made = Report(options.name, cards, steps, next_steps, site_url, options.slurm)
+    print_report(made, verbose=options.verbose)
+    return _write(made, options)
+
+
+def _write(made: Report, options: Options) -> Status:
+    for path, writer in (
+        (options.json, json_report),
+        (options.markdown, markdown_report),
+        (options.junit, junit_report),
+    ):
+        if path:
+            write_report(path, writer(made))
+    return made.status
 
 
 @contextmanager
-def replacing_reports(command: str, options: argparse.Namespace) -> Iterator[None]:
+def replacing_reports(options: Options) -> Iterator[None]:
     """However the command ends, no earlier report is left to pass for its own."""
     for path in filter(None, (options.json, options.markdown, options.junit)):
         remove_report(path)
@@ -54,7 +66,7 @@ def replacing_reports(command: str, options: argparse.Namespace) -> Iterator[Non
     except BaseException as error:
         cause = str(error) if isinstance(error, CannotJudge) else f"it stopped at {error!r}"
         with suppress(CannotJudge):  # the first cause matters more
-            report_no_verdicts(command, [], cause, options)
+            report_no_verdicts([], cause, options)
         raise
 
 
@@ -65,24 +77,13 @@ def remove_report(path: Path) -> None:
             path.unlink()
 
 
-def report_no_verdicts(
-    command: str, steps: list[Step], cause: str, options: argparse.Namespace
-) -> Status:
-    """Writes the reports that were asked for, so that no earlier ones pass for these."""
-    steps = [*steps, Step("cases", Status.UNJUDGED, tuple(cause.splitlines()))]
-    status = worst(step.status for step in steps)
-    lines = [f"## {status.value.capitalize()}", "", *markdown_of_steps(steps), ""]
-    for path, text in (
-        (options.json, json_of_steps(status, steps)),
-        (options.markdown, as_job_summary("\n".join(lines))),
-        (options.junit, junit_of_suites({command: steps})),
-    ):
-        if path:
-            write_report(path, text)
-    return status
+def report_no_verdicts(steps: Sequence[Step], cause: str, options: Options) -> Status:
+    """Write the reports that were asked for, so that no earlier ones pass for these."""
+    unjudged = Step("cases", Status.UNJUDGED, tuple(cause.splitlines()))
+    return _write(Report(options.name, steps=[*steps, unjudged]), options)
 
 
-def report_build(judgement: BuildJudgement, path: Path, store: Path | None) -> None:
+def report_build(judgement: BuildJudgement, path: Path | None, store: Path | None) -> None:
     print_build_report(judgement)
     if judgement.new_cases:
         print_line(

@@ -1,16 +1,17 @@
 """`compare`, `bisect` and `backfill`: the commands that measure other commits."""
 
-from argparse import Namespace
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.commands.context import cases_path, choice_of, project_settings, request_of
-from kernelgate.commands.reports import replacing_reports, write_reports
+from kernelgate.commands.options import Options
+from kernelgate.commands.reports import replacing_reports, report
 from kernelgate.commands.wrong_project import refuse_wrong_store
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.accept import as_baseline
+from kernelgate.gate.code import has_same_source
 from kernelgate.gate.judgement import CaseVerdict, Status, Verdict, status_of, worst
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.project import path_named, project_root
@@ -25,7 +26,7 @@ from kernelgate.records.store import (
     store_for_writing,
 )
 from kernelgate.report.next_steps import steps_between_commits
-from kernelgate.report.terminal import print_report
+from kernelgate.report.sentences import words
 from kernelgate.report.wording import STATUS_STYLES, explain
 from kernelgate.runner.choice import require_gpu
 from kernelgate.runner.commits import bisect as bisection
@@ -37,12 +38,12 @@ from kernelgate.runner.paired.sampling import Sampler
 from kernelgate.runner.worker.process import Worker, worker_at
 
 
-def compare(options: Namespace) -> Status:
-    with replacing_reports("compare", options):
+def compare(options: Options) -> Status:
+    with replacing_reports(options):
         return _compare(options)
 
 
-def _compare(options: Namespace) -> Status:
+def _compare(options: Options) -> Status:
     settings, choice = project_settings(), choice_of(options)
     repository = require_repository(choice.path)
     first, second = (find_commit(repository, name) for name in (options.rev_a, options.rev_b))
@@ -64,26 +65,25 @@ def _compare(options: Namespace) -> Status:
         *_caveats(before, now, choice.path),
     ]
     judgement = replace(judgement, notes=(*judgement.notes, *notes))
-    print_report(
-        judgement, steps_between_commits(judgement, first, second), verbose=options.verbose
-    )
-    write_reports(judgement, options)
-    return judgement.status
+    return report(options, [judgement], (), steps_between_commits(judgement, first, second))
 
 
-def bisect(options: Namespace) -> Status:
+def bisect(options: Options) -> Status:
     refuse_wrong_store(options.store)
     settings, path = project_settings(), cases_path(options)
     if options.require_gpu:
         _rig_for(path, requires_gpu=True)
-    if options.good is None:
+    if not options.good:
         good, path = _baseline_of(options, path)
     else:
         good = find_commit(require_repository(path), options.good)
     repository = require_repository(path)
     bad = find_commit(repository, options.bad)
     culprit = bisection.bisect(options.case, path, repository, good, bad, settings, _tell_verdict)
-    if culprit is None:
+    if culprit.case.status is Status.UNJUDGED:
+        why = words(*culprit.case.reasons)
+        raise CannotJudge(f"cannot compare {bad.label} with {good.label}: {why}")
+    if culprit.case.status is Status.PASSED:
         print_line(f"{options.case} is no worse at {bad.label} than at {good.label}.", "bold green")
         return Status.PASSED
     print_line(f"{options.case}: {culprit.case.verdict}: {explain(culprit.case)}", "red")
@@ -96,7 +96,7 @@ def bisect(options: Namespace) -> Status:
     return Status.FAILED
 
 
-def backfill(options: Namespace) -> Status:
+def backfill(options: Options) -> Status:
     settings, choice = project_settings(), choice_of(options)
     repository = require_repository(choice.path)
     commits = commits_in(repository, options.range)
@@ -140,9 +140,9 @@ def _tell(commit: Commit, text: str, status: Status) -> Status:
 
 def _caveats(before: Run, now: Run, path: Path) -> list[str]:
     caveats = []
-    sources = [{case.id: case.source_digest for case in run.cases} for run in (before, now)]
-    is_rebuilt = any(pair.has_other_code for pair in pair_up(now, as_baseline(before)).values())
-    if sources[0] == sources[1] and all(sources[0].values()) and not is_rebuilt:
+    pairs = pair_up(now, as_baseline(before)).values()
+    is_alike = all(has_same_source(x.now, x.before) and not x.has_other_code for x in pairs)
+    if is_alike and len(pairs) == len(now.cases) == len(before.cases):
         caveats.append("Both commits gave the same kernel source for these cases.")
     if (here := commit_of(path)) and here.dirty:
         caveats.append("The work tree has uncommitted changes, which were not measured.")
@@ -158,7 +158,7 @@ def _rig_for(path: Path, *, requires_gpu: bool = False) -> Rig:
         return worker.rig
 
 
-def _baseline_of(options: Namespace, path: Path) -> tuple[Commit, Path]:
+def _baseline_of(options: Options, path: Path) -> tuple[Commit, Path]:
     """The commit of the case's baseline on this card, and where to look for the case."""
     rig = _rig_for(path)
     baseline = store_for_reading(options.store).baseline_for(rig)

@@ -1,11 +1,11 @@
 """`gate`, `accept` and `import`: the commands that work on stored files."""
 
-from argparse import Namespace
 from pathlib import Path
 
 from kernelgate.commands.context import project_settings
+from kernelgate.commands.options import Options
 from kernelgate.commands.packaging import keep_installable
-from kernelgate.commands.reports import replacing_reports, report, report_build
+from kernelgate.commands.reports import replacing_reports, report_against_baseline, report_build
 from kernelgate.commands.wrong_project import refuse_wrong_store
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
@@ -21,19 +21,20 @@ from kernelgate.records.schema import Baseline, Build, BuildBaseline, Run
 from kernelgate.records.store import Store, store_for_reading, store_for_writing
 from kernelgate.records.toolchains import toolchain_of
 from kernelgate.report.accepted import print_moves
+from kernelgate.report.sentences import words
 
 _NOTHING_CHANGED = "Nothing changed, so the baseline stays."
 
 
-def gate(options: Namespace) -> Status:
+def gate(options: Options) -> Status:
     for output in filter(None, (options.json, options.markdown, options.junit)):
         if output.resolve() in [path.resolve() for path in (options.run, options.baseline) if path]:
             raise CannotJudge(f"a report would overwrite {output}, which is being judged")
-    with replacing_reports("gate", options):
+    with replacing_reports(options):
         return _gate(options)
 
 
-def _gate(options: Namespace) -> Status:
+def _gate(options: Options) -> Status:
     refuse_wrong_store(options.store)
     judged, store = _run_or_build(options.run), store_for_reading(options.store)
     given = read_given(options.baseline) if options.baseline else None
@@ -51,15 +52,21 @@ def _gate(options: Namespace) -> Status:
                 f"--require-gpu: this run is from {judged.device.label}, which is no GPU"
             )
         judgement = judge(judged, given or store.baseline_for(judged), project_settings())
-        report(judgement, options)
-        return judgement.status
+        return report_against_baseline(judgement, options)
     assert given
     raise CannotJudge(
         f"{options.baseline} is a {given.kind_name}, which cannot judge a {judged.kind_name}"
     )
 
 
-def accept(options: Namespace) -> Status:
+def accept(options: Options) -> Status:
+    try:
+        return _accept(options)
+    except accepting.Unacceptable as error:
+        raise CannotJudge(f"{error}: {words(*error.case.reasons)}") from error
+
+
+def _accept(options: Options) -> Status:
     accepted, store = _run_or_build(options.run), store_for_writing(options.store)
     if not store.root.exists():
         # Refuse before the lock creates the folder, which would hide the packaged baselines.
@@ -77,7 +84,7 @@ def accept(options: Namespace) -> Status:
     return Status.PASSED
 
 
-def import_runs(options: Namespace) -> Status:
+def import_runs(options: Options) -> Status:
     runs = []
     for path in options.files:  # all are read before any is written
         document = read_given(path)
@@ -91,7 +98,7 @@ def import_runs(options: Namespace) -> Status:
     return Status.PASSED
 
 
-def _accept_run(run: Run, store: Store, options: Namespace) -> None:
+def _accept_run(run: Run, store: Store, options: Options) -> None:
     previous = store.baseline_for(run)
     settings = project_settings()
     accepted = accepting.accept(run, previous, options.reason, options.cases, settings)
@@ -110,7 +117,7 @@ def _accept_run(run: Run, store: Store, options: Namespace) -> None:
         print_line(f"{_NOTHING_CHANGED} --case takes a case all the same.")
 
 
-def _accept_build(build: Build, store: Store, options: Namespace) -> None:
+def _accept_build(build: Build, store: Store, options: Options) -> None:
     previous = store.build_baseline_for(build.triton)
     baseline = accept_build(build, previous, options.reason, options.cases)
     if baseline is previous:

@@ -1,20 +1,23 @@
 """`build` and `bench`: the commands that compile or measure the work tree."""
 
 import os
-from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.commands.context import (
     build_work_tree,
     cases_path,
-    choice_of,
     project_settings,
-    request_of,
 )
-from kernelgate.commands.reports import remove_report, replacing_reports, report, report_build
+from kernelgate.commands.measuring import measure_then_retry
+from kernelgate.commands.options import Options
+from kernelgate.commands.reports import (
+    remove_report,
+    replacing_reports,
+    report_against_baseline,
+    report_build,
+)
 from kernelgate.commands.wrong_project import (
     refuse_enclosed_project,
     refuse_overlooked_baseline,
@@ -26,7 +29,7 @@ from kernelgate.gate.builds import BuildJudgement, judge_build
 from kernelgate.gate.judgement import Status, Step
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.files import stored_form, write_atomically, write_report
-from kernelgate.records.latest import bench_in_progress
+from kernelgate.records.latest import bench_in_progress, keep_instead
 from kernelgate.records.store import (
     Store,
     local_folder,
@@ -34,20 +37,18 @@ from kernelgate.records.store import (
     store_for_reading,
     store_for_writing,
 )
-from kernelgate.runner.bench import run_benchmarks
 from kernelgate.runner.choice import Choice
-from kernelgate.runner.retrial import confirm
 from kernelgate.runner.worker.process import Worker
 
 _BUILD_FILE = "build.json"
 
 
-def build(options: Namespace) -> Status:
+def build(options: Options) -> Status:
     remove_report(options.json or local_folder() / _BUILD_FILE)
     refuse_wrong_store(options.store)
     refuse_enclosed_project(options)
     build_work_tree()
-    judgement = build_and_judge(options, options.arch, options.json, options.changed)
+    judgement = build_and_judge(options, options.archs, options.json, options.changed)
     if judgement.status is not Status.UNJUDGED:
         return judgement.status
 
@@ -61,7 +62,7 @@ def build(options: Namespace) -> Status:
 
 
 def build_and_judge(
-    options: Namespace, archs: Sequence[str], path: Path | None, only_changed: bool = False
+    options: Options, archs: Sequence[str], path: Path | None, only_changed: bool = False
 ) -> BuildJudgement:
     judgement, stored = judged_build(options, archs, path, only_changed)
     report_build(judgement, stored, options.store)
@@ -69,7 +70,7 @@ def build_and_judge(
 
 
 def judged_build(
-    options: Namespace, archs: Sequence[str], path: Path | None, only_changed: bool
+    options: Options, archs: Sequence[str], path: Path | None, only_changed: bool
 ) -> tuple[BuildJudgement, Path]:
     """Also the file that holds it."""
     from kernelgate.measure.offline.build import build as compile_cases
@@ -84,7 +85,7 @@ def judged_build(
     return judge_build(result, store.build_baseline_for(result.triton)), stored
 
 
-def _chosen_ids(options: Namespace) -> set[str] | None:
+def _chosen_ids(options: Options) -> set[str] | None:
     if not options.keyword:
         return None
     choice = Choice(cases_path(options), options.keyword)
@@ -92,12 +93,12 @@ def _chosen_ids(options: Namespace) -> set[str] | None:
         return {entry.id for entry in choice.by_keyword(worker.list_cases(choice.path))}
 
 
-def bench(options: Namespace) -> Status:
-    with replacing_reports("bench", options):
+def bench(options: Options) -> Status:
+    with replacing_reports(options):
         return _bench(options)
 
 
-def _bench(options: Namespace) -> Status:
+def _bench(options: Options) -> Status:
     with bench_in_progress() as stored:
         settings = project_settings()
         refuse_wrong_store(options.store)
@@ -105,19 +106,12 @@ def _bench(options: Namespace) -> Status:
         build_work_tree()
         # Chosen first: recording may create the project's store, which has no baseline yet.
         store, local = store_for_reading(options.store), Store(prepare_local_folder())
-        choice = choice_of(options)
         with Worker(settings.case_timeout_s) as worker:
-            first = run_benchmarks(worker, choice, request_of(options), verbose=options.verbose)
-            stored.append(local.add_run(first))  # it outlasts whatever happens next
-            print_line(f"Stored {stored[0]}")
-            baseline = None
-            with suppress(CannotJudge):  # a damaged baseline is reported once the run is recorded
-                baseline = store.baseline_for(first)
-            run = confirm(first, baseline, worker, choice.path, settings, only_unsettled=True)
-        if run is not first:
-            draft, stored[0] = stored[0], local.add_run(run)
-            draft.unlink()
-            print_line(f"With its retrials, it is now {stored[0]}")
+            for run in measure_then_retry(worker, options, store):
+                is_retried = bool(stored)
+                keep_instead(stored, local.add_run(run))
+                lead = "With its retrials, it is now" if is_retried else "Stored"
+                print_line(f"{lead} {stored[0]}")
     if options.record:
         print_line(f"Recorded {store_for_writing(options.store).add_run(run)}")
     judgement = judge(run, store.baseline_for(run), settings)
@@ -133,7 +127,7 @@ def _bench(options: Namespace) -> Status:
             judgement = replace(
                 judgement, steps=(Step("baseline", Status.UNJUDGED, (str(error),)),)
             )
-    report(judgement, options)
+    report_against_baseline(judgement, options)
     is_excused = judgement.lacks_only_a_baseline and not (options.require_gpu or _is_in_ci())
     return Status.PASSED if is_excused else judgement.status
 

@@ -1,11 +1,11 @@
 """Refusing "no baseline yet" where there is one, and the command only looked in the wrong place."""
 
 import itertools
-from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
 from kernelgate.commands.context import cases_path, project_settings
+from kernelgate.commands.options import Options
 from kernelgate.errors import CannotJudge
 from kernelgate.project import BUILT_IN_SUITE, project_root
 from kernelgate.records.git import repository_of
@@ -28,7 +28,7 @@ def refuse_wrong_store(chosen: Path | None) -> None:
                 )
 
 
-def refuse_enclosed_project(options: Namespace) -> None:
+def refuse_enclosed_project(options: Options) -> None:
     """A folder with a `pyproject.toml` is a project, even inside the one that was meant."""
     if options.path or project_settings().cases:
         return
@@ -41,14 +41,12 @@ def refuse_enclosed_project(options: Namespace) -> None:
 
 
 def refuse_overlooked_baseline(
-    options: Namespace, case_ids: set[str], accepted_in: Callable[[Store], set[str]]
+    options: Options, case_ids: set[str], accepted_in: Callable[[Store], set[str]]
 ) -> None:
     """For a run or build that has new cases. `accepted_in` gives the ids of a store's baseline."""
     own = store_for_writing(options.store)
     accepted = accepted_in(own)
-    is_chosen = (
-        options.path or getattr(options, "keyword", "") or getattr(options, "group", "all") != "all"
-    )
+    is_chosen = options.path or options.keyword or options.group != "all"
     if accepted and accepted.isdisjoint(case_ids) and not is_chosen:
         raise CannotJudge(
             f"none of the {len(accepted)} cases of the baseline in {own.root} was measured. Name "

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from kernelgate.errors import CannotJudge
+from kernelgate.gate.code import is_edited
 from kernelgate.gate.costs import cost_of, costs_of, ungated_costs
 from kernelgate.gate.judgement import CaseVerdict, Verdict
 from kernelgate.gate.metrics import COSTS
@@ -21,6 +22,12 @@ from kernelgate.settings import DEFAULTS, Settings
 
 MAX_REASON_CHARACTERS = 2000
 _JUDGED = Verdict.PASS, Verdict.DRIFT
+
+
+class Unacceptable(CannotJudge):
+    def __init__(self, case: CaseVerdict) -> None:
+        super().__init__(f"cannot accept {case.id}: {case.verdict}")
+        self.case = case
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,7 @@ def accept(
     ids = {move.case.id for move in moves}
     for case in judge(run, None).cases:
         if case.id in ids and case.verdict is not Verdict.NEW:
-            raise CannotJudge(f"cannot accept {case.id}: {case.verdict}: {case.reason}")
+            raise Unacceptable(case)
     made = {move.case.id: move for move in moves if move.after is not move.before}
     if stored and not made:
         return Accepted(stored, moves)
@@ -151,7 +158,7 @@ def _cost_fields(measured: CaseResult, before: CaseResult, settings: Settings) -
     fields: dict[str, Any] = {}
     for metric in COSTS:
         cost = cost_of(metric, measured, before, settings)
-        is_lower = cost and cost.change < 0 and measured.source_digest != before.source_digest
+        is_lower = cost and cost.change < 0 and is_edited(measured, before)
         is_new = metric in ungated_costs(measured, before, settings)
         source = measured if is_new or is_lower or (cost and cost.is_worse) else before
         fields |= {name: getattr(source, name) for name in metric.fields}
@@ -223,7 +230,7 @@ def _has_changed(case: CaseVerdict, pair: Pair | None, settings: Settings) -> bo
     if pair.on_another_toolchain:
         return True
     lacks_figures = any(
-        output.lost is not None and pair.before.outputs[name].lost is None
+        output.masked is not None and pair.before.outputs[name].masked is None
         for name, output in pair.now.outputs.items()
     )
     costs = costs_of(pair.now, pair.before, settings)

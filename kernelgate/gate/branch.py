@@ -1,20 +1,19 @@
 """Judging a branch against its base, allowing for what it adds and what it has accepted."""
 
-from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Step, Verdict
-from kernelgate.gate.limits import loosened, loosened_tolerances, thresholds_of
+from kernelgate.gate.limits import LimitChange, limit_changes, thresholds_of, tolerance_changes
+from kernelgate.gate.notes import ids_by
 from kernelgate.gate.pairs import Pair
+from kernelgate.gate.reasons import Remark, Why
 from kernelgate.gate.speed import room_between_cards
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.records.schema import Acceptance, Baseline, Interval, Run
 from kernelgate.records.toolchains import baseline_among
 from kernelgate.settings import DEFAULTS, Settings
-
-_MOST_NAMED = 3  # cases, for each limit that was loosened
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def judge_branch(
             return case  # no acceptance makes a wrong result right
         acceptance = _accepted_in_branch(case.id, own, base) if own else None
         stored = (by_own if acceptance else by_inherited)[case.id]
-        against_stored = replace(stored, reason=f"against its stored baseline: {stored.reason}")
+        against_stored = replace(stored, reasons=(Why.AGAINST_STORED(found=stored.reasons),))
         if case.status is Status.PASSED:
             # Both sides have the same packages, so only the baseline shows what an upgrade costs.
             is_worse = _fails_on_any_card(stored, stored_pairs.get(case.id), settings)
@@ -66,9 +65,9 @@ def judge_branch(
         # The base gave no figures. If a baseline has some, they take their place.
         if stored.status is not Status.PASSED and stored.verdict is not Verdict.NEW:
             return against_stored
-        news = f"{broken[case.id]} at the base" if case.id in broken else "new"
-        is_checked = case.result and not case.result.unchecked
-        return _passed(case, f"{news}, and {'right' if is_checked else 'it runs'} here")
+        is_checked = bool(case.result and not case.result.unchecked)
+        why = Why.MENDED_IN_BRANCH if case.id in broken else Why.NEW_IN_BRANCH
+        return _passed(case, why(outcome=broken.get(case.id), is_checked=is_checked))
 
     judged = {case.id for case in judgement.cases}
     run_by_neither = [x for x in by_own.values() if x.id not in judged]
@@ -87,31 +86,25 @@ def _fails_on_any_card(stored: CaseVerdict, pair: Pair | None, settings: Setting
 
 def _limits_step(head: Tip, base: Tip) -> tuple[Step, ...]:
     """Loosening a limit is a loss like any other, so it takes an acceptance of each case."""
-    cases: dict[str, dict[str, None]] = defaultdict(dict)
-    for case_id, change in _unaccepted_limits(head, base):
-        cases[change][case_id] = None
-    details = [
-        f"{change} for {', '.join(list(ids)[:_MOST_NAMED])}"
-        + (f" and {len(ids) - _MOST_NAMED} more" if len(ids) > _MOST_NAMED else "")
-        for change, ids in cases.items()
-    ]
-    advice = "To loosen them, run `kernelgate bench`, and commit a `kernelgate accept --case ID`."
-    return (Step("limits", Status.FAILED, (*details, advice)),) if details else ()
+    looser = ids_by(one for one in _unaccepted_limits(head, base) if one[1].is_looser)
+    details = [Why.LOOSENED(**change._asdict(), cases=ids) for change, ids in looser.items()]
+    step = Step("limits", Status.FAILED, (*details, Why.LOOSENING_NEEDS_ACCEPTING()))
+    return (step,) if details else ()
 
 
-def _unaccepted_limits(head: Tip, base: Tip) -> Iterator[tuple[str, str]]:
-    """Each case with a limit that is looser now."""
+def _unaccepted_limits(head: Tip, base: Tip) -> Iterator[tuple[str, LimitChange]]:
+    """Give each limit that has changed, with its case, unless an acceptance covers that."""
     accepted = {case for one in head.baselines for case in newly_accepted(one, base.baselines)}
     records: list[Run | Baseline] = [base.run, *base.baselines]
     for device, case in ((record.device, case) for record in records for case in record.cases):
         if case.id not in accepted:
             limits = (thresholds_of(case, device, tip.settings) for tip in (base, head))
-            yield from ((case.id, change) for change in loosened(*limits))
+            yield from ((case.id, change) for change in limit_changes(*limits))
     # An acceptance records a tolerance, and covers no looser one.
     stored = {x.id: x for one in head.baselines for x in one.cases if x.id in accepted}
     for case_id, pair in pair_up(head.run, as_baseline(base.run)).items():
-        if loosened_tolerances(stored.get(case_id, pair.before), pair.now):
-            yield from ((case_id, one) for one in loosened_tolerances(pair.before, pair.now))
+        if any(x.is_looser for x in tolerance_changes(stored.get(case_id, pair.before), pair.now)):
+            yield from ((case_id, one) for one in tolerance_changes(pair.before, pair.now))
 
 
 def newly_accepted(baseline: Baseline, at_the_base: Sequence[Baseline]) -> dict[str, Acceptance]:
@@ -129,27 +122,27 @@ def newly_accepted(baseline: Baseline, at_the_base: Sequence[Baseline]) -> dict[
 
 def _covered(case: CaseVerdict, by_baseline: CaseVerdict, acceptance: Acceptance) -> CaseVerdict:
     """An acceptance covers what it recorded, and not what later commits add to that."""
-    accepted = f"{case.reason}; accepted in this branch: “{acceptance.reason}”"
+    accepted = *case.reasons, Why.ACCEPTED_IN_BRANCH(text=acceptance.reason)
     if by_baseline.status is Status.PASSED:
-        return _passed(case, accepted)
-    beyond = f"{accepted}, but against that it is {by_baseline.verdict}: {by_baseline.reason}"
+        return _passed(case, *accepted)
+    beyond = Why.BEYOND_ACCEPTANCE(verdict=by_baseline.verdict, found=by_baseline.reasons)
     verdict = by_baseline.verdict if by_baseline.status is Status.FAILED else Verdict.NOT_COMPARABLE
-    return replace(case, verdict=verdict, reason=beyond)
+    return replace(case, verdict=verdict, reasons=(*accepted, beyond))
 
 
 def _removed(case: CaseVerdict, head: Tip, base: Tip, is_declared: bool) -> CaseVerdict:
     for baseline in head.baselines:
         acceptance = _accepted_in_branch(case.id, baseline, base)
         if acceptance and not _holds(baseline, case.id):
-            return _passed(case, f"removed; accepted in this branch: “{acceptance.reason}”")
+            return _passed(case, Why.REMOVED_AND_ACCEPTED(text=acceptance.reason))
     # `accept` cannot drop what no baseline holds.
     if not any(_holds(baseline, case.id) for baseline in (*base.baselines, *head.baselines)):
         if case.id in head.run.skipped:
-            return replace(case, reason=f"it ran at the base, but is {head.run.skipped[case.id]}")
+            return replace(case, reasons=(Why.SKIPPED_IN_BRANCH(text=head.run.skipped[case.id]),))
         if is_declared:
-            return replace(case, reason="it ran at the base and is in the source, but did not run")
-        return _passed(case, "removed, and no baseline had it")
-    return replace(case, reason="removed, but no `kernelgate accept` in this branch drops it")
+            return replace(case, reasons=(Why.DECLARED_BUT_NOT_RUN(),))
+        return _passed(case, Why.REMOVED_UNGATED())
+    return replace(case, reasons=(Why.REMOVED_UNACCEPTED(),))
 
 
 def _accepted_in_branch(case_id: str, baseline: Baseline, base: Tip) -> Acceptance | None:
@@ -160,5 +153,5 @@ def _holds(baseline: Baseline, case_id: str) -> bool:
     return any(case.id == case_id for case in baseline.cases)
 
 
-def _passed(case: CaseVerdict, reason: str) -> CaseVerdict:
-    return replace(case, verdict=Verdict.PASS, reason=reason, has_caveat=True)
+def _passed(case: CaseVerdict, *reasons: Remark) -> CaseVerdict:
+    return replace(case, verdict=Verdict.PASS, reasons=reasons, has_caveat=True)

@@ -3,17 +3,18 @@
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.accept import moment_after, refuse_unfit
 from kernelgate.gate.judgement import Status
+from kernelgate.gate.reasons import Reason, Why
 from kernelgate.patterns import named_by
 from kernelgate.project import covers
 from kernelgate.records.schema import (
     Build,
     BuildAcceptance,
     BuildBaseline,
-    BuildFailure,
     CompiledKernel,
 )
 from kernelgate.records.toolchains import Toolchain
@@ -21,10 +22,16 @@ from kernelgate.records.toolchains import Toolchain
 _ByTarget = dict[tuple[str, str], list[CompiledKernel]]  # by case and architecture
 
 
+class Regression(NamedTuple):
+    case: str
+    arch: str
+    reason: Reason
+
+
 @dataclass(frozen=True)
 class BuildJudgement:
     build: Build
-    regressions: list[BuildFailure]
+    regressions: list[Regression]
     new_cases: list[str]  # those that lack a baseline for some architecture
     borrowed_from: str = ""  # the baseline's Triton, if that is another minor release
 
@@ -39,14 +46,14 @@ def judge_build(build: Build, baseline: BuildBaseline | None) -> BuildJudgement:
     built, accepted = _by_target(build.kernels), _by_target(_asked_for(build, baseline))
     gated_archs = {arch for _, arch in accepted}
     regressions = [
-        BuildFailure(case=case, arch=arch, message=message)
+        Regression(case, arch, fault)
         for (case, arch), kernels in built.items()
         if arch in gated_archs
-        for message in _regressions(kernels, accepted.get((case, arch), []))
+        for fault in _regressions(kernels, accepted.get((case, arch), []))
     ]
     failed = {(failure.case, failure.arch) for failure in build.failures}
     regressions += [
-        BuildFailure(case=case, arch=arch, message="in the baseline, but launches nothing now")
+        Regression(case, arch, Why.NO_LAUNCH())
         for case, arch in accepted
         if (case, arch) not in built and (case, arch) not in failed
     ]
@@ -64,10 +71,10 @@ def against_base(
     before = _by_target(base.kernels)
     known = {(failure.case, failure.arch) for failure in judgement.regressions}
     regressions = [
-        BuildFailure(case=case, arch=arch, message=f"since the merge base, {message}")
+        Regression(case, arch, Why.SINCE_THE_MERGE_BASE(fault=fault))
         for (case, arch), own in _by_target(kernels).items()
         if (case, arch) not in known
-        for message in _regressions(own, before.get((case, arch), []))
+        for fault in _regressions(own, before.get((case, arch), []))
     ]
     # A case that is new, and compiles, has nothing more to be held against.
     return replace(judgement, regressions=[*judgement.regressions, *regressions], new_cases=[])
@@ -124,7 +131,7 @@ def _by_target(kernels: list[CompiledKernel]) -> _ByTarget:
     return dict(grouped)
 
 
-def _regressions(kernels: list[CompiledKernel], accepted: list[CompiledKernel]) -> Iterator[str]:
+def _regressions(kernels: list[CompiledKernel], accepted: list[CompiledKernel]) -> Iterator[Reason]:
     unmatched, names = list(accepted), {kernel.kernel for kernel in kernels}
     labels = {kernel.label for kernel in kernels}
     for new in kernels:
@@ -135,11 +142,11 @@ def _regressions(kernels: list[CompiledKernel], accepted: list[CompiledKernel]) 
         candidates += [old for old in gone if old.kernel not in names]
         if not candidates:
             if new.spill_bytes:
-                yield f"{new.label} is new, and spills {new.spill_bytes} bytes"
+                yield Why.NEW_AND_SPILLS(now=new)
             continue
         unmatched.remove(old := candidates[0])
         faults = [
-            f"its widest {access} narrowed from {before} to {now} bytes"
+            Why.NARROWER_ACCESS(access=access, before=before, now=now)
             for access, before, now in (
                 ("load", old.load_bytes, new.load_bytes),
                 ("store", old.store_bytes, new.store_bytes),
@@ -147,6 +154,6 @@ def _regressions(kernels: list[CompiledKernel], accepted: list[CompiledKernel]) 
             if now < before
         ]
         if new.spill_bytes > old.spill_bytes:
-            faults.append(f"spills grew from {old.spill_bytes} to {new.spill_bytes} bytes")
+            faults.append(Why.MORE_SPILLS(before=old.spill_bytes, now=new.spill_bytes))
         if faults:
-            yield f"{new.label}: {'; '.join(faults)} (registers {old.registers} → {new.registers})"
+            yield Why.WORSE_CODE(before=old, now=new, faults=faults)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from kernelgate.gate.reasons import Reason, Why
 from kernelgate.records.methods import method_of
 from kernelgate.records.schema import Baseline, CaseResult, Device, Run
 from kernelgate.records.toolchains import lines_of
@@ -36,20 +37,20 @@ class Conditions(NamedTuple):
 
 def why_incomparable(
     now: Conditions, before: Conditions, *, before_name: str = "the baseline"
-) -> str:
-    """Empty if they are comparable."""
+) -> Reason | None:
     if now.device != before.device and before.device:
-        return f"{before_name} is for {before.device.label}"
+        return Why.OTHER_DEVICE(other=before_name, device=before.device.label)
     if now.inputs != before.inputs:
-        return f"its inputs differ from {before_name}'s"
+        return Why.OTHER_INPUTS(other=before_name)
     if now.outputs != before.outputs:
-        return f"its outputs are {sorted(now.outputs)}, {before_name}'s {sorted(before.outputs)}"
+        outputs = {"now": sorted(now.outputs), "before": sorted(before.outputs)}
+        return Why.OTHER_OUTPUTS(other=before_name, **outputs)
     if now.method != before.method:
-        return f"timed by {now.method}, but {before_name} by {before.method}"
+        return Why.OTHER_METHOD(other=before_name, now=now.method, before=before.method)
     for ours, theirs in zip(now.host, before.host, strict=False):
         if ours and theirs and ours != theirs:
-            return f"timed with {ours}, but {before_name} with {theirs}"
-    return ""
+            return Why.OTHER_HOST(other=before_name, now=ours, before=theirs)
+    return None
 
 
 def comparable_series(

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from kernelgate.gate.metrics import COSTS, Metric
+from kernelgate.gate.reasons import Reason, Why
 from kernelgate.records.schema import CaseResult
 from kernelgate.settings import Settings
 
@@ -20,16 +21,9 @@ class Cost(NamedTuple):
         return self.change > self.threshold and self.now - self.before > self.metric.least_growth
 
     @property
-    def step(self) -> str:
-        metric = self.metric
-        return f"{metric.name} {metric.show(self.before)} → {metric.show(self.now)} {metric.unit}"
-
-    @property
-    def reason(self) -> str:
-        size = f"{self.change:+.0%}" if self.change < math.inf else "from nothing"
+    def reason(self) -> Reason:
         is_adjusted = self.change < _change(self.before, self.now)
-        allowing = " after allowing for a slower host" if is_adjusted else ""
-        return f"{self.step} ({size}{allowing}, threshold {self.threshold * 100:.3g}%)"
+        return (Why.COST_ON_A_SLOWER_HOST if is_adjusted else Why.COST)(cost=self)
 
 
 def cost_of(metric: Metric, now: CaseResult, before: CaseResult, settings: Settings) -> Cost | None:

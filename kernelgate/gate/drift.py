@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from kernelgate.gate.comparability import Conditions, why_incomparable
+from kernelgate.gate.reasons import Reason, Why
 from kernelgate.records.schema import LOST_ERROR, STRAY_ZEROS, CaseResult, Precision, Run
 
 # Rounding n values in another order moves the logarithm of their mean error by about 1/√n. Allow
@@ -31,12 +32,6 @@ class Drift(NamedTuple):
     @property
     def factor(self) -> float:
         return self.now / self.before if self.before and self.now is not None else math.inf
-
-    def __str__(self) -> str:
-        if self.now is None:
-            return f"{self.figure} is no longer finite"
-        form = "d" if isinstance(self.now, int) else ".3g"
-        return f"{self.figure} grew from {self.before:{form}} to {self.now:{form}}"
 
 
 def outputs_with_other_bits(where: Run, now: CaseResult, before: CaseResult) -> list[str]:
@@ -68,28 +63,26 @@ def find_drift(now: Precision, before: Precision, threshold: float) -> Drift | N
     return _lost_values(now, before)
 
 
-def describe_other_bits(now: Precision, before: Precision, threshold: float) -> str:
-    """For an output that has not drifted."""
+def why_no_drift(name: str, now: Precision, before: Precision, threshold: float) -> Reason:
+    """For an output that has other bits, and has not drifted."""
     if now.rel_l2 is None or before.rel_l2 is None:
-        return "other bits"
-    step = f"other bits; relative L2 error {before.rel_l2:.3g} → {now.rel_l2:.3g}"
+        return Why.OTHER_BITS(output=name)
     change = now.rel_l2 / before.rel_l2 - 1 if before.rel_l2 else math.inf if now.rel_l2 else 0
-    allowed = allowed_growth(now, threshold)
-    if change > allowed and _is_within_spread(now, before):
-        return f"{step}, which is within what it varies by from call to call"
+    allowed, why = allowed_growth(now, threshold), Why.OTHER_BITS_WITHIN_THRESHOLD
     if change > allowed:
-        return f"{step}, which is within the rounding of so few elements"
-    return f"{step} ({change:+z.1%}, allowed {allowed:+.1%})"
+        is_varying = _is_within_spread(now, before)
+        why = Why.OTHER_BITS_WITHIN_SPREAD if is_varying else Why.OTHER_BITS_WITHIN_ROUNDING
+    return why(output=name, before=before.rel_l2, now=now.rel_l2, change=change, allowed=allowed)
 
 
-def describe_lacking_figure(now: Precision, before: Precision, threshold: float) -> str:
-    """For other bits: why a baseline from an earlier release cannot judge them, if so."""
+def lacking_figure(name: str, now: Precision, before: Precision, threshold: float) -> Reason | None:
+    """Say why the baseline cannot judge an output's other bits, if it lacks a count for that."""
     if now.masked and before.masked is None:
-        return "the baseline's errors count its mask values"
+        return Why.MASKS_NOT_COUNTED(output=name)
     is_unknown = before.flushed is None and not find_drift(now, before, threshold)
     if is_unknown and (now.flushed or 0) > STRAY_ZEROS:
-        return f"{now.flushed} elements are wrongly zero, and the baseline has no such count"
-    return ""
+        return Why.ZEROS_NOT_COUNTED(output=name, zeros=now.flushed)
+    return None
 
 
 def _is_within_spread(now: Precision, before: Precision) -> bool:
@@ -115,11 +108,11 @@ def _lost_values(now: Precision, before: Precision) -> Drift | None:
     largest = math.inf if before.max_rel is None else before.max_rel
     # Where sums cancel, any kernel loses some by chance. Elsewhere, one is evidence.
     may_cancel = largest > LOST_ERROR / 16 or now.elements < 2 * _FEW_ELEMENTS
-    lost, earlier = now.lost or 0, 0 if largest <= LOST_ERROR else before.lost
+    lost, earlier = now.lost or 0, before.lost
     if earlier is not None and lost > earlier + may_cancel * _chance(lost, earlier):
         return Drift(f"elements that are off by more than {LOST_ERROR:.0%}", earlier, lost)
     # Only sums in 16 bits give an exact zero by chance, and then the baseline has some too.
-    flushed, earlier = now.flushed or 0, 0 if largest < 1 else before.flushed
+    flushed, earlier = now.flushed or 0, before.flushed
     strays = 0 if now.flushes else STRAY_ZEROS
     if earlier is not None and flushed > earlier + (
         _chance(flushed, earlier) if earlier else strays

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from kernelgate.gate.judgement import Speed, Verdict
-from kernelgate.gate.speed import set_threshold, time_threshold
+from kernelgate.gate.limits import set_threshold
+from kernelgate.gate.reasons import Why
+from kernelgate.gate.speed import time_threshold
 from kernelgate.records.methods import REPLAYED, briefly
 from kernelgate.records.schema import CaseResult, Device, Interval
 from kernelgate.settings import Settings
@@ -45,7 +47,7 @@ def is_decided(interval: Interval, threshold: float) -> bool:
 def sampled_speed(
     interval: Interval, before: CaseResult, device: Device, settings: Settings
 ) -> Speed:
-    threshold, why = sampled_threshold(before, device, settings), ""
+    threshold, noise = sampled_threshold(before, device, settings), []
     if interval.change > threshold and interval.low > 0:
         verdict = Verdict.SLOWER
     elif interval.change < -threshold and interval.high < 0:
@@ -53,12 +55,9 @@ def sampled_speed(
     elif is_decided(interval, threshold) and interval.change <= threshold:
         verdict = Verdict.PASS
     elif interval.high <= (usual := time_threshold(before, device, settings)):
-        verdict, why = Verdict.PASS, f"; too noisy for that, so held to {usual * 100:.3g}%"
+        verdict, noise = Verdict.PASS, [Why.HELD_TO_THE_USUAL(usual=usual)]
     else:
-        verdict, why = Verdict.NOT_COMPARABLE, "; too noisy to decide: the machine is busy"
-    shown = (
-        f"time {interval.change:+z.2%} ({CONFIDENCE:.0%} interval {interval}, from "
-        f"{interval.pairs} pairs; threshold {threshold * 100:.3g}%){why}"
-    )
-    reason = "" if verdict is Verdict.PASS and not why else shown
-    return Speed(verdict, reason, interval.change, threshold, interval, is_widened=bool(why))
+        verdict, noise = Verdict.NOT_COMPARABLE, [Why.TOO_NOISY()]
+    time = Why.SAMPLED_TIME(interval=interval, confidence=CONFIDENCE, threshold=threshold)
+    reasons = () if verdict is Verdict.PASS and not noise else (time, *noise)
+    return Speed(verdict, reasons, interval.change, threshold, interval, is_widened=bool(noise))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, StrEnum
 
+from kernelgate.gate.reasons import Reason, Remark
 from kernelgate.privacy import publishable
 from kernelgate.records.schema import CaseResult, Interval, Run
 from kernelgate.records.toolchains import Toolchain
@@ -52,7 +53,7 @@ class Speed:
     """The verdict on a case's time alone."""
 
     verdict: Verdict
-    reason: str
+    reasons: tuple[Reason, ...]
     change: float  # +0.03 is 3% slower than the baseline
     threshold: float
     interval: Interval | None = None  # if two commits were sampled
@@ -63,13 +64,13 @@ class Speed:
 class CaseVerdict:
     id: str
     verdict: Verdict
-    reason: str = ""
+    reasons: tuple[Remark, ...] = ()
     result: CaseResult | None = None
     speed: Speed | None = None
-    changed: tuple[str, ...] = ()  # what else differs from the baseline
+    changed: tuple[Reason, ...] = ()  # what else differs from the baseline
     costs_grown: tuple[Verdict, ...] = ()
     factor: float = math.inf  # by which its figure that moved most has moved; infinite for a fault
-    has_caveat: bool = False  # its reason matters even with a pass, as a changed tolerance does
+    has_caveat: bool = False  # its reasons matter even with a pass, as a changed tolerance does
     is_shared: bool = False  # by both commits that were compared, so neither is the cause
 
     @property
@@ -95,22 +96,22 @@ class Step:
 
     name: str
     status: Status
-    details: tuple[str, ...] = ()
+    details: tuple[Remark, ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "details", tuple(map(publishable, self.details)))
+        object.__setattr__(self, "details", _publishable(self.details))
 
 
 @dataclass(frozen=True)
 class Judgement:
     run: Run
     cases: list[CaseVerdict]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Remark, ...] = ()
     steps: tuple[Step, ...] = ()
     borrowed_from: Toolchain | None = None  # the baseline's, if that is not the run's
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "notes", tuple(map(publishable, self.notes)))
+        object.__setattr__(self, "notes", _publishable(self.notes))
 
     @property
     def verdicts(self) -> set[Verdict]:
@@ -125,3 +126,7 @@ class Judgement:
     def lacks_only_a_baseline(self) -> bool:
         others = {step.status for step in self.steps} - {Status.PASSED}
         return not others and self.verdicts - {Verdict.PASS, Verdict.FASTER} == {Verdict.NEW}
+
+
+def _publishable(remarks: Iterable[Remark]) -> tuple[Remark, ...]:
+    return tuple(publishable(one) if isinstance(one, str) else one for one in remarks)

@@ -1,15 +1,35 @@
 """The thresholds and tolerances that a case is held to, and which of them a branch has loosened."""
 
-import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from kernelgate.gate.speed import set_threshold
 from kernelgate.records.schema import CaseResult, Device
 from kernelgate.settings import Settings
 
 Limits = Mapping[str, float]  # by name; a larger one lets more pass, and an absent one anything
 
 _ON_A_GPU = "card_spread", "memory_threshold", "host_cost_threshold"
+
+
+class LimitChange(NamedTuple):
+    limit: str
+    before: float | None  # None is no limit
+    now: float | None
+
+    @property
+    def is_looser(self) -> bool:
+        return self.before is not None and (self.now is None or self.now > self.before)
+
+
+def set_threshold(accepted: CaseResult, device: Device, settings: Settings) -> float:
+    """As the settings have it, before noise widens it."""
+    assert accepted.time
+    if (chosen := settings.override(accepted.id, "time_threshold")) is not None:
+        return chosen
+    if device.is_host:
+        return settings.host_time_threshold
+    is_short = accepted.time.median_us < settings.short_case_us
+    return settings.short_time_threshold if is_short else settings.time_threshold
 
 
 def thresholds_of(result: CaseResult, device: Device, settings: Settings) -> Limits:
@@ -23,25 +43,21 @@ def thresholds_of(result: CaseResult, device: Device, settings: Settings) -> Lim
     return limits
 
 
-def tolerances_of(result: CaseResult, beside: CaseResult) -> Limits:
-    """Of the outputs that both have."""
-    return {
-        f"{name}'s {limit}": value
-        for name, one in result.outputs.items()
-        if name in beside.outputs
-        for limit, value in (
-            {"rtol": one.rtol, "atol": one.atol} | (one.other_limits or {})
-        ).items()
-    }
+def limit_changes(before: Limits, now: Limits) -> list[LimitChange]:
+    changes = [LimitChange(name, before.get(name), now.get(name)) for name in {**before, **now}]
+    return [one for one in changes if one.before != one.now]
 
 
-def loosened(before: Limits, now: Limits) -> list[str]:
-    return [
-        f"{name} {value:g} → {f'{now[name]:g}' if name in now else 'none'}"
-        for name, value in before.items()
-        if now.get(name, math.inf) > value
-    ]
+def tolerance_changes(before: CaseResult, now: CaseResult) -> list[LimitChange]:
+    return limit_changes(_tolerances_of(before, now), _tolerances_of(now, before))
 
 
-def loosened_tolerances(before: CaseResult, now: CaseResult) -> list[str]:
-    return loosened(tolerances_of(before, now), tolerances_of(now, before))
+def _tolerances_of(result: CaseResult, beside: CaseResult) -> Limits:
+    """Of the outputs that both have, and of the limits that both have recorded."""
+    found: dict[str, float] = {}
+    for name, one in result.outputs.items():
+        if other := beside.outputs.get(name):
+            more = one.other_limits if other.other_limits is not None else None
+            limits = {"rtol": one.rtol, "atol": one.atol} | (more or {})
+            found |= {f"{name}'s {limit}": value for limit, value in limits.items()}
+    return found

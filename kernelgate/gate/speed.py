@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from kernelgate.gate.judgement import Speed, Status, Verdict, status_of
+from kernelgate.gate.limits import set_threshold
 from kernelgate.gate.pairs import Pair
-from kernelgate.gate.units import describe_step
+from kernelgate.gate.reasons import Reason, TimeStep, Why
 from kernelgate.records.methods import is_brief, marks_of
 from kernelgate.records.schema import COPY, CaseResult, Device, Retrial, Timing, is_test
 from kernelgate.settings import Settings
@@ -24,17 +25,6 @@ def time_threshold(accepted: CaseResult, device: Device, settings: Settings) -> 
     return max(least, settings.noise_factor * _noise(accepted.time))
 
 
-def set_threshold(accepted: CaseResult, device: Device, settings: Settings) -> float:
-    """As the settings have it, before noise widens it."""
-    assert accepted.time
-    if (chosen := settings.override(accepted.id, "time_threshold")) is not None:
-        return chosen
-    if device.is_host:
-        return settings.host_time_threshold
-    is_short = accepted.time.median_us < settings.short_case_us
-    return settings.short_time_threshold if is_short else settings.time_threshold
-
-
 def room_between_cards(pair: Pair, settings: Settings) -> float:
     """The change in time up to which the card may be the cause."""
     return 0 if pair.on_same_card else settings.for_case(pair.now.id, "card_spread")
@@ -47,25 +37,22 @@ def is_noisy(result: CaseResult, device: Device, settings: Settings) -> bool:
     return time_threshold(result, device, settings) > set_threshold(result, device, settings)
 
 
-def time_flaw(result: CaseResult, device: Device) -> str:
+def time_flaw(result: CaseResult, device: Device) -> Reason | None:
     """Why this time cannot be true, if so. Comparisons are written so that NaN fails them."""
     if device.is_interpreter:
-        return ""
+        return None
     if result.shared_card:
-        return "another process kept using the card, which can hide a slowdown"
+        return Why.SHARED_CARD()
     is_a_glance = is_brief(result.method) and COPY not in result.peers
     has_no_floor = is_a_glance or (is_test(result.id) and not result.bytes_moved)
     if device.is_host or has_no_floor:
-        return "" if result.time and result.time.median_us > 0 else "the time is not above zero"
+        return None if result.time and result.time.median_us > 0 else Why.ZERO_TIME()
     copy = result.peers.get(COPY)
     if result.time is None or copy is None or not copy.median_us > 0:
-        return "the time or the copy floor was not measured"
+        return Why.NO_TIME()
     if not result.time.median_us >= _LEAST_SHARE_OF_COPY_TIME * copy.median_us:
-        return (
-            f"{result.time.median_us:.2f} µs is far below the copy floor of {copy.median_us:.2f} "
-            "µs, so work escaped the timer or bytes_moved is too high"
-        )
-    return ""
+        return Why.BELOW_THE_FLOOR(time_us=result.time.median_us, copy_us=copy.median_us)
+    return None
 
 
 def disturbances(pairs: Iterable[Pair]) -> dict[str, float]:
@@ -87,64 +74,59 @@ def judge_speed(pair: Pair, settings: Settings, disturbance: float, sampled: Spe
     """`sampled` is what the samples of its retrial say."""
     assert pair.now.time
     assert pair.before.time
-    now, before = pair.now.time.median_us, pair.before.time.median_us
-    change = now / before - 1
+    step = TimeStep(pair.before.time.median_us, pair.now.time.median_us)
     threshold = time_threshold(pair.before, pair.run.device, settings)
     spread = settings.for_case(pair.now.id, "card_spread")
-    verdict, why = _first_verdict(pair, change, threshold, spread, disturbance)
+    verdict, why = _first_verdict(pair, step.change, threshold, spread, disturbance)
     if (retrial := pair.retrial) and not retrial.obstacle:
-        verdict, why = _second_verdict(pair, retrial, sampled, before, threshold, spread)
+        verdict, why = _second_verdict(pair, retrial, sampled, step.before_us, threshold, spread)
     elif retrial and status_of(verdict) is Status.PASSED:
         # It was a suspect, so this time alone does not clear it.
         verdict = Verdict.NOT_COMPARABLE
-        why += f"; its code changed, and it could not be measured again, since {retrial.obstacle}"
-    elif retrial and pair.is_unsettled and change <= threshold + spread:
+        why.append(Why.SUSPECT_NOT_CLEARED(text=retrial.obstacle))
+    elif retrial and pair.is_unsettled and step.change <= threshold + spread:
         verdict = Verdict.NOT_COMPARABLE
-        why += f"; this may be the card's, and it was not measured again, since {retrial.obstacle}"
+        why.append(Why.CARD_NOT_RULED_OUT(text=retrial.obstacle))
     elif retrial:
-        why += f"; not measured again, since {retrial.obstacle}, so the first verdict stands"
+        why.append(Why.FIRST_VERDICT_STANDS(text=retrial.obstacle))
     if is_widened := is_noisy(pair.before, pair.run.device, settings):
-        usual = set_threshold(pair.before, pair.run.device, settings)
-        why += f"; noise in the baseline widened the threshold from {usual * 100:.3g}%"
-    marks = "".join(f"{mark}, " for mark in marks_of(pair.now.method))
-    size = f"{marks}{change:+z.1%}, threshold {threshold * 100:.3g}%"
-    shown = f"{describe_step(before, now)} ({size}){why}"
-    reason = "" if verdict is Verdict.PASS and not why else shown
-    return Speed(verdict, reason, change, threshold, is_widened=is_widened)
+        why.append(
+            Why.WIDENED_BY_NOISE(usual=set_threshold(pair.before, pair.run.device, settings))
+        )
+    time = Why.TIME(step=step, marks=marks_of(pair.now.method), threshold=threshold)
+    reasons = () if verdict is Verdict.PASS and not why else (time, *why)
+    return Speed(verdict, reasons, step.change, threshold, is_widened=is_widened)
 
 
 def _first_verdict(
     pair: Pair, change: float, threshold: float, spread: float, disturbance: float
-) -> tuple[Verdict, str]:
+) -> tuple[Verdict, list[Reason]]:
     if abs(change) <= threshold:
-        return Verdict.PASS, ""
+        return Verdict.PASS, []
     only_the_card = pair.on_another_card and pair.has_same_work and not pair.toolchain_changes()
     if only_the_card and abs(change) <= spread:
-        return Verdict.PASS, ", from the baseline's very launches on another card"
+        return Verdict.PASS, [Why.SAME_WORK_ON_ANOTHER_CARD()]
     if change < 0:
-        return Verdict.FASTER, ""
+        return Verdict.FASTER, []
     if trouble := card_trouble(pair, change, threshold):
-        return Verdict.NOT_COMPARABLE, f", but {trouble}"
+        return Verdict.NOT_COMPARABLE, [trouble]
     if change <= disturbance:
-        why = f"another case and its plain copy both slowed by {disturbance:.0%}"
-        return Verdict.NOT_COMPARABLE, f", but {why}: the card was busy during this run"
+        return Verdict.NOT_COMPARABLE, [Why.DISTURBED(change=disturbance)]
     if only_the_card:
-        return Verdict.NOT_COMPARABLE, ", from the baseline's very launches: this card is slow"
-    return Verdict.SLOWER, ""
+        return Verdict.NOT_COMPARABLE, [Why.SAME_WORK_ON_A_SLOW_CARD()]
+    return Verdict.SLOWER, []
 
 
-def card_trouble(pair: Pair, change: float, threshold: float) -> str:
+def card_trouble(pair: Pair, change: float, threshold: float) -> Reason | None:
     """Why a slower time may be the card's doing, if the records show a reason."""
-    now = pair.now
-    assert now.time
-    if reasons := pair.new_throttling():
-        return f"the card is throttled ({', '.join(reasons)})"
+    assert pair.now.time
+    if causes := pair.new_throttling():
+        return Why.THROTTLED(causes=causes)
     copy_change = _copy_change(pair)
     if copy_change > threshold and (1 + change) / (1 + copy_change) <= 1 + threshold:
-        return f"a plain copy slowed too ({copy_change:+.1%}): the card is busy or throttled"
-    if _noise(now.time) > change:
-        return f"its rounds scatter by {_noise(now.time):.0%}: the machine is busy"
-    return ""
+        return Why.COPY_SLOWED(change=copy_change)
+    noise = _noise(pair.now.time)
+    return Why.SCATTERED(noise=noise) if noise > change else None
 
 
 def _second_verdict(
@@ -154,36 +136,40 @@ def _second_verdict(
     accepted_us: float,
     threshold: float,
     spread: float,
-) -> tuple[Verdict, str]:
+) -> tuple[Verdict, list[Reason]]:
     assert retrial.time
     assert retrial.baseline_time
-    old, new = retrial.baseline_time.median_us, retrial.time.median_us
-    if not (old > 0 and new > 0):
-        return Verdict.NOT_COMPARABLE, "; measured again, a time was zero"
-    change = new / old - 1
-    why = "; in turn with the baseline's commit on this card, "
-    why += (sampled and sampled.reason) or f"{describe_step(old, new)} ({change:+z.1%})"
+    step = TimeStep(retrial.baseline_time.median_us, retrial.time.median_us)
+    if not min(step) > 0:
+        return Verdict.NOT_COMPARABLE, [Why.RETRIED_WITH_ZERO()]
+    why = [Why.RETRIED(found=(sampled and sampled.reasons) or [Why.TIME_STEP(step=step)])]
     if sampled and status_of(sampled.verdict) is not Status.PASSED:
         return sampled.verdict, why
-    if not sampled and change > threshold:
+    if not sampled and step.change > threshold:
         return Verdict.SLOWER, why
-    if new / accepted_us - 1 <= threshold:
-        return Verdict.FASTER if change < -threshold else Verdict.PASS, why
-    # The old code is slow too. It ran with today's toolchain, which therefore is not cleared.
-    like_another_card = max(old, new) / accepted_us - 1 <= spread
+    if (since_accepted := step.now_us / accepted_us - 1) <= threshold:
+        return Verdict.FASTER if step.change < -threshold else Verdict.PASS, why
+    like_another_card = max(step) / accepted_us - 1 <= spread
+    is_troubled = card_trouble(pair, since_accepted, threshold) is not None
+    verdict, cause = _why_both_are_slow(pair, like_another_card, is_troubled)
+    return verdict, [*why, cause()]
+
+
+def _why_both_are_slow(
+    pair: Pair, like_another_card: bool, is_troubled: bool
+) -> tuple[Verdict, Why]:
+    """The old code ran with today's toolchain, which therefore is not cleared."""
     if pair.new_throttling() and not like_another_card:
-        return Verdict.NOT_COMPARABLE, f"{why}: the card is throttled"
+        return Verdict.NOT_COMPARABLE, Why.CARD_IS_THROTTLED
     if not pair.toolchain_changes():
         if not like_another_card:
-            return Verdict.NOT_COMPARABLE, f"{why}: the card is busy or slow"
+            return Verdict.NOT_COMPARABLE, Why.CARD_IS_SLOW
         if pair.on_same_card and not pair.before.work_digest:
-            return Verdict.NOT_COMPARABLE, f"{why}: the cause is outside the repository"
-        return Verdict.PASS, f"{why}: the difference is the card's"
-    if (like_another_card and not pair.on_same_card) or card_trouble(
-        pair, new / accepted_us - 1, threshold
-    ):
-        return Verdict.NOT_COMPARABLE, f"{why}: the cause is the card or the toolchain"
-    return Verdict.SLOWER, f"{why}: the cause is the toolchain"
+            return Verdict.NOT_COMPARABLE, Why.CAUSE_IS_OUTSIDE
+        return Verdict.PASS, Why.CAUSE_IS_THE_CARD
+    if (like_another_card and not pair.on_same_card) or is_troubled:
+        return Verdict.NOT_COMPARABLE, Why.CAUSE_IS_CARD_OR_TOOLCHAIN
+    return Verdict.SLOWER, Why.CAUSE_IS_THE_TOOLCHAIN
 
 
 def _copy_change(pair: Pair) -> float:

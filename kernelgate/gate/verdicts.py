@@ -1,27 +1,26 @@
 """Judging a run against a baseline. docs/gate.md gives the rules and their reasons."""
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 from kernelgate.gate.comparability import Conditions, why_incomparable
-from kernelgate.gate.costs import costs_of, ungated_costs
+from kernelgate.gate.costs import costs_of
 from kernelgate.gate.drift import (
-    describe_lacking_figure,
-    describe_other_bits,
     find_drift,
+    lacking_figure,
     outputs_with_other_bits,
+    why_no_drift,
 )
 from kernelgate.gate.intervals import sampled_speed
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Speed, Status, Verdict, status_of
+from kernelgate.gate.notes import notes_on
 from kernelgate.gate.pairs import Pair
 from kernelgate.gate.presence import following_moves, missing_cases
+from kernelgate.gate.reasons import Reason, Remark, Why
 from kernelgate.gate.speed import disturbances, judge_speed, time_flaw
-from kernelgate.patterns import matches
 from kernelgate.records.schema import (
-    ALL_PEERS,
     Acceptance,
     Baseline,
     CaseResult,
@@ -53,22 +52,14 @@ def judge(
         disturbance = disturbed.get(pair.cards[1], 0) if pair else 0
         case = _judge_case(result, pair, run, baseline, settings, interval, disturbance)
         cases.append(replace(case, changed=pair.changes()) if pair else case)
-    cases += [CaseVerdict(one, Verdict.NOT_COMPARABLE, why) for one, why in run.unmeasured.items()]
+    cases += [CaseVerdict(x, Verdict.NOT_COMPARABLE, (why,)) for x, why in run.unmeasured.items()]
     if baseline and baseline.device == run.device:
         cases += [
-            CaseVerdict(case.id, Verdict.MISSING, f"in the baseline, but {why}")
+            CaseVerdict(case.id, Verdict.MISSING, (_why_missing(run, case.id),))
             for case in missing_cases(run, baseline, is_whole)
-            for why in [run.skipped.get(case.id, "not in this run")]
         ]
     borrowed_from = _other_toolchain(run, baseline)
-    notes = (
-        *_borrowed(run, borrowed_from),
-        *_unsettled(cases, pairs),
-        *_ungated(pairs, settings),
-        *_failed_peers(run),
-        *_skipped(run),
-        *_idle_overrides(run, baseline, settings),
-    )
+    notes = tuple(notes_on(run, baseline, settings, cases, pairs, borrowed_from))
     return Judgement(run, cases, notes, borrowed_from=borrowed_from)
 
 
@@ -96,8 +87,8 @@ def _judge_case(
     interval: Interval | None,
     disturbance: float,
 ) -> CaseVerdict:
-    def verdict(kind: Verdict, reason: str) -> CaseVerdict:
-        return CaseVerdict(result.id, kind, reason, result)
+    def verdict(kind: Verdict, *reasons: Remark | None) -> CaseVerdict:
+        return CaseVerdict(result.id, kind, tuple(filter(None, reasons)), result)
 
     if result.outcome != "ok":
         return verdict(Verdict(result.outcome), result.message)
@@ -108,7 +99,7 @@ def _judge_case(
         return verdict(Verdict.NOT_COMPARABLE if untimed else Verdict.NEW, untimed)
     accepted = pair.before if pair else result
     if pair and (flaw := _check_flaw(accepted, run.device)):
-        return verdict(Verdict.NOT_COMPARABLE, f"in the baseline, {flaw}")
+        return verdict(Verdict.NOT_COMPARABLE, Why.IN_THE_BASELINE(flaw=flaw))
     sides = (run, result), (baseline, accepted)
     if obstacle := why_incomparable(*(Conditions.of_error(*side) for side in sides)):
         return verdict(Verdict.NOT_COMPARABLE, obstacle)
@@ -116,13 +107,13 @@ def _judge_case(
 
     untimed = why_incomparable(*(Conditions.of_time(*side) for side in sides))
     if flaw := time_flaw(accepted, run.device):
-        untimed = f"in the baseline, {flaw}"
+        untimed = Why.IN_THE_BASELINE(flaw=flaw)
     untimed = untimed or time_flaw(result, run.device)
     is_timed = not (untimed or run.device.is_interpreter)
     speed = _speed_of(pair, settings, interval, disturbance) if is_timed else None
     kind = speed.verdict if speed else Verdict.NOT_COMPARABLE if untimed else Verdict.PASS
     threshold = settings.for_case(result.id, "error_threshold")
-    reasons = [speed.reason if speed else untimed]
+    reasons: list[Reason | None] = [*speed.reasons] if speed else [untimed]
     grown = [cost for cost in costs_of(result, accepted, settings) if cost.is_worse]
     reasons += [cost.reason for cost in grown]
     factors = [1 + cost.change for cost in grown]
@@ -132,19 +123,19 @@ def _judge_case(
         kind = grown[0].metric.worse
     for name in outputs_with_other_bits(run, result, accepted):
         now, before = result.outputs[name], accepted.outputs[name]
-        if lack := describe_lacking_figure(now, before, threshold):
+        if lack := lacking_figure(name, now, before, threshold):
             kind = kind if status_of(kind) is Status.FAILED else Verdict.NOT_COMPARABLE
-            reasons.append(f"{name}: {lack}. Accept a run of the baseline's code, or this one")
+            reasons.append(lack)
         elif drift := find_drift(now, before, threshold):
             kind = Verdict.DRIFT
             factors.append(drift.factor)
-            reasons.append(f"{name}: {drift}")
+            reasons.append(Why.DRIFT(output=name, drift=drift))
         else:
-            reasons.append(f"{name}: {describe_other_bits(now, before, threshold)}")
+            reasons.append(why_no_drift(name, now, before, threshold))
     if redeclared := pair.declaration_changes():
-        reasons.append(f"the case itself changed: {', '.join(redeclared)}")
+        reasons.append(Why.REDECLARED(changes=redeclared))
     return replace(
-        verdict(kind, "; ".join(filter(None, reasons))),
+        verdict(kind, *reasons),
         speed=speed,
         costs_grown=tuple(one.metric.worse for one in grown),
         factor=max(factors, default=math.inf),
@@ -163,10 +154,14 @@ def _speed_of(
     return judge_speed(pair, settings, disturbance, sampled(in_retrial) if in_retrial else None)
 
 
-def _check_flaw(result: CaseResult, device: Device) -> str:
+def _check_flaw(result: CaseResult, device: Device) -> Reason | None:
     if result.outcome != "ok":
-        return f"its outcome is {result.outcome}"
-    return "" if result.outputs or result.unchecked or device.is_host else "no output was checked"
+        return Why.BAD_OUTCOME(outcome=result.outcome)
+    return None if result.outputs or result.unchecked or device.is_host else Why.NOTHING_CHECKED()
+
+
+def _why_missing(run: Run, case_id: str) -> Reason:
+    return Why.SKIPPED(text=run.skipped[case_id]) if case_id in run.skipped else Why.NOT_RUN()
 
 
 def _other_toolchain(run: Run, baseline: Baseline | None) -> Toolchain | None:
@@ -174,68 +169,3 @@ def _other_toolchain(run: Run, baseline: Baseline | None) -> Toolchain | None:
         return None
     theirs = toolchain_of(baseline)
     return theirs if theirs.differs_from(toolchain_of(run)) else None
-
-
-def _borrowed(run: Run, theirs: Toolchain | None) -> tuple[str, ...]:
-    if theirs is None:
-        return ()
-    return (f"This run with {toolchain_of(run).label} is judged against {theirs.label}'s figures.",)
-
-
-def _unsettled(cases: list[CaseVerdict], pairs: dict[str, Pair]) -> tuple[str, ...]:
-    # A record without digests says nothing of its code.
-    timed = [pairs[case.id] for case in cases if case.speed and pairs[case.id].now.source_digest]
-    count = sum(pair.is_unsettled and pair.now.id not in pair.run.retrials for pair in timed)
-    note = (
-        f"Cases with other code than the baseline's, timed on another card: {count}. Cards differ "
-        "by a few per cent, so measure these with `kernelgate bench`, which rules that out."
-    )
-    return (note,) if count else ()
-
-
-def _ungated(pairs: dict[str, Pair], settings: Settings) -> tuple[str, ...]:
-    counts = Counter(
-        metric
-        for pair in pairs.values()
-        for metric in ungated_costs(pair.now, pair.before, settings)
-    )
-    return tuple(
-        f"Cases whose {metric.name} is not gated, since their baseline lacks it: {count}. "
-        "`kernelgate accept` adds it."
-        for metric, count in counts.items()
-    )
-
-
-def _failed_peers(run: Run) -> tuple[str, ...]:
-    cases = defaultdict(list)
-    for case in run.cases:
-        for failure in case.peer_notes.items():
-            cases[failure].append(case.id)
-    return tuple(
-        f"{'The peers' if peer == ALL_PEERS else f'The peer {peer!r}'} could not be timed for "
-        f"{_first_of(ids)}: {why}"
-        for (peer, why), ids in cases.items()
-    )
-
-
-def _skipped(run: Run) -> tuple[str, ...]:
-    tests = defaultdict(list)
-    for case_id, why in run.skipped.items():
-        tests[why].append(case_id)
-    return tuple(f"{_first_of(ids)}: {why}" for why, ids in tests.items())
-
-
-def _first_of(ids: list[str]) -> str:
-    return f"{ids[0]} and {len(ids) - 1} more" if ids[1:] else ids[0]
-
-
-def _idle_overrides(run: Run, baseline: Baseline | None, settings: Settings) -> tuple[str, ...]:
-    """A mistyped pattern would leave its case at the default without a word."""
-    if run.selection.is_filtered or run.device.is_interpreter:
-        return ()
-    known = [case.id for case in (*run.cases, *(baseline.cases if baseline else ()))]
-    return tuple(
-        f"The override {pattern!r} in pyproject.toml matches no case on this card."
-        for pattern in settings.overrides
-        if not any(matches(pattern, case_id) for case_id in known)
-    )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from kernelgate.gate.pairs import Pair
+from kernelgate.gate.reasons import Why
 from kernelgate.gate.speed import card_trouble
 from kernelgate.history.change_points import LevelChange, find_steps, noise_of
 from kernelgate.records.schema import CaseResult, Run
@@ -31,7 +32,7 @@ def cause_of(pair: Pair, size: float, spread: float) -> str:
 
 def cause_of_error(pair: Pair) -> str:
     """Cards of one kind give the same bits, but an error also moves with its reference."""
-    has_other_reference = "reference" in pair.declaration_changes()
+    has_other_reference = Why.REFERENCE() in pair.declaration_changes()
     return _name(_known_causes(pair) + ["reference"] * has_other_reference, pair)
 
 

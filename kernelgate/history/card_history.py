@@ -73,7 +73,7 @@ class CardHistory:
             return judgement
         # There may well be a baseline, so these cases are not known to be new.
         cases = [
-            replace(case, verdict=Verdict.NOT_COMPARABLE, reason=self.obstacle)
+            replace(case, verdict=Verdict.NOT_COMPARABLE, reasons=(self.obstacle,))
             if case.verdict is Verdict.NEW
             else case
             for case in judgement.cases

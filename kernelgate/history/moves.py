@@ -6,15 +6,12 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from kernelgate.gate.accept import as_baseline
-from kernelgate.gate.costs import costs_of
-from kernelgate.gate.drift import find_drift
 from kernelgate.gate.judgement import CaseVerdict, Status, Verdict
-from kernelgate.gate.units import describe_step
+from kernelgate.gate.reasons import Reason, Why
 from kernelgate.gate.verdicts import judge
 from kernelgate.history.card_history import CardHistory
 from kernelgate.history.standing import Standing
 from kernelgate.records.history import commit_order
-from kernelgate.records.schema import CaseResult
 from kernelgate.records.stored_run import StoredRun
 
 _WEEK = timedelta(days=7)
@@ -26,7 +23,7 @@ class WeeksMove(NamedTuple):
     case_id: str
     verdict: Verdict  # with the earlier run as the baseline
     factor: float
-    text: str
+    reason: Reason
     since: StoredRun
 
 
@@ -47,27 +44,19 @@ def largest_moves(card: CardHistory, standing: Standing) -> list[WeeksMove]:
             (judged,) = judge(source.with_cases([case.id]), as_baseline(then), card.settings).cases
             if judged.status is not Status.UNJUDGED:
                 if judged.verdict is not Verdict.PASS:
-                    step = _step(card, judged, then.cases[0])
+                    step = _step(judged)
                     moves.append(WeeksMove(case.id, judged.verdict, *step, run))
                 break
     return sorted(moves, key=lambda move: -abs(math.log(move.factor)))[:_MOST_MOVES]
 
 
-def _step(card: CardHistory, case: CaseVerdict, before: CaseResult) -> tuple[float, str]:
-    """Of the figure that gave the verdict."""
-    now = case.result
-    assert now
-    if case.verdict is Verdict.DRIFT:
-        threshold = card.settings.for_case(case.id, "error_threshold")
-        return max(
-            (drift.factor, f"{name}: {drift}")
-            for name, output in now.outputs.items()
-            if (drift := find_drift(output, before.outputs[name], threshold))
-        )
-    for cost in costs_of(now, before, card.settings):
+def _step(case: CaseVerdict) -> tuple[float, Reason]:
+    """Give the factor and the figure behind the verdict."""
+    found = [one for one in case.reasons if isinstance(one, Reason)]
+    if drifts := [(one.facts["drift"].factor, one) for one in found if one.why is Why.DRIFT]:
+        return max(drifts, key=lambda one: one[0])
+    for cost in (one.facts["cost"] for one in found if "cost" in one.facts):
         if cost.metric.worse is case.verdict:
-            return 1 + cost.change, cost.step
-    assert now.time
-    assert before.time
-    old, new = before.time.median_us, now.time.median_us
-    return new / old, f"{describe_step(old, new)} ({new / old - 1:+.1%})"
+            return 1 + cost.change, Why.COST_STEP(cost=cost)
+    step = next(one.facts["step"] for one in found if one.why is Why.TIME)
+    return 1 + step.change, Why.TIME_STEP(step=step)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict
+from kernelgate.gate.judgement import Judgement, Status
+from kernelgate.gate.symptoms import shows_fault
 from kernelgate.history.card_history import CardHistory
 from kernelgate.records.stored_run import StoredRun
 
@@ -25,7 +26,7 @@ def onsets_of(
         for case in card.judge(run.with_cases(failing), as_of=judgement.run).cases:
             if case.id not in failing or card.places[run] >= card.places[sources[case.id]]:
                 continue
-            onset, has_it = onsets[case.id], _has_fault(case, failing[case.id])
+            onset, has_it = onsets[case.id], shows_fault(case, failing[case.id])
             if has_it is None:
                 onsets[case.id] = replace(onset, untold=onset.untold + 1)
             elif has_it:
@@ -34,24 +35,3 @@ def onsets_of(
                 onsets[case.id] = replace(onset, before=run)
                 del failing[case.id]
     return onsets
-
-
-def _has_fault(case: CaseVerdict, fault: Verdict) -> bool | None:
-    """`None` if this run cannot tell, as a crash or a busy card cannot about speed."""
-    speed = case.speed.verdict if case.speed else None
-    if fault in (case.verdict, speed, *case.costs_grown):
-        return True
-    if case.result is None:
-        return None
-    if fault is Verdict.SLOWER:
-        can_tell = speed not in (None, Verdict.NOT_COMPARABLE)
-    elif fault is Verdict.CRASHED:
-        can_tell = case.result.outcome in ("ok", "wrong")
-    elif fault is Verdict.WRONG:
-        can_tell = case.result.outcome == "ok"
-    elif fault is Verdict.MISSING:
-        can_tell = True
-    else:
-        was_compared = speed is not None or case.status is not Status.UNJUDGED
-        can_tell = case.result.outcome == "ok" and was_compared
-    return False if can_tell else None

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from kernelgate.gate.judgement import WORST_FIRST, CaseVerdict, Judgement, Status, Step, severity
+from kernelgate.gate.reasons import Remark, Why
 from kernelgate.history.card_history import CardHistory
 from kernelgate.history.onsets import Onset, onsets_of
 from kernelgate.records.stored_run import StoredRun
@@ -61,10 +62,10 @@ def _worst_standing(card: CardHistory) -> Standing:
     worst = min(standings, key=lambda one: WORST_FIRST.index(one.judgement.status))
     if not standings[1:]:
         return worst
-    each = ", ".join(
-        f"{toolchain_of(one.latest.head).label} {one.judgement.status.value}" for one in standings
-    )
-    note = f"By toolchain: {each}. These cases are {toolchain_of(worst.latest.head).label}'s."
+    statuses = [
+        f"{toolchain_of(x.latest.head).label} {x.judgement.status.value}" for x in standings
+    ]
+    note = Why.BY_TOOLCHAIN(statuses=statuses, shown=toolchain_of(worst.latest.head))
     judgement = dataclasses.replace(worst.judgement, notes=(note, *worst.judgement.notes))
     return dataclasses.replace(worst, judgement=judgement)
 
@@ -82,7 +83,7 @@ def _standing(card: CardHistory, line: list[StoredRun]) -> Standing:
     accepted = {case.id for case in baseline.cases} if baseline else set()
     verdicts: dict[str, CaseVerdict] = {}
     sources: dict[str, StoredRun] = {}
-    notes: list[str] = []
+    notes: list[Remark] = []
     passed_a_whole_run = False
     for run in reversed(line):
         lacking = accepted - verdicts.keys()
@@ -100,7 +101,7 @@ def _standing(card: CardHistory, line: list[StoredRun]) -> Standing:
 
     head = latest.head
     if lacking := accepted - verdicts.keys():
-        notes.append(f"Cases of the baseline that no committed run has: {len(lacking)}.")
+        notes.append(Why.NEVER_RUN(count=len(lacking)))
     elif passed_a_whole_run:
         head = replace(head, selection=replace(head.selection, keyword="", group="all"))
     night = next((run for run in reversed(line) if run.head.steps), None)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kernelgate.cli import exit_code_of
 from kernelgate.commands.context import cases_path, project_settings
+from kernelgate.commands.options import Options
 from kernelgate.console import print_line, print_table
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status
@@ -32,7 +33,8 @@ def prove(options: argparse.Namespace) -> Status:
     baseline = store_for_reading(None).baseline_for(rig)
     if baseline is None:
         raise CannotJudge(f"{rig.device.label} has no baseline. Run `bench` and `accept` first.")
-    trials = Trials(cases_path(options), baseline, settings, ["--record"] * options.record)
+    path_of_cases = cases_path(Options(name="proof", path=options.path))
+    trials = Trials(path_of_cases, baseline, settings, ["--record"] * options.record)
     path = prepare_local_folder() / "proof.json"
     findings: list[Finding] = []
 
@@ -72,4 +74,4 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=5, help="of unchanged code (default: 5)")
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--record", action="store_true", help="add those runs to the history")
-    sys.exit(exit_code_of(prove, parser.parse_args()))
+    sys.exit(exit_code_of(lambda: prove(parser.parse_args())))

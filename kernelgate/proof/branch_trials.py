@@ -59,13 +59,13 @@ def branch_trials(planter: Planter) -> list[Finding]:
             f"`check` catches {LEAST_CAUGHT_SHARE:.0%} of {_SLOWDOWN:.0%} slowdowns",
             f"{caught} of {len(planted)}; their median size was {size:.2%}",
             caught >= LEAST_CAUGHT_SHARE * len(planted),
-            {"trials": planted},
+            {"trials": [(name, speed.interval) for name, speed in planted]},
         ),
         Finding(
             "`check` gives no false alarm",
             f"{alarms} in {_CHECKS} checks, {len(harmless)} verdicts",
             not alarms,
-            {"trials": harmless},
+            {"trials": [(name, speed.interval) for name, speed in harmless]},
         ),
     ]
 

@@ -29,6 +29,7 @@ from kernelgate.records.latest import latest_local_run
 from kernelgate.records.requests import Request
 from kernelgate.records.schema import Run
 from kernelgate.records.store import prepare_local_folder
+from kernelgate.report.sentences import words
 from kernelgate.report.wording import explain
 from kernelgate.runner.retrial import confirm
 
@@ -56,9 +57,9 @@ class Trials(Planter, frozen=True):
         cases = [case for run in runs for case in judge(run, self.baseline, self.settings).cases]
         alarms = [f"{one.id}: {explain(one)}" for one in cases if one.status is not Status.PASSED]
         laid_to_card = [
-            f"{case.id}: {case.reason}"
+            f"{case.id}: {words(*case.reasons)}"
             for case in cases
-            if case.speed and case.speed.reason and case.verdict is Verdict.PASS
+            if case.speed and case.speed.reasons and case.verdict is Verdict.PASS
         ]
         quiet = Finding(
             "No false alarm",
@@ -147,7 +148,9 @@ class Trials(Planter, frozen=True):
         moved = accept(half, start, "Routine", settings=self.settings).baseline
         verdicts = [case for case in judge(slowed, moved, self.settings).cases if case.id in passed]
         missed = [
-            f"{one.id}: {one.reason}" for one in verdicts if one.verdict is not Verdict.SLOWER
+            f"{one.id}: {words(*one.reasons)}"
+            for one in verdicts
+            if one.verdict is not Verdict.SLOWER
         ]
         return Finding(
             f"{LEAST_CAUGHT_SHARE:.0%} are still caught if half was accepted first",
@@ -207,7 +210,7 @@ class Trials(Planter, frozen=True):
             else:
                 is_same = pair and case.verdict is not Verdict.CRASHED and not pair.has_other_bits
                 outcome = "same bits" if is_same else "missed"
-            outcomes[outcome].append(f"{case.id}: {case.reason}")
+            outcomes[outcome].append(f"{case.id}: {words(*case.reasons)}")
         caught, missed, wrong, same = map(len, outcomes.values())
         return Finding(
             f"Inside tolerance, always caught: {fault}",
@@ -228,7 +231,7 @@ class Trials(Planter, frozen=True):
     def _not_called_slower(self, run: Run) -> dict[str, str]:
         cases = judge(run, self.baseline, self.settings).cases
         return {
-            one.id: f"{one.verdict}: {one.reason}"
+            one.id: f"{one.verdict}: {words(*one.reasons)}"
             for one in cases
             if one.verdict is not Verdict.SLOWER
         }

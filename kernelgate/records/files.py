@@ -9,8 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from kernelgate.errors import CannotJudge, refuse_conflict_markers
+from kernelgate.records.migrations import migrated
 from kernelgate.records.schema import (
     FORMAT_VERSION,
     SPLIT_FORMAT_VERSION,
@@ -73,7 +75,9 @@ def parse_document(text: str, path: Path) -> AnyDocument:
                 "Upgrade kernelgate."
             )
         document: AnyDocument = msgspec.json.decode(text, type=AnyDocument)
-        return document
+    if isinstance(document, Run | Baseline):
+        return replace(document, cases=list(map(migrated, document.cases)))
+    return document
 
 
 def stored_form(document: AnyDocument, path: Path) -> str:

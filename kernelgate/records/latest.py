@@ -35,6 +35,13 @@ def bench_in_progress() -> Iterator[list[Path]]:
         (folder / _UNFINISHED_MARK).unlink(missing_ok=True)
 
 
+def keep_instead(stored: list[Path], path: Path) -> None:
+    """Let a run with its retrials take the place of the draft that was stored before them."""
+    for draft in stored:
+        draft.unlink()
+    stored[:] = [path]
+
+
 def latest_local_run() -> Path:
     # Never a committed run: judging an old one in its place would be a silent pass.
     folder, job_file = local_folder(), _job_file()

@@ -1,7 +1,7 @@
 """What is stored. docs/records.md explains each field.
 
 Stored files must open in every later release. Add fields with defaults; anything else needs a new
-FORMAT_VERSION and a migration in `files.py`.
+FORMAT_VERSION and a step in `migrations.py`.
 """
 
 import re

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from kernelgate.errors import CannotJudge
 from kernelgate.records.files import MAX_FILE_BYTES, as_text, parse_run, read_bytes
+from kernelgate.records.migrations import migrated
 from kernelgate.records.schema import CaseResult, Run
 
 Stamp = tuple[int, int]  # a file's size, and when it was last changed
@@ -134,7 +135,7 @@ class StoredRun:
             with open(self.file, "rb", buffering=0) as file:  # noqa: PTH123
                 texts = [os.pread(file.fileno(), spans[one + 1], spans[one]) for one in places]
                 if stamp_of(file.fileno()) == self.outline.stamp:
-                    return list(map(_decode_case, texts))
+                    return [migrated(_decode_case(text)) for text in texts]
         except OSError:
             pass
         raise FileChanged(f"{self.file} changed while the history was being read. Try again.")

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from kernelgate.console import print_line
 from kernelgate.gate.accept import Move
 from kernelgate.gate.judgement import Verdict
+from kernelgate.gate.limits import set_threshold
 from kernelgate.gate.metrics import COSTS
-from kernelgate.gate.speed import is_noisy, set_threshold, time_threshold
-from kernelgate.gate.units import describe_step
+from kernelgate.gate.speed import is_noisy, time_threshold
 from kernelgate.records.schema import Device
+from kernelgate.report.sentences import words
+from kernelgate.report.units import describe_step
 from kernelgate.report.wording import UNCHECKED
 from kernelgate.settings import Settings
 
@@ -28,7 +30,7 @@ def print_moves(moves: Sequence[Move], device: Device, settings: Settings) -> No
     _warn(
         "the baseline now has times that the card may have slowed",
         [
-            f"{move.case.id}: {move.case.speed.reason}"
+            f"{move.case.id}: {words(*move.case.speed.reasons)}"
             for move, _ in timed
             if move.case.speed and move.case.speed.verdict is Verdict.NOT_COMPARABLE
         ],

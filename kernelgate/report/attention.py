@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, severity
+from kernelgate.report.sentences import each_in_words, some_of, words
 from kernelgate.report.short_table import operation_of
 from kernelgate.report.wording import describe_changes
 
 _MOST_FINDINGS = 40
-_MOST_NAMES = 3
+_LEAST_SHARING = 3  # cases, for a change to be named once for all
 
 
 class Finding(NamedTuple):
@@ -29,9 +30,9 @@ def findings_of(judgement: Judgement) -> list[Finding]:
     shared = _shared_changes(failing)
     alike = defaultdict(list)
     for case in cases:
-        text = f"{case.verdict}: {case.reason}"
+        text = f"{case.verdict}: {words(*case.reasons)}"
         alike[Finding(case.status, text, describe_changes(case, but=shared))].append(case.id)
-    found = [one._replace(text=f"{_some_of(ids)}: {one.text}") for one, ids in alike.items()]
+    found = [one._replace(text=f"{some_of(ids)}: {one.text}") for one, ids in alike.items()]
     if rest := found[_MOST_FINDINGS:]:
         more = f"And {len(rest)} more, which --verbose shows."
         found[_MOST_FINDINGS:] = [Finding(rest[0].status, more)]
@@ -45,9 +46,9 @@ def _shared_changes(cases: Sequence[CaseVerdict]) -> dict[str, list[str]]:
     """The ids of the cases that have each."""
     found: dict[str, dict[str, None]] = defaultdict(dict)
     for case in cases:
-        for change in case.changed:
+        for change in each_in_words(case.changed):
             found[change][case.id] = None
-    least = max(min(len(cases), _MOST_NAMES), 2)
+    least = max(min(len(cases), _LEAST_SHARING), 2)
     return {change: list(ids) for change, ids in found.items() if len(ids) >= least}
 
 
@@ -56,11 +57,6 @@ def _shared_lines(shared: dict[str, list[str]], failing: int) -> Iterator[str]:
     for change in sorted(shared, key=lambda one: -len(shared[one])):
         together[tuple(shared[change])].append(change)
     for ids, changes in together.items():
-        operations = _some_of(list(dict.fromkeys(map(operation_of, ids))))
+        operations = some_of(list(dict.fromkeys(map(operation_of, ids))))
         whose = "each of them" if len(ids) == failing else f"{len(ids)} of them ({operations})"
         yield f"Changed with {whose}: {', '.join(changes)}"
-
-
-def _some_of(names: Sequence[str]) -> str:
-    others = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {others} more" if others > 0 else "")

@@ -3,6 +3,7 @@
 from kernelgate.console import print_line, print_table
 from kernelgate.gate.builds import BuildJudgement
 from kernelgate.gate.judgement import Step
+from kernelgate.report.sentences import words
 from kernelgate.report.wording import STATUS_STYLES
 
 
@@ -27,19 +28,22 @@ def print_build_report(judgement: BuildJudgement) -> None:
     print_line("Load and store are a thread's widest global accesses.")
     for line in _skipped(judgement):
         print_line(line, "yellow")
-    for failure in (*judgement.build.failures, *judgement.regressions):
-        print_line(f"{failure.case} for {failure.arch}:", "red")
-        for line in failure.message.splitlines():
+    for where, message in _faults(judgement):
+        print_line(f"{where}:", "red")
+        for line in message.splitlines():
             print_line(f"  {line}")
     print_line(_summarise(judgement), f"bold {STATUS_STYLES[judgement.status]}")
 
 
 def build_as_step(judgement: BuildJudgement) -> Step:
-    faults = [
-        f"{failure.case} for {failure.arch}: {failure.message}"
-        for failure in (*judgement.build.failures, *judgement.regressions)
-    ]
+    faults = [f"{where}: {message}" for where, message in _faults(judgement)]
     return Step("build", judgement.status, (_summarise(judgement), *faults, *_skipped(judgement)))
+
+
+def _faults(judgement: BuildJudgement) -> list[tuple[str, str]]:
+    faults = [(one.case, one.arch, one.message) for one in judgement.build.failures]
+    faults += [(one.case, one.arch, words(one.reason)) for one in judgement.regressions]
+    return [(f"{case} for {arch}", text) for case, arch, text in faults]
 
 
 def _skipped(judgement: BuildJudgement) -> list[str]:

@@ -6,6 +6,7 @@ from kernelgate.console import print_line, print_table
 from kernelgate.history.changes import Change
 from kernelgate.records.files import to_json
 from kernelgate.records.schema import FORMAT_VERSION, Commit, Run
+from kernelgate.report.sentences import each_in_words, listed
 
 _SUBJECT_CHARACTERS = 50
 
@@ -31,7 +32,7 @@ def changes_json(changes: Sequence[Change]) -> str:
             "run_id": change.pair.run.id,
             "commit": change.pair.run.commit,
             "previous_commit": change.pair.origin.commit,
-            "changed": change.pair.changes(),
+            "changed": each_in_words(change.pair.changes()),
         }
         for change in changes
     ]
@@ -46,7 +47,7 @@ def _row(change: Change) -> list[str]:
         pair.now.id + _host_label(pair.run),
         change.figure,
         change.cause,
-        ", ".join(pair.changes()),
+        listed(pair.changes()),
         *("not finite" if value is None else f"{value:.4g}" for value in (before, after)),
         f"{after / before - 1:+.1%}" if before and after is not None else "–",
     ]

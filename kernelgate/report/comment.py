@@ -10,7 +10,7 @@ from typing import Literal
 
 import msgspec
 
-from kernelgate.gate.judgement import WORST_FIRST, Status, Step, Verdict, status_of, worst
+from kernelgate.gate.judgement import WORST_FIRST, Status, Verdict, status_of, worst
 from kernelgate.privacy import publishable
 from kernelgate.records.files import MAX_FILE_BYTES, naming_damage, read_text
 from kernelgate.records.schema import Device
@@ -30,21 +30,27 @@ class _Case(msgspec.Struct):
     unchecked: bool = False
 
 
-class Report(msgspec.Struct):
+class _Step(msgspec.Struct):
+    name: str
+    status: Status
+    details: list[str] = []
+
+
+class Uploaded(msgspec.Struct):
     kind: Literal["report"]
     status: Status
     device: Device | None
-    steps: list[Step]
+    steps: list[_Step]
     notes: list[str]
     cases: list[_Case]
 
 
-def read_report(path: Path) -> Report:
+def read_report(path: Path) -> Uploaded:
     with naming_damage(path):
-        return msgspec.json.decode(read_text(path, MAX_FILE_BYTES), type=Report)
+        return msgspec.json.decode(read_text(path, MAX_FILE_BYTES), type=Uploaded)
 
 
-def comment_of(reports: Sequence[Report], commit_id: str, succeeded: bool, site_url: str) -> str:
+def comment_of(reports: Sequence[Uploaded], commit_id: str, succeeded: bool, site_url: str) -> str:
     """The counts first, and then only what changed. `succeeded` is about the whole workflow."""
     status = worst(report.status for report in reports)
     counts = [_counts(report, site_url) for report in reports]
@@ -65,7 +71,7 @@ def heading_of(comment: str) -> str:
     return comment.partition("\n\n")[0]
 
 
-def _counts(report: Report, site_url: str) -> str:
+def _counts(report: Uploaded, site_url: str) -> str:
     counts = Counter(case.verdict for case in report.cases)
     parts = [f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict]]
     if unchecked := sum(case.unchecked for case in report.cases):
@@ -79,7 +85,7 @@ def _counts(report: Report, site_url: str) -> str:
     return line
 
 
-def _details(report: Report, site_url: str) -> list[tuple[Status, str]]:
+def _details(report: Uploaded, site_url: str) -> list[tuple[Status, str]]:
     lines: list[tuple[Status, str]] = []
     for step in report.steps:
         if step.status is not Status.PASSED:
@@ -96,7 +102,7 @@ def _details(report: Report, site_url: str) -> list[tuple[Status, str]]:
     return lines + [(Status.PASSED, f"- {_text(note)}") for note in report.notes]
 
 
-def _where(report: Report) -> str:
+def _where(report: Uploaded) -> str:
     return f" on {_text(report.device.label)}" if report.device else ""
 
 

@@ -1,20 +1,28 @@
 """Verdicts as JUnit XML. What could not be judged is an error, never a skip."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from kernelgate.console import printable
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Step
+from kernelgate.report.model import Report
+from kernelgate.report.sentences import each_in_words
 from kernelgate.report.wording import UNCHECKED, explain
 
 _TAGS = {Status.FAILED: "failure", Status.UNJUDGED: "error"}
 
 
-def junit_report(judgement: Judgement) -> str:
-    return junit_of_suites({judgement.run.device.label: steps_and_cases(judgement)})
+def junit_report(report: Report) -> str:
+    root = ElementTree.Element("testsuites")
+    for card in report.cards:
+        _add_suite(root, card.run.device.label, _steps_and_cases(card))
+    if report.steps:
+        _add_suite(root, report.command, report.steps)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
-def steps_and_cases(judgement: Judgement) -> list[Step]:
+def _steps_and_cases(judgement: Judgement) -> list[Step]:
     cases = [Step(case.id, case.status, (_describe(case),)) for case in judgement.cases] or [
         Step("cases", Status.UNJUDGED, ("the run has no cases",))
     ]
@@ -24,14 +32,6 @@ def steps_and_cases(judgement: Judgement) -> list[Step]:
 def _describe(case: CaseVerdict) -> str:
     mark = f" ({UNCHECKED})" if case.result and case.result.unchecked else ""
     return ": ".join(filter(None, [case.verdict + mark, explain(case)]))
-
-
-def junit_of_suites(suites: Mapping[str, Sequence[Step]]) -> str:
-    root = ElementTree.Element("testsuites")
-    for name, steps in suites.items():
-        _add_suite(root, name, steps)
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
 def _add_suite(root: ElementTree.Element, name: str, steps: Sequence[Step]) -> None:
@@ -49,7 +49,8 @@ def _add_suite(root: ElementTree.Element, name: str, steps: Sequence[Step]) -> N
         case = ElementTree.SubElement(
             suite, "testcase", classname=printable(name), name=printable(step.name)
         )
-        lines = [printable(line) for line in step.details]  # XML cannot hold control characters
+        # XML cannot hold control characters.
+        lines = list(map(printable, each_in_words(step.details)))
         message = {"message": "".join(lines[:1])} if step.status in _TAGS else {}
         tag = _TAGS.get(step.status, "system-out")
         ElementTree.SubElement(case, tag, message).text = "\n".join(lines)

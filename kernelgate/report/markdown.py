@@ -1,4 +1,4 @@
-"""A judgement as Markdown, in which users' text stays text."""
+"""A report as Markdown, in which users' text stays text."""
 
 import re
 from collections.abc import Sequence
@@ -7,6 +7,8 @@ from kernelgate.console import printable
 from kernelgate.gate.judgement import WORST_FIRST, Judgement, Step
 from kernelgate.records.schema import Run
 from kernelgate.report.links import site_link
+from kernelgate.report.model import Report
+from kernelgate.report.sentences import each_in_words
 from kernelgate.report.tables import tabulate, tabulate_quantisation
 from kernelgate.report.wording import (
     INTERPRETER_NOTE,
@@ -37,10 +39,6 @@ def cut_to(most_bytes: int, markdown: str, where_the_rest_is: str) -> str:
     return start.rpartition(b"\n")[0].decode() + ending
 
 
-def as_job_summary(markdown: str) -> str:
-    return cut_to(_MOST_SUMMARY_BYTES, markdown, "The JSON report has the rest.")
-
-
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int) -> str:
     """Cells are Markdown already. The first `left` columns are aligned left, the others right."""
     alignment = ["---" if column < left else "--:" for column in range(len(header))]
@@ -48,8 +46,18 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: i
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def markdown_report(judgement: Judgement, site_url: str = "") -> str:
-    """With the address of an exported site, each explained case links to its history there."""
+def markdown_report(report: Report) -> str:
+    blocks = [_of_card(card, report.site_url) for card in report.cards]
+    if not report.only_card:
+        title = f"{'#' if report.is_of_a_cluster else '##'} {report.status.value.capitalize()}"
+        counts = [
+            f"- {markdown_text(x.run.device.label)}: {conclusion_of(x)}" for x in report.cards
+        ]
+        blocks.insert(0, "\n".join([title, "", *counts, *_of_steps(report.steps), ""]))
+    return cut_to(_MOST_SUMMARY_BYTES, "\n".join(blocks), "The JSON report has the rest.")
+
+
+def _of_card(judgement: Judgement, site_url: str) -> str:
     header, rows = tabulate(judgement)
 
     def linked(text: str, case_id: str | None = None) -> str:
@@ -62,12 +70,12 @@ def markdown_report(judgement: Judgement, site_url: str = "") -> str:
         f"- **{case.verdict}** {', '.join(map(named, ids))}: {markdown_text(explain(case))}"
         for case, ids in grouped_reasons(judgement, WORST_FIRST)
     ]
-    notes = [f"- {markdown_text(note)}" for note in judgement.notes]
+    notes = [f"- {markdown_text(note)}" for note in each_in_words(judgement.notes)]
     blocks = [
         f"## {conclusion_of(judgement)}",
         markdown_text(describe_run(judgement.run)),
         linked("Speed and precision over commits") if site_url else "",
-        "\n".join([*markdown_of_steps(judgement.steps), *reasons, *notes]),
+        "\n".join([*_of_steps(judgement.steps), *reasons, *notes]),
         markdown_table(
             [markdown_text(title) if title.startswith("vs ") else title for title in header],
             [[markdown_text(row[0]), *row[1:]] for row in rows],
@@ -76,16 +84,16 @@ def markdown_report(judgement: Judgement, site_url: str = "") -> str:
         _markdown_quantisation(judgement.run),
         INTERPRETER_NOTE if judgement.run.device.is_interpreter else "",
     ]
-    return as_job_summary("\n\n".join(filter(None, blocks)) + "\n")
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def markdown_of_steps(steps: Sequence[Step]) -> list[str]:
+def _of_steps(steps: Sequence[Step]) -> list[str]:
     return [
         line
         for step in steps
         for line in (
             f"- **{step.status.value}** {step.name}",
-            *(f"  - {markdown_text(detail)}" for detail in step.details if detail.strip()),
+            *(f"  - {markdown_text(x)}" for x in each_in_words(step.details) if x.strip()),
         )
     ]
 

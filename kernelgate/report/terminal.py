@@ -1,4 +1,4 @@
-"""A judgement in a terminal or a log."""
+"""A report in a terminal or a log."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,9 @@ from rich.text import Text
 from kernelgate.console import print_line, print_table, print_wrapped
 from kernelgate.gate.judgement import Judgement, Status, Step
 from kernelgate.report.attention import findings_of
+from kernelgate.report.model import Report
 from kernelgate.report.next_steps import NextStep
+from kernelgate.report.sentences import each_in_words
 from kernelgate.report.short_table import print_short_table
 from kernelgate.report.tables import tabulate, tabulate_quantisation
 from kernelgate.report.wording import (
@@ -21,9 +23,15 @@ from kernelgate.report.wording import (
 )
 
 
-def print_report(
-    judgement: Judgement, next_steps: Sequence[NextStep] = (), *, verbose: bool = False
-) -> None:
+def print_report(report: Report, *, verbose: bool = False) -> None:
+    for card in report.cards:
+        _print_card(card, report.next_steps, verbose)
+    _print_steps(report.steps)
+    if report.is_of_a_cluster:
+        print_line(f"All cards: {report.status.value}", f"bold {STATUS_STYLES[report.status]}")
+
+
+def _print_card(judgement: Judgement, next_steps: Sequence[NextStep], verbose: bool) -> None:
     """What needs attention comes last, where the eye is when the output ends."""
     print_wrapped(describe_run(judgement.run), "bold")
     if verbose:
@@ -32,9 +40,9 @@ def print_report(
         print_short_table(judgement)
     if judgement.run.device.is_interpreter:
         print_wrapped(INTERPRETER_NOTE)
-    for note in judgement.notes:
+    for note in each_in_words(judgement.notes):
         print_wrapped(note, "yellow")
-    print_steps(judgement.steps)
+    _print_steps(judgement.steps)
     if findings := findings_of(judgement):
         print_line("")
         print_line("Needs attention, worst first:", "bold")
@@ -50,10 +58,10 @@ def print_report(
     print_wrapped(conclusion_of(judgement), f"bold {STATUS_STYLES[judgement.status]}")
 
 
-def print_steps(steps: Sequence[Step]) -> None:
+def _print_steps(steps: Sequence[Step]) -> None:
     for step in steps:
         print_wrapped(f"{step.name}: {step.status.value}", STATUS_STYLES[step.status])
-        for detail in step.details:
+        for detail in each_in_words(step.details):
             print_wrapped(detail, STATUS_STYLES[step.status], indent=1)
 
 

@@ -6,6 +6,7 @@ from datetime import UTC
 
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict
 from kernelgate.records.schema import Run
+from kernelgate.report.sentences import each_in_words, words
 
 INTERPRETER_NOTE = (
     "These cases ran in Triton's interpreter. Their precision is real and is gated, but their "
@@ -18,14 +19,14 @@ QUANTISATION_TITLE = "Output against input: the price of the quantised format, w
 
 def explain(case: CaseVerdict) -> str:
     """The reason and, unless the case simply passed, what changed with it."""
-    changes = describe_changes(case)
-    return f"{case.reason}. {changes}" if changes else case.reason
+    reason, changes = words(*case.reasons), describe_changes(case)
+    return f"{reason}. {changes}" if changes else reason
 
 
 def describe_changes(case: CaseVerdict, but: Container[str] = ()) -> str:
     if case.verdict in (Verdict.PASS, Verdict.NEW, Verdict.MISSING):
         return ""
-    if listed := [change for change in case.changed if change not in but]:
+    if listed := [change for change in each_in_words(case.changed) if change not in but]:
         return f"Changed with it: {', '.join(listed)}"
     is_unexplained = not case.changed and case.verdict in (Verdict.SLOWER, Verdict.DRIFT)
     return "Nothing else that both records hold has changed" if is_unexplained else ""
@@ -57,6 +58,6 @@ def grouped_reasons(
     """Each explanation once: the first case that has it, and the ids of all that do."""
     groups: dict[tuple[Verdict, str], list[CaseVerdict]] = {}
     for case in sorted(judgement.cases, key=lambda case: order.index(case.status)):
-        if case.reason:
+        if case.reasons:
             groups.setdefault((case.verdict, explain(case)), []).append(case)
     return [(cases[0], [case.id for case in cases]) for cases in groups.values()]

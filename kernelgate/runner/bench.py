@@ -18,11 +18,16 @@ from kernelgate.runner.plugin import BenchPlugin
 from kernelgate.runner.worker.process import Worker
 
 BENCHMARK_JSON = "pytest-benchmark.json"
-_ALL = slice(None)
+ALL_CASES = slice(None)
 
 
 def run_benchmarks(
-    worker: Worker, choice: Choice, request: Request, shard: slice = _ALL, *, verbose: bool = False
+    worker: Worker,
+    choice: Choice,
+    request: Request,
+    shard: slice = ALL_CASES,
+    *,
+    verbose: bool = False,
 ) -> Run:
     """pytest's own lines and pytest-benchmark's table are shown only if `verbose`."""
     measured_at, commit = datetime.now(UTC), commit_of(choice.path)

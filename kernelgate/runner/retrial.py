@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from kernelgate.errors import CannotJudge
+from kernelgate.gate.code import reproduces
 from kernelgate.gate.judgement import CaseVerdict, Verdict
 from kernelgate.gate.pairs import Pair
 from kernelgate.gate.verdicts import judge, pair_up
@@ -33,7 +34,6 @@ def confirm(
     worker: Worker,
     path: Path,
     settings: Settings,
-    *,
     only_unsettled: bool = False,
 ) -> Run:
     """The run with its retrials, under a new id, or the run itself if it has no suspects.
@@ -123,10 +123,7 @@ def _as_retrial(
         return new  # a kernel that is right only sometimes is not right
     if old.outcome != "ok":
         return _thwarted(pair, f"at the baseline's commit it is {old.outcome} ({old.message})")
-    # As when the kernel comes from an installed package, which is the same for both sides.
-    is_other_source = pair.before.source_digest not in ("", old.source_digest)
-    is_other_work = pair.before.work_digest not in ("", old.work_digest)
-    if is_other_source or (is_other_work and not pair.toolchain_changes()):
+    if not reproduces(old, pair.before, with_its_toolchain=not pair.toolchain_changes()):
         return _thwarted(pair, "the baseline's commit does not give the baseline's code here")
     return Retrial(
         baseline_run_id=pair.origin_run_id, baseline_time=old.time, time=new.time, interval=interval

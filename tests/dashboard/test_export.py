@@ -3,9 +3,10 @@
 import json
 import re
 import zlib
-from html import escape, unescape
+from html import unescape
 
 import pytest
+from markupsafe import escape
 
 from kernelgate.cli import main
 from kernelgate.report.links import site_link

@@ -48,6 +48,7 @@ def test_every_recorded_figure_can_be_charted(store):
         "rtol",
         "atol",
         "other_limits",
+        "flushes",
         "masked",
         "spread",
         "digest",

@@ -4,6 +4,7 @@ import pytest
 
 from kernelgate.gate.accept import accept
 from kernelgate.gate.branch import Tip, judge_branch
+from kernelgate.report.sentences import words
 from kernelgate.settings import Settings
 from tests.support import H200, precision, result, run
 
@@ -14,7 +15,7 @@ INHERITED = accept(BASE, None, "First").baseline
 
 def judged(*cases, baselines=(INHERITED,), base=BASE, inherited=(INHERITED,)):
     judgement = judge_branch(Tip(run(KEPT, *cases), baselines), Tip(base, inherited))
-    return judgement.cases[-1].verdict, judgement.cases[-1].reason
+    return judgement.cases[-1].verdict, words(*judgement.cases[-1].reasons)
 
 
 def accepting(*cases):
@@ -94,7 +95,7 @@ def test_a_removed_case_needs_an_acceptance_if_a_baseline_had_it():
 
 def limits_of(head):
     return [
-        detail
+        words(detail)
         for step in judge_branch(head, Tip(BASE, [INHERITED])).steps
         for detail in step.details
     ]

@@ -3,9 +3,10 @@ from msgspec.structs import replace
 
 from kernelgate.cli import main
 from kernelgate.gate.builds import accept_build, judge_build
+from kernelgate.gate.reasons import Why
 from kernelgate.records.files import to_json
 from kernelgate.records.schema import Build, BuildFailure, CompiledKernel
-from tests.support import commit
+from tests.support import commit, whys
 
 
 def kernel(case="norm", name="_norm", **changes):
@@ -33,27 +34,27 @@ BASELINE = accept_build(build(kernel(), ROPE, ON_AMD), None, "First")
 
 
 @pytest.mark.parametrize(
-    ("now", "status", "message"),
+    ("now", "status", "faults"),
     [
-        (build(kernel(registers=64, assembly_hash="other"), ROPE), "passed", ""),
-        (build(kernel(spill_bytes=0, store_bytes=16), ROPE), "passed", ""),
-        (build(kernel(), path="cases/norm.py"), "passed", ""),
-        (build(kernel(spill_bytes=16), ROPE), "failed", "spills grew from 8 to 16 bytes"),
-        (build(kernel(load_bytes=4), ROPE), "failed", "load narrowed from 16 to 4"),
-        (build(kernel(store_bytes=2), ROPE), "failed", "store narrowed from 8 to 2"),
-        (build(kernel(name="_renamed", load_bytes=4), ROPE), "failed", "load narrowed"),
-        (build(kernel(name="_first", spill_bytes=0, load_bytes=4), kernel(), ROPE), "passed", ""),
-        (build(kernel(), kernel(name="_second"), ROPE), "failed", "is new, and spills 8 bytes"),
-        (build(kernel()), "failed", "launches nothing now"),
-        (build(kernel(), ROPE, kernel("new")), "failed", "is new, and spills"),
-        (build(kernel(), ROPE, kernel("new", spill_bytes=0)), "could not judge", ""),
-        (build(kernel("theirs"), path="elsewhere"), "could not judge", ""),
+        (build(kernel(registers=64, assembly_hash="other"), ROPE), "passed", []),
+        (build(kernel(spill_bytes=0, store_bytes=16), ROPE), "passed", []),
+        (build(kernel(), path="cases/norm.py"), "passed", []),
+        (build(kernel(spill_bytes=16), ROPE), "failed", [Why.MORE_SPILLS]),
+        (build(kernel(load_bytes=4), ROPE), "failed", [Why.NARROWER_ACCESS]),
+        (build(kernel(store_bytes=2), ROPE), "failed", [Why.NARROWER_ACCESS]),
+        (build(kernel(name="_renamed", load_bytes=4), ROPE), "failed", [Why.NARROWER_ACCESS]),
+        (build(kernel(name="_first", spill_bytes=0, load_bytes=4), kernel(), ROPE), "passed", []),
+        (build(kernel(), kernel(name="_second"), ROPE), "failed", [Why.NEW_AND_SPILLS]),
+        (build(kernel()), "failed", [Why.NO_LAUNCH]),
+        (build(kernel(), ROPE, kernel("new")), "failed", [Why.NEW_AND_SPILLS]),
+        (build(kernel(), ROPE, kernel("new", spill_bytes=0)), "could not judge", []),
+        (build(kernel("theirs"), path="elsewhere"), "could not judge", []),
     ],
 )
-def test_a_build_against_its_baseline(now, status, message):
+def test_a_build_against_its_baseline(now, status, faults):
     judgement = judge_build(now, BASELINE)
     assert judgement.status.value == status
-    assert [message in one.message for one in judgement.regressions] == [True] * bool(message)
+    assert [whys([one.reason])[-1] for one in judgement.regressions] == faults
 
 
 def test_accepting_keeps_other_architectures_and_drops_what_is_gone():

@@ -6,11 +6,15 @@ import pytest
 
 from kernelgate.gate.accept import accept, as_baseline
 from kernelgate.gate.judgement import Status
+from kernelgate.gate.metrics import COSTS
+from kernelgate.gate.reasons import Why
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.files import read_run
-from kernelgate.report.data import json_report
+from kernelgate.report.json_report import json_report
 from kernelgate.report.junit import junit_report
 from kernelgate.report.markdown import markdown_report
+from kernelgate.report.model import Report
+from kernelgate.report.sentences import words
 from kernelgate.report.wording import explain
 from kernelgate.settings import Override, Settings
 from tests.support import ROOT, result, run
@@ -45,7 +49,7 @@ def judged(now, before=None, **settings):
 )
 def test_a_cost_fails_beyond_its_threshold(now, verdict, reason):
     (case,) = judged(now).cases
-    assert (case.verdict, reason in case.reason) == (verdict, True), case.reason
+    assert (case.verdict, reason in words(*case.reasons)) == (verdict, True), words(*case.reasons)
     assert (case.status is Status.FAILED) == bool(reason)
 
 
@@ -63,9 +67,7 @@ def test_a_baseline_without_a_cost_says_so_and_accepting_adds_it():
     old = as_baseline(run(result()))
     judgement = judge(run(costing()), old)
     assert judgement.status is Status.PASSED
-    assert [note.split(" is not gated")[0] for note in judgement.notes] == [
-        *("Cases whose peak memory", "Cases whose host cost")
-    ]
+    assert list(judgement.notes) == [Why.UNGATED_COST(metric=one, count=1) for one in COSTS]
     moved = accept(run(costing()), old, "Add them").baseline
     assert judge(run(costing(110 * MB)), moved).cases[0].verdict == "more memory"
 
@@ -92,10 +94,12 @@ def test_a_case_without_a_reference_is_called_unchecked_in_every_report():
     case = result(outputs={}, unchecked=True)
     judgement = judged(case, case)
     assert judgement.status is Status.PASSED
-    assert "1 pass; 1 unchecked, for lack of a reference" in markdown_report(judgement)
-    assert "| unchecked |" in markdown_report(judgement)
-    assert "pass (unchecked)" in junit_report(judgement)
-    assert json.loads(json_report(judgement))["cases"][0]["unchecked"] is True
+    assert "1 pass; 1 unchecked, for lack of a reference" in markdown_report(
+        Report("gate", [judgement])
+    )
+    assert "| unchecked |" in markdown_report(Report("gate", [judgement]))
+    assert "pass (unchecked)" in junit_report(Report("gate", [judgement]))
+    assert json.loads(json_report(Report("gate", [judgement])))["cases"][0]["unchecked"] is True
 
 
 def test_dropping_a_reference_is_no_pass():
@@ -106,7 +110,7 @@ def test_a_mistake_cannot_be_judged_and_is_told_once():
     cases = [result(name, outcome="misdeclared", message="Write this") for name in "ab"]
     judgement = judge(run(*cases), None)
     assert (judgement.status, judgement.lacks_only_a_baseline) == (Status.UNJUDGED, False)
-    assert markdown_report(judgement).count("Write this") == 1
+    assert markdown_report(Report("gate", [judgement])).count("Write this") == 1
 
 
 def test_a_failed_peer_is_a_note():
@@ -114,7 +118,7 @@ def test_a_failed_peer_is_a_note():
     judgement = judge(run(*cases), as_baseline(run(*cases)))
     assert judgement.status is Status.PASSED
     assert judgement.notes == (
-        "The peer 'fa3' could not be timed for a and 1 more: ImportError: gone",
+        Why.PEER_FAILED(peer="fa3", cases=["a", "b"], text="ImportError: gone"),
     )
 
 

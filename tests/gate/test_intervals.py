@@ -6,10 +6,11 @@ import pytest
 
 from kernelgate.gate.intervals import interval_of, is_decided, sampled_speed, sampled_threshold
 from kernelgate.gate.judgement import Verdict
+from kernelgate.gate.reasons import Why
 from kernelgate.records.methods import PACED
 from kernelgate.records.schema import Interval
 from kernelgate.settings import DEFAULTS, Override, Settings
-from tests.support import H100, result
+from tests.support import H100, result, whys
 
 
 @pytest.mark.parametrize(
@@ -30,25 +31,21 @@ def test_it_holds_the_true_change_in_95_of_100_even_with_outliers():
 
 
 @pytest.mark.parametrize(
-    ("per_cents", "decided", "verdict", "words"),
+    ("per_cents", "decided", "verdict", "last_reason"),
     [
-        (
-            (0.8, 1.0, 1.2),
-            True,
-            Verdict.SLOWER,
-            "+1.00% (95% interval +0.80% to +1.20%, from 6 pairs",
-        ),
-        ((-0.2, 0.1, 0.4), True, Verdict.PASS, ""),
-        ((-1.2, -1.0, -0.8), True, Verdict.FASTER, "threshold 0.5%"),
-        ((-0.5, 0.6, 1.5), False, Verdict.PASS, "too noisy for that, so held to 2%"),
-        ((-3.0, 0.1, 4.0), False, Verdict.NOT_COMPARABLE, "too noisy to decide"),
+        ((0.8, 1.0, 1.2), True, Verdict.SLOWER, [Why.SAMPLED_TIME]),
+        ((-0.2, 0.1, 0.4), True, Verdict.PASS, []),
+        ((-1.2, -1.0, -0.8), True, Verdict.FASTER, [Why.SAMPLED_TIME]),
+        ((-0.5, 0.6, 1.5), False, Verdict.PASS, [Why.HELD_TO_THE_USUAL]),
+        ((-3.0, 0.1, 4.0), False, Verdict.NOT_COMPARABLE, [Why.TOO_NOISY]),
     ],
 )
-def test_verdicts(per_cents, decided, verdict, words):
+def test_verdicts(per_cents, decided, verdict, last_reason):
     interval = Interval(*(one / 100 for one in per_cents), 6)
     speed = sampled_speed(interval, result(), H100, DEFAULTS)
-    assert (is_decided(interval, 0.005), speed.verdict) == (decided, verdict)
-    assert words in speed.reason if words else not speed.reason
+    assert is_decided(interval, 0.005) == decided
+    assert speed.verdict == verdict
+    assert whys(speed.reasons)[-1:] == last_reason
 
 
 def test_only_steady_cases_get_the_lower_threshold():

@@ -5,13 +5,15 @@ import json
 import pytest
 
 from kernelgate.gate.accept import as_baseline
+from kernelgate.gate.reasons import Why
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.methods import PACED
 from kernelgate.records.schema import Retrial, Rotation
-from kernelgate.report.data import json_report
+from kernelgate.report.json_report import json_report
 from kernelgate.report.markdown import markdown_report
+from kernelgate.report.model import Report
 from kernelgate.report.wording import explain
-from tests.support import clocks, launch, result, run, timing
+from tests.support import clocks, launch, result, run, timing, whys
 
 KNOWN = {
     "source_digest": "source",
@@ -62,7 +64,7 @@ def test_work_that_was_never_known_gets_no_room():
 
 def test_changed_code_that_passes_on_another_card_is_pointed_out():
     (note,) = judged(traced(work_digest="other"), **SECOND).notes
-    assert "timed on another card: 1" in note
+    assert note == Why.UNSETTLED_CASES(count=1)
     assert judged(traced(work_digest="other")).notes == judged(traced(), **SECOND).notes == ()
 
 
@@ -85,22 +87,23 @@ def test_a_noisy_baseline_widens_the_threshold_and_a_noisy_night_never_passes():
 @pytest.mark.parametrize(
     ("old", "new", "where", "verdict", "reason"),
     [
-        (20.0, 20.7, {}, "slower", "20.00 → 20.70 µs (+3.5%)"),
-        (19.4, 20.0, SECOND, "slower", "19.40 → 20.00"),
-        (20.0, 20.1, {}, "pass", "20.00 → 20.10"),
-        (20.0, 19.0, {}, "faster", "-5.0%"),
-        (20.7, 20.7, SECOND, "pass", "the difference is the card's"),
-        (22.0, 22.0, SECOND, "not comparable", "busy or slow"),
-        (20.7, 20.7, NEW_DRIVER, "slower", "the cause is the toolchain"),
-        (22.0, 22.0, SECOND | NEW_DRIVER, "slower", "the cause is the toolchain"),
-        (20.7, 20.7, SECOND | NEW_DRIVER, "not comparable", "the card or the toolchain"),
-        (20.0, 0.0, {}, "not comparable", "a time was zero"),
+        (20.0, 20.7, {}, "slower", Why.TIME_STEP),
+        (19.4, 20.0, SECOND, "slower", Why.TIME_STEP),
+        (20.0, 20.1, {}, "pass", Why.TIME_STEP),
+        (20.0, 19.0, {}, "faster", Why.TIME_STEP),
+        (20.7, 20.7, SECOND, "pass", Why.CAUSE_IS_THE_CARD),
+        (22.0, 22.0, SECOND, "not comparable", Why.CARD_IS_SLOW),
+        (20.7, 20.7, NEW_DRIVER, "slower", Why.CAUSE_IS_THE_TOOLCHAIN),
+        (22.0, 22.0, SECOND | NEW_DRIVER, "slower", Why.CAUSE_IS_THE_TOOLCHAIN),
+        (20.7, 20.7, SECOND | NEW_DRIVER, "not comparable", Why.CAUSE_IS_CARD_OR_TOOLCHAIN),
+        (20.0, 0.0, {}, "not comparable", Why.RETRIED_WITH_ZERO),
     ],
 )
 def test_a_retrial_decides(old, new, where, verdict, reason):
     retrial = Retrial(baseline_run_id="accepted", baseline_time=timing(old), time=timing(new))
     (case,) = judged(traced(20.7, work_digest="other"), retrials={"norm": retrial}, **where).cases
-    assert (case.verdict, reason in case.reason) == (verdict, True), case.reason
+    assert case.verdict == verdict
+    assert whys(case.reasons)[-1] is reason
 
 
 def test_a_retrial_clears_nothing_against_another_baseline_or_outside_the_repository():
@@ -169,9 +172,9 @@ def test_a_retrial_passes_no_gap_beyond_the_spread_of_cards():
 
 def test_an_impossible_time_earns_no_speedup_or_bandwidth_in_any_report():
     judgement = judge(run(result(us=1.0)), None)
-    (case,) = json.loads(json_report(judgement))["cases"]
+    (case,) = json.loads(json_report(Report("gate", [judgement])))["cases"]
     assert (case["speedups"], case["gb_per_s"], case["share_of_copy_speed"]) == ({}, None, None)
-    assert "×" not in markdown_report(judgement)
+    assert "×" not in markdown_report(Report("gate", [judgement]))
 
 
 @pytest.mark.parametrize(
@@ -194,4 +197,4 @@ def test_a_card_that_was_busy_for_one_case_may_have_slowed_another(witness, us, 
     now = run(result("short", us, 1.5), result("long", **witness), card_id="first")
     short = judge(now, as_baseline(before)).cases[0]
     assert short.verdict == verdict
-    assert ("slowed by 42%: the card was busy" in short.reason) == (verdict == "not comparable")
+    assert (Why.DISTURBED in whys(short.reasons)) == (verdict == "not comparable")

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from rich.cells import cell_len
 
-from kernelgate.cli import main, options_of
+from kernelgate.cli import main, parse
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.verdicts import judge
 from kernelgate.report.attention import findings_of, needing_attention
@@ -151,5 +151,5 @@ def test_the_next_step_suits_the_worst_verdict(now, changes, commands):
 def test_a_suggested_command_keeps_the_id_and_the_store(case_id):
     judgement = judged([result(case_id)], [result(case_id, us=30.0)])
     bisect, _ = steps_against_baseline(judgement, None, Path("my store"))
-    options = options_of(shlex.split(bisect.command)[1:])
+    _, options = parse(shlex.split(bisect.command)[1:])
     assert (options.case, options.store) == (case_id, Path("my store"))

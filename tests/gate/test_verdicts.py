@@ -4,6 +4,7 @@ from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.judgement import Status
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.schema import Selection
+from kernelgate.report.sentences import words
 from tests.support import H200, INTERPRETER, precision, result, run
 
 
@@ -49,7 +50,7 @@ def test_a_case_against_a_baseline_of_20_microseconds(now, verdict, status, reas
     judgement = judge(run(now), as_baseline(run(result())))
     (case,) = judgement.cases
     assert (case.verdict, judgement.status.value) == (verdict, status)
-    assert reason in case.reason
+    assert reason in words(*case.reasons)
 
 
 @pytest.mark.parametrize(("us", "verdict"), [(2.1, "pass"), (2.2, "slower")])

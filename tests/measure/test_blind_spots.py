@@ -18,6 +18,7 @@ from kernelgate.measure.trial import measure
 from kernelgate.records import requests
 from kernelgate.records.files import to_json
 from kernelgate.records.messages import Entry
+from kernelgate.report.sentences import words
 from tests.support import INTERPRETER, ROOT, precision, result, run
 
 BF16 = Tolerance(rtol=1e-2, atol=5e-3)
@@ -52,7 +53,7 @@ def measured(device, request=requests.CHECK_ALONE, **changes):
 def verdict(before, now):
     baseline = as_baseline(run(before, device=INTERPRETER))
     (case,) = judge(run(now, device=INTERPRETER), baseline).cases
-    return case.verdict, case.reason
+    return case.verdict, words(*case.reasons)
 
 
 def with_a_stale_workspace():
@@ -251,10 +252,8 @@ def test_a_mask_value_does_not_hide_drift(value, every, device):
     assert [verdict(older, one)[0] for one in (before, now)] == ["pass", "not comparable"]
 
 
-@pytest.mark.parametrize("kept", [{}, {"lost": None}], ids=["today's", "an older baseline"])
-def test_small_values_that_are_flushed_to_zero_are_drift(kept, device):
+def test_small_values_that_are_flushed_to_zero_are_drift(device):
     before = measured(device)
-    before = replace(before, outputs={"y": replace(before.outputs["y"], **kept)})
     now = measured(device, kernel=lambda x: scaled(x).masked_fill(scaled(x).abs() < 1e-3, 0))
     found, reason = verdict(before, now)
     assert (found, "off by more than 25% grew from 0 to " in reason) == ("precision drift", True)
@@ -350,7 +349,7 @@ def test_growth_that_passes_is_given_with_its_allowance():
     ("changes", "named"),
     [
         ({"outputs": {"y": Tolerance(rtol=0.5, atol=5e-3)}}, "y's rtol 0.01 → 0.5"),
-        ({"outputs": {"y": dataclasses.replace(BF16, p99=1)}}, "y's p99 none → 1.0"),
+        ({"outputs": {"y": dataclasses.replace(BF16, p99=1)}}, "y's p99 none → 1"),
         ({"reference": lambda x: 1.1 * x}, "reference"),
         ({"bytes_moved": 100}, "bytes_moved 32,768 → 100"),
     ],

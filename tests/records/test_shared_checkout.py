@@ -10,6 +10,7 @@ from kernelgate.gate.verdicts import judge
 from kernelgate.records.latest import bench_in_progress, latest_local_run
 from kernelgate.records.shards import join_shards
 from kernelgate.records.store import Store
+from kernelgate.report.sentences import words
 from tests.support import H100, H200, START, result, run
 
 
@@ -63,7 +64,7 @@ def test_a_lost_shards_cases_are_unjudged_and_stay_in_the_baseline():
     baseline = accept(run(*map(result, "abc")), None, "First").baseline
     shards = {0: run(result("a", us=18.0)), 2: run(result("c"), versions={"triton": "3.7.0"})}
     joined = join_shards("abc", 3, shards, {1: "its job died"})
-    assert [(case.verdict, case.reason) for case in judge(joined, baseline).cases[1:]] == [
+    assert [(case.verdict, words(*case.reasons)) for case in judge(joined, baseline).cases[1:]] == [
         ("not comparable", "not measured: its job died"),
         ("not comparable", "not measured: its job differed from the first in: versions"),
     ]

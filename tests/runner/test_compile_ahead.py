@@ -81,5 +81,16 @@ def test_a_case_that_kills_its_helper_is_compiled_when_it_is_measured(runs):
     assert (outcomes, ("worker", "compiles-3") in events) == ({"ok"}, True)
 
 
+def test_with_empty_caches_helpers_start_before_the_first_case(tmp_path, monkeypatch):
+    monkeypatch.setattr(Worker, "found_caches_empty", lambda worker: True)
+    monkeypatch.setattr(Worker, "room_for_helpers", lambda worker, entries: 2)
+    (tmp_path / "cases.py").write_text(CASES)
+    with Worker(600, variables={"CUDA_VISIBLE_DEVICES": ""}) as worker:
+        entries = worker.list_cases(tmp_path / "cases.py")
+        list(measure_alone(worker, entries, requests.CHECK_ALONE, ""))
+    log = [line.split() for line in (tmp_path / "log").read_text().splitlines()]
+    assert [pid for pid, event in log if event == "compiles-0"] != [log[-1][0]]
+
+
 def test_warm_caches_start_no_helper(runs):
     assert {who for who, _ in runs[1][1]} == {"worker"}

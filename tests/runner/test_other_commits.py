@@ -157,6 +157,9 @@ def test_the_sides_take_turns_and_one_odd_time_does_not_count():
             order.append(self.name)
             return Measurement(result(us=next(self.times)))
 
+        def found_caches_empty(self):
+            return False
+
     entry = Entry("norm", ROOT, "", 0, (), True)
     sides = [(Scripted("A", [90, 20, 21]), entry), (Scripted("B", [22, 2, 23]), entry)]
     (measured,) = measure_cases([sides], requests.WITHOUT_PEERS, "")

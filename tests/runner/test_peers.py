@@ -8,12 +8,14 @@ import pytest
 from kernelgate.records.messages import Entry, Measurement, PeerTimes
 from kernelgate.records.methods import TRACED
 from kernelgate.runner.peers import with_peers
-from tests.support import ROOT, result, timing
+from tests.support import ROOT, result, run, timing
 
 IDS = [f"case-{number}" for number in range(9)]
 
 
 class Scripted(nullcontext):
+    rig = run()
+
     def __init__(self, room, fault="", on_the_card=None, name="worker"):
         super().__init__(self)
         self.room, self.fault, self.name, self.prepared = room, fault, name, None

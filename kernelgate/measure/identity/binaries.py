@@ -4,10 +4,12 @@ import functools
 import hashlib
 import mmap
 import re
-import struct
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
 
 # Kernels of PyTorch and of NVIDIA's libraries, mangled or not. A run has their versions.
 _OF_THE_TOOLCHAIN = re.compile(
@@ -15,9 +17,9 @@ _OF_THE_TOOLCHAIN = re.compile(
     r"|sm\d+_xmma|ampere_|Memcpy|Memset)"
 )
 _TOOLCHAIN_FOLDERS = re.compile(r"/(torch/lib|nvidia|triton)/|/libcuda\.")
-_DEVICE_CODE = b".nv_fatbin"
+_DEVICE_CODE = ".nv_fatbin"
 # Host code chooses the arguments. The other sections differ between two builds of one source.
-_CODE = _DEVICE_CODE, b".text", b".rodata", b".data"
+_CODE = _DEVICE_CODE, ".text", ".rodata", ".data"
 # nvcc compiles add.cu under a name such as tmpxft_0000a1b2_00000000-6_add.cudafe1.cpp.
 _SOURCE_NAME = re.compile(
     rb"\0(?:tmpxft_\w+-\d+_)?([\w-]+)\.(?:[\w.]*cudafe1\.)?(?:c|cc|cpp|cxx|hip)(?=\0)"
@@ -51,7 +53,7 @@ def loaded_libraries() -> set[Path]:
 
 def source_names_in(library: Path) -> set[str]:
     """Without their suffixes, the files that its symbols say it was compiled from."""
-    if (strings := _sections(library).get(b".strtab")) is None:
+    if (strings := _sections(library).get(".strtab")) is None:
         return set()
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
         return {stem.decode() for stem in _SOURCE_NAME.findall(content[strings])}
@@ -69,16 +71,11 @@ def _holds(library: Path, kernel: str) -> bool:
 
 
 @functools.cache
-def _sections(library: Path) -> dict[bytes, slice]:
-    """Of a 64-bit ELF file. Empty for anything else."""
-    with (
-        suppress(OSError, ValueError, IndexError, struct.error),
-        library.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content,
-    ):
-        table, size, count, of_names = struct.unpack_from("<Q10xHHH", content, 0x28)
-        headers = [struct.unpack_from("<I20xQQ", content, table + n * size) for n in range(count)]
-        _, start, length = headers[of_names]
-        names = content[start : start + length]
-        return {names[at:].partition(b"\0")[0]: slice(x, x + bytes_) for at, x, bytes_ in headers}
+def _sections(library: Path) -> dict[str, slice]:
+    """Empty if it is no ELF file."""
+    with suppress(OSError, ELFError), library.open("rb") as file:
+        return {
+            one.name: slice(one["sh_offset"], one["sh_offset"] + one["sh_size"])
+            for one in ELFFile(file).iter_sections()
+        }
     return {}

@@ -1,13 +1,17 @@
 """What a CUDA graph holds. The driver sees every launch and copy, also those from C++."""
 
-import ctypes
-from ctypes import byref, c_uint, c_void_p
 from typing import Any, NamedTuple
 
 import torch
+from cuda.bindings import driver
 
-_KERNEL_NODE = 0
-_OTHER_NODES = {1: "Memcpy", 2: "Memset"}
+_KINDS = driver.CUgraphNodeType
+_OTHER_NODES = {
+    _KINDS.CU_GRAPH_NODE_TYPE_MEMCPY: "Memcpy",
+    _KINDS.CU_GRAPH_NODE_TYPE_MEMSET: "Memset",
+}
+_SHAPE = *(f"{part}Dim{axis}" for part in ("grid", "block") for axis in "XYZ"), "sharedMemBytes"
+_FIRST_TO_NAME_KERNELS = 12030  # CUDA 12.3
 
 
 class Node(NamedTuple):
@@ -15,30 +19,24 @@ class Node(NamedTuple):
     shape: tuple[int, ...] = ()  # a kernel's grid, block and shared bytes
 
 
-class _KernelParameters(ctypes.Structure):
-    _fields_ = (("function", c_void_p), ("shape", c_uint * 7), ("others", c_void_p * 4))
-
-
 def nodes_of(graph: torch.cuda.CUDAGraph) -> list[Node]:
     """Empty if they cannot be read."""
     if torch.version.hip:
         return []
-    driver = ctypes.CDLL("libcuda.so.1")
-    count, handle = ctypes.c_size_t(), c_void_p(graph.raw_cuda_graph())
-    if driver.cuGraphGetNodes(handle, None, byref(count)):
+    handle = driver.CUgraph(graph.raw_cuda_graph())
+    error, _, count = driver.cuGraphGetNodes(handle)
+    if error or not count:
         return []
-    nodes = (c_void_p * count.value)()
-    if driver.cuGraphGetNodes(handle, nodes, byref(count)):
-        return []
-    return [_describe(driver, c_void_p(node)) for node in nodes]
+    error, nodes, _ = driver.cuGraphGetNodes(handle, count)
+    return [] if error else list(map(_describe, nodes))
 
 
-def _describe(driver: Any, node: c_void_p) -> Node:
-    kind, name, parameters = ctypes.c_int(-1), ctypes.c_char_p(), _KernelParameters()
-    driver.cuGraphNodeGetType(node, byref(kind))
-    if kind.value != _KERNEL_NODE:
-        return Node(_OTHER_NODES.get(kind.value, ""))
-    if hasattr(driver, "cuFuncGetName"):  # from CUDA 12.3
-        driver.cuGraphKernelNodeGetParams_v2(node, byref(parameters))
-        driver.cuFuncGetName(byref(name), c_void_p(parameters.function))
-    return Node((name.value or b"").decode(errors="replace"), tuple(parameters.shape))
+def _describe(node: Any) -> Node:
+    _, kind = driver.cuGraphNodeGetType(node)
+    if kind != _KINDS.CU_GRAPH_NODE_TYPE_KERNEL:
+        return Node(_OTHER_NODES.get(kind, ""))
+    error, launch = driver.cuGraphKernelNodeGetParams(node)
+    if error or driver.cuDriverGetVersion()[1] < _FIRST_TO_NAME_KERNELS:
+        return Node("")
+    _, name = driver.cuFuncGetName(launch.func)
+    return Node((name or b"").decode(errors="replace"), tuple(getattr(launch, x) for x in _SHAPE))

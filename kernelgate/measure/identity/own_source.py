@@ -18,10 +18,9 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from kernelgate.measure.identity.source_files import is_source
+from kernelgate.ownership import is_launcher
 from kernelgate.project import is_in_site_packages
 
-# The launcher serves every built-in kernel.
-_LAUNCHER = "kernelgate.kernels.runtime.", "kernelgate.kernels.common.integers."
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 
 
@@ -98,7 +97,7 @@ class _Walk:
         return (
             is_source(module)
             and str(module.__file__).endswith(".py")
-            and not f"{name}.".startswith(_LAUNCHER)
+            and not is_launcher(name)
             and (
                 self._package in ("", name.partition(".")[0])
                 or not is_in_site_packages(Path(str(module.__file__)))

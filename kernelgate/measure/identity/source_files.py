@@ -8,10 +8,8 @@ from pathlib import Path
 from types import MethodType, ModuleType
 from typing import Any, TypeGuard
 
+from kernelgate.ownership import is_framework, is_harness
 from kernelgate.project import is_in_site_packages
-
-# Records have the versions of the first three. The rest is the harness.
-_NOT_SOURCE = ("torch", "triton", "numpy", "kernelgate.measure", "kernelgate.errors")
 
 
 def source_digest(function: Callable[..., Any]) -> str:
@@ -59,8 +57,7 @@ def is_source(module: ModuleType) -> bool:
 def _is_source(name: str, file: str) -> bool:
     return (
         name.partition(".")[0] not in sys.stdlib_module_names
-        and not any(f"{name}.".startswith(f"{other}.") for other in _NOT_SOURCE)
-        and name != "kernelgate"
+        and not (is_framework(name) or is_harness(name))
         and Path(file).is_file()
     )
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from kernelgate._name_clash import HUGGING_FACES_EXPORT, is_hugging_faces
 from kernelgate.errors import CannotJudge
+from kernelgate.ownership import is_harness
 from kernelgate.project import BUILT_IN_SUITE, project_root
 
 _SOURCE_FOLDERS = ("", "src", "python", "lib")
-_UNDER_TEST = ("kernelgate.kernels.", "kernelgate.refs.", "kernelgate.suite.")
 
 
 def refuse_stale_copies(cases: Path) -> None:
@@ -32,9 +32,8 @@ def refuse_stale_copies(cases: Path) -> None:
         in_project.discard("kernels")
     for name, module in list(sys.modules.items()):
         package = name.partition(".")[0]
-        is_harness = package == "kernelgate" and not name.startswith(_UNDER_TEST)
         file = getattr(module, "__dict__", {}).get("__file__")
-        if package in in_project and not is_harness and isinstance(file, str):
+        if package in in_project and not is_harness(name) and isinstance(file, str):
             _refuse_if_stale(name, file, roots, top)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.judgement import CaseVerdict, Status, Verdict
+from kernelgate.gate.symptoms import shows_fault
 from kernelgate.gate.verdicts import judge
 from kernelgate.records.git import describe_commit, git
 from kernelgate.records.schema import Commit, Selection
@@ -32,8 +33,8 @@ def bisect(
     bad: Commit,
     settings: Settings,
     tell: Callable[[Commit, CaseVerdict], None],
-) -> Culprit | None:
-    """Every commit is measured in turn with `good`. `None` if `bad` is no worse than that."""
+) -> Culprit:
+    """Every commit is measured in turn with `good`. If `bad` does not fail, it is the result."""
     if not is_ancestor(repository, good.id, bad.id):
         raise CannotJudge(f"{good.label} is not an ancestor of {bad.label}")
     with worker_at(repository, good, settings.case_timeout_s) as good_worker:
@@ -53,15 +54,13 @@ def bisect(
                 if (start := before.cases[0]).outcome != "ok":
                     raise CannotJudge(f"at {good.label} it is {start.outcome}: {start.message}")
             except CannotJudge as error:
-                case = CaseVerdict(case_id, Verdict.NOT_COMPARABLE, str(error))
+                case = CaseVerdict(case_id, Verdict.NOT_COMPARABLE, (str(error),))
             tell(commit, case)
             return case
 
         last = judge_commit(bad)
-        if last.status is Status.UNJUDGED:
-            raise CannotJudge(f"cannot compare {bad.label} with {good.label}: {last.reason}")
-        if last.status is Status.PASSED:
-            return None
+        if last.status is not Status.FAILED:
+            return Culprit(bad, last, [])
         return _narrow(repository, good, Culprit(bad, last, []), judge_commit)
 
 
@@ -81,26 +80,10 @@ def _narrow(
             )
         commit = describe_commit(repository, untried[0])
         case = judge_commit(commit)
-        match _shows(case, symptom):
+        match shows_fault(case, symptom):
             case True:
                 known = Culprit(commit, case, [])
             case False:
                 cleared.append(commit.id)
             case None:
                 skipped.add(commit.id)
-
-
-def _shows(case: CaseVerdict, symptom: Verdict) -> bool | None:
-    """`None` if this measurement cannot tell."""
-    if symptom is Verdict.SLOWER:
-        speed = case.speed.verdict if case.speed else Verdict.NOT_COMPARABLE
-        return None if speed is Verdict.NOT_COMPARABLE else speed is Verdict.SLOWER
-    # A case has one verdict, so a cost may have grown behind another.
-    if case.verdict is symptom or symptom in case.costs_grown:
-        return True
-    # A card that is merely busy still gives the right answers.
-    is_unjudged = case.verdict is Verdict.NOT_COMPARABLE and case.speed is None
-    is_hidden = case.verdict in (Verdict.CRASHED, Verdict.MISDECLARED) or (
-        case.verdict is Verdict.WRONG and symptom is not Verdict.CRASHED
-    )
-    return None if is_unjudged or is_hidden else False

@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from kernelgate.errors import CannotJudge
+from kernelgate.gate.code import is_source_of
 from kernelgate.project import path_named
 from kernelgate.records.git import describe_commit, git
 from kernelgate.records.schema import Acceptance, CaseResult, Commit
@@ -60,5 +61,5 @@ def _has_code_of(
         for file in dict.fromkeys(case.file for case in accepted):
             worker.list_cases(path_named(file))
         digests = worker.source_digests()
-        return all(case.source_digest == digests.get(case.id) != "" for case in accepted)
+        return all(is_source_of(case, digests.get(case.id)) for case in accepted)
     return False

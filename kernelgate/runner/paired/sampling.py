@@ -17,7 +17,8 @@ from kernelgate.gate.intervals import (
     sampled_threshold,
 )
 from kernelgate.gate.judgement import Verdict
-from kernelgate.gate.speed import room_between_cards, set_threshold
+from kernelgate.gate.limits import set_threshold
+from kernelgate.gate.speed import room_between_cards
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.progress import Progress, in_progress
 from kernelgate.records import requests

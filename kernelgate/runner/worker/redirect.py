@@ -1,20 +1,12 @@
-"""Making a worker import the code under test from a copy of another commit.
-
-The harness stays today's, so that every commit is measured by the same method.
-"""
+"""Making a worker import the code under test from a copy of another commit."""
 
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from kernelgate.errors import CannotJudge
-from kernelgate.project import IS_INSTALLED, PACKAGE, is_in_site_packages
-
-_BUILT_IN = {
-    "kernelgate.kernels": PACKAGE.parent,
-    "kernelgate.refs": PACKAGE.parent,
-    "kernelgate.suite": PACKAGE,
-}
+from kernelgate.ownership import UNDER_TEST, is_harness
+from kernelgate.project import IS_INSTALLED, is_in_site_packages
 
 
 class Redirect:
@@ -27,8 +19,8 @@ class Redirect:
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name in _BUILT_IN and not IS_INSTALLED:
-            return PathFinder.find_spec(name, [str(self._moved(_BUILT_IN[name]))])
+        if name in UNDER_TEST and not IS_INSTALLED:
+            return PathFinder.find_spec(name, [str(self._moved(UNDER_TEST[name]))])
         return None
 
     def refuse_leaks(self) -> None:
@@ -37,8 +29,7 @@ class Redirect:
             file = getattr(module, "__dict__", {}).get("__file__")
             if not isinstance(file, str) or file in self._sound_files:
                 continue
-            is_harness = name.partition(".")[0] in ("kernelgate", "__main__", "__mp_main__")
-            if is_harness and ".".join(name.split(".")[:2]) not in _BUILT_IN:
+            if is_harness(name) or name in ("__main__", "__mp_main__"):
                 continue
             if self._moved(Path(file)) != Path(file):
                 raise CannotJudge(

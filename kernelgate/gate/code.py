@@ -1,0 +1,95 @@
+"""Has a case's code changed? Every command, and the history, asks here."""
+
+from kernelgate.gate.reasons import Reason, Why
+from kernelgate.records.schema import CaseResult, Launch
+
+_RESOURCES = {
+    "registers": "registers",
+    "spill_bytes": "spilled bytes",
+    "shared_bytes": "shared bytes",
+}
+
+
+def code_changed(now: CaseResult, before: CaseResult) -> bool | None:
+    """Answer by the most exact thing that both results hold, or `None` if they cannot tell."""
+    if launch_differences(now, before):
+        return True
+    if now.work_digest and has_same_work(now, before):
+        return False
+    match source_differences(now, before):
+        case []:
+            return False if has_same_source(now, before) else None
+        case [Reason(Why.OTHER_CODE_IN_FILES)]:
+            return None  # the kernel may reach that code indirectly, as it does an extension
+    return True
+
+
+def has_same_work(now: CaseResult, before: CaseResult) -> bool:
+    """Whether the device is known to have been given the very same code, grids and arguments."""
+    ours, theirs = (one.work_digest or one.native_digest for one in (now, before))
+    return bool(ours) and ours == theirs
+
+
+def has_same_source(now: CaseResult, before: CaseResult) -> bool:
+    return is_source_of(before, now.source_digest)
+
+
+def is_source_of(result: CaseResult, digest: str | None) -> bool:
+    return bool(digest) and digest == result.source_digest
+
+
+def is_edited(now: CaseResult, before: CaseResult) -> bool:
+    """Whether any file that may bear on it differs. It counts if only one result can tell."""
+    return now.source_digest != before.source_digest
+
+
+def reproduces(again: CaseResult, accepted: CaseResult, *, with_its_toolchain: bool) -> bool:
+    """Whether measuring a baseline's commit ran the baseline's code, and not an installed copy."""
+    is_other_work = accepted.work_digest not in ("", again.work_digest)
+    is_other_source = bool(accepted.source_digest) and is_edited(again, accepted)
+    return not (is_other_source or (is_other_work and with_its_toolchain))
+
+
+def source_differences(now: CaseResult, before: CaseResult) -> list[Reason]:
+    if differ(now.own_source_digest, before.own_source_digest):
+        return [Why.KERNEL_SOURCE()]
+    if differ(now.source_digest, before.source_digest):
+        is_known = now.own_source_digest and before.own_source_digest
+        return [Why.OTHER_CODE_IN_FILES() if is_known else Why.SOURCE_FILES()]
+    return []
+
+
+def launch_differences(now: CaseResult, before: CaseResult) -> list[Reason]:
+    found = _compiled_differences(now.launches, before.launches)
+    # The digests cover every timed call, and a card with another L2 is given another number.
+    if not found and now.rotation == before.rotation:
+        if differ(now.work_digest, before.work_digest):
+            found.append(Why.LAUNCH_ARGUMENTS())
+        elif differ(now.native_digest, before.native_digest):
+            found.append(Why.BINARY())
+    if before.work_digest and now.launches and not now.work_digest:
+        found.append(Why.OTHER_DEVICE_WORK())
+    return found
+
+
+def differ(now: str, before: str) -> bool:
+    """Of two digests, either of which may be unknown."""
+    return bool(now and before) and now != before
+
+
+def _compiled_differences(now: list[Launch], before: list[Launch]) -> list[Reason]:
+    if not now or not before:
+        return []
+    names, old_names = ([launch.kernel for launch in launches] for launches in (now, before))
+    if names != old_names:
+        return [Why.OTHER_KERNELS(before=old_names, now=names)]
+    found = []
+    for new, old in zip(now, before, strict=True):
+        figures = [
+            Why.FIGURE(name=label, before=getattr(old, name), now=getattr(new, name))
+            for name, label in _RESOURCES.items()
+            if getattr(old, name) != getattr(new, name)
+        ]
+        if figures or new.assembly_hash != old.assembly_hash:
+            found += [Why.COMPILED_CODE(kernel=new.kernel), *figures]
+    return found
