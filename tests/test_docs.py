@@ -1,8 +1,11 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import inspect
 import re
+import textwrap
 
 import pytest
+import torch
 
 from kernelgate import kernels, measure, models, refs
 from kernelgate.settings import DEFAULTS, read_settings
@@ -88,6 +91,15 @@ def test_each_kind_of_case_passes_under_the_names_that_the_guide_gives(device):
     assert list(results["rms_norm-backward"].outputs) == ["grad_x", "grad_weight"]
     assert results["softmax-rows8-bfloat16"].parameters == {"rows": 8, "dtype": "bfloat16"}
     assert [name for name, one in results.items() if one.unchecked] == ["dropout"]
+
+
+@pytest.mark.parametrize("name", [*kernels.__all__, *measure.__all__])
+def test_a_docstrings_example_runs(name, device):
+    names = vars(kernels) | vars(measure) | {"torch": torch}
+    docstring = inspect.getdoc(getattr(names[name], "fn", names[name]))
+    code = textwrap.dedent(docstring.partition("Example:\n")[2])
+    assert f"{name}(" in code or f"{name}[" in code
+    exec(code.replace(".cuda()", f".to('{device}')"), names)
 
 
 def test_the_settings_shown_are_valid_and_are_the_defaults(tmp_path):

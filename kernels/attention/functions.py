@@ -66,6 +66,11 @@ def fmha_multihead_decode_raw(
 
     Returns:
         `o` as `q`, and fp32 `lse` (B, H, T), the natural logarithm of the softmax's denominator.
+
+    Example:
+        q = torch.randn(1, 8, 1, 64).bfloat16().cuda()
+        k, v = torch.randn(2, 1, 2, 100, 64).bfloat16().cuda()
+        o, lse = fmha_multihead_decode_raw(q, k, v.mT, 64**-0.5, 0, 0, True, None)
     """
     check_queries(q, "B", "H", "T", "D")
     hardware = hardware_for("q", q)
@@ -164,6 +169,11 @@ def decode_attention(
     Returns:
         `o` as `q`, and fp32 `lse` without its last dimension: the natural logarithm of the
         softmax's denominator.
+
+    Example:
+        q = torch.randn(2, 8, 64).bfloat16().cuda()
+        k_cache, v_cache = torch.randn(2, 2, 100, 2, 64).bfloat16().cuda()
+        o, lse = decode_attention(q, k_cache, v_cache, torch.tensor([100, 7]).cuda())
     """
     check_queries(q, "B", "H", "D")
     hardware = hardware_for("q", q)

@@ -63,6 +63,12 @@ def latent_attention(
 
     Returns:
         `o` as `q` but with `value_dim` channels, and fp32 `lse` without them.
+
+    Example:
+        q = torch.randn(1, 16, 576).bfloat16().cuda()
+        cache = torch.randn(4, 16, 576).bfloat16().cuda()
+        lengths, pages = torch.tensor([20]).cuda(), torch.tensor([[3, 0]]).cuda()
+        o, lse = latent_attention(q, cache, lengths, block_table=pages, scale=192**-0.5)
     """
     check_queries(q, "B", "H", "D", most_channels=MAX_LATENT_DIM)
     if q.dtype == torch.float32:

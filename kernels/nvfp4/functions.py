@@ -33,6 +33,9 @@ def fake_quantize_nvfp4(
 
     Returns:
         `out`, or a new tensor laid out like `x`.
+
+    Example:
+        rounded = fake_quantize_nvfp4(torch.randn(1, 2, 150, 64).bfloat16().cuda())
     """
     if needs_gradient(global_scale):
         global_scale = cast(Tensor, global_scale).detach()

@@ -26,7 +26,12 @@ def fake_quantize_q(
     HEAD_DIM: tl.constexpr = 128,
     use_global_sf: tl.constexpr = True,
 ):
-    """Round the first N tokens of `q`, (Z, H, N, D), to NVFP4 and back into `fake_q`."""
+    """Round the first N tokens of `q`, (Z, H, N, D), to NVFP4 and back into `fake_q`.
+
+    Example:
+        q, fake_q = torch.randn(2, 1, 4, 128, 128).bfloat16().cuda()
+        fake_quantize_q[1, 4, 1](q, fake_q, *q.stride(), *q.stride(), 4, 128, 128, 128)
+    """
     strides = stride_z, stride_h, stride_n, stride_d
     fake_strides = fake_stride_z, fake_stride_h, fake_stride_n, fake_stride_d
     _quantize_tiles((q,), (fake_q,), strides, fake_strides, H, N, BLOCK_M, HEAD_DIM, use_global_sf)
@@ -53,7 +58,12 @@ def fake_quantize_kv(
     HEAD_DIM: tl.constexpr = 128,
     use_global_sf: tl.constexpr = True,
 ):
-    """The same for K and V, which share their strides and have scales of their own."""
+    """Round K and V as `fake_quantize_q` rounds Q. They share strides, but no scales.
+
+    Example:
+        k, v = torch.randn(2, 1, 4, 128, 128).bfloat16().cuda()
+        fake_quantize_kv[1, 4, 1](k, v, k, v, *k.stride(), *k.stride(), 4, 128, 128, 128)
+    """
     strides = stride_z, stride_h, stride_n, stride_d
     fake_strides = fake_stride_z, fake_stride_h, fake_stride_n, fake_stride_d
     _quantize_tiles(

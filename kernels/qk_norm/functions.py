@@ -20,7 +20,12 @@ from .forward_launch import launch_forward
 
 
 def get_qknorm_backward_scratch_size(Nq: int, Nkv: int, HeadDim: int, dtype: torch.dtype) -> int:
-    """The bytes of `scratch` that `qk_norm_backward` needs, for any batch, length and card."""
+    """The bytes of `scratch` that `qk_norm_backward` needs, for any batch, length and card.
+
+    Example:
+        size = get_qknorm_backward_scratch_size(8, 2, 64, torch.bfloat16)
+        scratch = torch.empty(size, dtype=torch.uint8).cuda()
+    """
     check_count("Nq", Nq, most=MAX_HEADS)
     check_count("Nkv", Nkv, most=MAX_HEADS)
     check_float_dtype("dtype", dtype)
@@ -56,6 +61,14 @@ def qk_norm_backward(
         dout: The gradient of `out`.
         r_rms: As the forward pass left it.
         abs_max: `None`, or one fp32 value, which is raised to the largest magnitude in `dinp`.
+
+    Example:
+        inp, out, dout, dinp = torch.randn(4, 1, 16, 12 * 64).bfloat16().cuda()
+        weight, r_rms = inp.new_ones(64), torch.empty(1, 16, 12).cuda()
+        qk_norm_forward(out, r_rms, inp, weight, weight, 1e-6, Nq=8, Nkv=2)
+        size = get_qknorm_backward_scratch_size(8, 2, 64, inp.dtype)
+        scratch, (dq, dk) = inp.new_empty(size, dtype=torch.uint8), inp.new_zeros(2, 64)
+        qk_norm_backward(dinp, dq, dk, scratch, dout, inp, weight, weight, r_rms, None, 8, 2)
     """
     shape = check_norm_inputs(inp, q_wgt, k_wgt, r_rms, Nq, Nkv)
     device = inp.device
@@ -101,6 +114,11 @@ def qk_norm_forward(
         eps: Added to the mean square.
         Nq: The number of Q heads.
         Nkv: The number of K heads, and of V heads.
+
+    Example:
+        inp, out = torch.randn(2, 1, 16, 12 * 64).bfloat16().cuda()
+        weight, r_rms = inp.new_ones(64), torch.empty(1, 16, 12).cuda()
+        qk_norm_forward(out, r_rms, inp, weight, weight, 1e-6, Nq=8, Nkv=2)
     """
     shape = check_norm_inputs(inp, q_wgt, k_wgt, r_rms, Nq, Nkv)
     check_tensor("out", out, inp.shape, inp.dtype, inp.device)

@@ -31,6 +31,10 @@ def decode_q_norm_rope_stage_bf16(
         sin: (D/2,), in the dtype of `cos`.
         eps: Added to the mean square.
         q_out: Receives the result. It may be `q_pre`, and is allocated if `None`.
+
+    Example:
+        q, angles = torch.randn(8, 64).bfloat16().cuda(), torch.randn(32).cuda()
+        q = decode_q_norm_rope_stage_bf16(q, q.new_ones(64), angles.cos(), angles.sin())
     """
     hardware = check_token("q_pre", q_pre, "q_w", q_w, cos, sin)
     eps = check_eps("eps", eps)
@@ -62,6 +66,11 @@ def decode_k_norm_rope_kvwrite_bf16(
 
     `v_pre` has the shape of `k_pre`. `k_out` and `v_out` are typically rows of the caches. Each may
     be its own input, and is allocated if `None`.
+
+    Example:
+        k, v = torch.randn(2, 8, 64).bfloat16().cuda()
+        angles = torch.randn(32).cuda()
+        k, v = decode_k_norm_rope_kvwrite_bf16(k, v, k.new_ones(64), angles.cos(), angles.sin())
     """
     hardware = check_token("k_pre", k_pre, "k_w", k_w, cos, sin)
     check_tensor("v_pre", v_pre, k_pre.shape, k_pre.dtype, k_pre.device)
@@ -99,6 +108,14 @@ def decode_k_norm_rope_kvwrite_devpos_bf16(
 
     Returns:
         The two caches.
+
+    Example:
+        k, v = torch.randn(2, 8, 64).bfloat16().cuda()
+        angles, row = torch.randn(32).cuda(), torch.tensor([5]).int().cuda()
+        k_cache, v_cache = k.new_zeros(2, 100, 8, 64)
+        decode_k_norm_rope_kvwrite_devpos_bf16(
+            k, v, k.new_ones(64), angles.cos(), angles.sin(), row, k_cache, v_cache
+        )
     """
     hardware = check_token("k_pre", k_pre, "k_w", k_w, cos, sin)
     dtype, device = k_pre.dtype, k_pre.device

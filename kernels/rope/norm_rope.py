@@ -47,6 +47,11 @@ def qk_norm_rope(
 
     Returns:
         Q and K in their shapes and dtype, contiguous.
+
+    Example:
+        q, k = torch.randn(2, 1, 16, 8, 64).bfloat16().cuda()
+        weight, angles = q.new_ones(64), torch.randn(1, 16, 32).cuda()
+        q, k = qk_norm_rope(q, k, weight, weight, angles.cos(), angles.sin())
     """
     if needs_gradient(cos, sin):
         raise ValueError(_TABLES_GET_NO_GRADIENT)

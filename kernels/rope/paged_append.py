@@ -72,6 +72,12 @@ def qkv_norm_rope_append(
 
     Returns:
         Q, (tokens, Hq, D).
+
+    Example:
+        qkv, angles = torch.randn(3, 12 * 64).bfloat16().cuda(), torch.randn(100, 32).cuda()
+        table, places = torch.cat([angles.cos(), angles.sin()], 1), torch.arange(3).cuda()
+        k_cache, v_cache = qkv.new_zeros(2, 10, 16, 2, 64)
+        q = qkv_norm_rope_append(qkv, None, None, table, places, k_cache, v_cache, places)
     """
     check_is_tensor("qkv", qkv)
     check_float_dtype("qkv", qkv.dtype)

@@ -69,6 +69,11 @@ def qkv_split_rope_kvcache_bf16(
 
     Returns:
         Q and the two caches, all bf16.
+
+    Example:
+        packed, angles = torch.randn(1, 4, 12 * 64).bfloat16().cuda(), torch.randn(4, 32).cuda()
+        rope = torch.stack([angles.cos(), angles.sin()], -1).flatten(1)
+        q, k_cache, v_cache = qkv_split_rope_kvcache_bf16(packed, rope, 8, 2, 64, cache_offset=0)
     """
     q_heads = check_count("q_heads", q_heads, most=MAX_HEADS)
     kv_heads = check_count("kv_heads", kv_heads, most=MAX_HEADS)

@@ -54,6 +54,11 @@ def qkv_split_norm_rope_bf16(
 
     Returns:
         Q and K, each bf16 (B, L, heads, head_dim).
+
+    Example:
+        packed, angles = torch.randn(1, 16, 3 * 128).bfloat16().cuda(), torch.randn(16, 32).cuda()
+        weights = packed.new_ones(2, 128)
+        q, k = qkv_split_norm_rope_bf16(packed, *weights, angles.cos(), angles.sin(), 2, 64)
     """
     heads, head_dim = check_token_width(heads, head_dim)
     check_packed("packed", packed, 3 * heads, head_dim)
@@ -106,6 +111,14 @@ def qkv_split_joint3_cat_bf16(
 
     Returns:
         The three outputs, each bf16 (B, Lv + La + Lu, heads, head_dim).
+
+    Example:
+        packed, angles = torch.randn(1, 4, 3 * 128).bfloat16().cuda(), torch.randn(4, 32).cuda()
+        bias, weights = packed.new_zeros(3 * 128), packed.new_ones(2, 128)
+        video = packed, bias, *weights, angles.cos(), angles.sin()
+        q, k, v = qkv_split_joint3_cat_bf16(
+            *video, packed, *weights, packed, *weights, 2, 64, *packed.new_empty(3, 1, 12, 2, 64)
+        )
     """
     heads, head_dim = check_token_width(heads, head_dim)
     check_packed("packed_v", packed_v, 3 * heads, head_dim)

@@ -52,6 +52,12 @@ def triton_qk_norm_rope(
 
     Returns:
         Q and K, dense and transposed: (B, Hq, S, D) and (B, Hk, S, D).
+
+    Example:
+        q, k = torch.randn(2, 1, 16, 8, 64).bfloat16().cuda()
+        angles = torch.randn(1, 16, 64).cuda().split([32, 16, 16], -1)  # time, height, width
+        tables = [table for one in angles for table in (one.cos(), one.sin())]
+        q, k = triton_qk_norm_rope(q, k, *q.new_ones(4, 32), *tables, 1e-6)
     """
     check_is_tensor("q", q)
     check_float_dtype("q", q.dtype)

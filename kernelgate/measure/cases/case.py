@@ -26,6 +26,9 @@ class Tolerance:
     With `p99`, 99% of the elements must also be within that absolute error of the reference.
     With `error_ratio`, the relative L2 error against float64 must also be at most so many times the
     reference's own.
+
+    Example:
+        close = Tolerance(rtol=1e-2, atol=1e-3, error_ratio=2)
     """
 
     rtol: float
@@ -78,6 +81,15 @@ class Case:
             of the arguments that gives the unquantised values. Their difference is recorded apart
             from the kernel's own error, and is not gated.
         sweep, parameters: The name and the values that `sweep()` gave it.
+
+    Example:
+        case = Case(
+            id="double-1024",
+            arguments=lambda make: {"x": make.normal((1024,), torch.bfloat16)},
+            kernel=lambda x: x + x,
+            reference=lambda x: 2 * x,
+            outputs=Tolerance(rtol=1e-2, atol=1e-3),
+        )
     """
 
     id: str

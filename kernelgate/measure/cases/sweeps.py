@@ -17,6 +17,13 @@ def sweep(declare: Callable[..., Case | Iterable[Case] | None], /, **axes: Any) 
     """The cases that `declare` gives for each combination of values. `None` leaves one out.
 
     Their ids get the values appended, and their records hold them.
+
+    Example:
+        def negation(size):
+            arguments = lambda make: [make.normal((size,), torch.half)]
+            return Case(id="neg", arguments=arguments, kernel=torch.neg)
+
+        cases = sweep(negation, size=[1024, 4096])  # neg-size1024, neg-size4096
     """
     for name, values in axes.items():
         if isinstance(values, str | set | frozenset) or not hasattr(values, "__len__"):

@@ -18,7 +18,11 @@ _OTHER_DRAWS = 2**20  # more than any case makes
 
 
 class TensorFactory:
-    """Makes the tensors of one call. Its n-th random tensor is always the same."""
+    """Makes the tensors of one call. Its n-th random tensor is always the same.
+
+    Example:
+        x = TensorFactory("cpu").normal((4, 128), torch.bfloat16, std=0.02)
+    """
 
     def __init__(self, device: torch.device | str, *, guarded: bool = True) -> None:
         self.device = torch.device(device)
