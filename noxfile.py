@@ -170,7 +170,7 @@ def export(session: nox.Session) -> None:
 
 @shared_session
 def headline(session: nox.Session) -> None:
-    """Write the tables of the README and docs/results.md from the committed baselines."""
+    """Write the manual's generated tables: the results, and the reference of commands."""
     session.run(interpreter, ".ci/headline.py", external=True)
 
 

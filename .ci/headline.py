@@ -1,4 +1,4 @@
-"""Write the tables of the README and docs/results.md from the baselines.
+"""Write the generated tables: the results from the baselines, and the commands from the parser.
 
 With --check, fail if they differ. In a page, a table stands between `<!-- table: NAME -->` and
 `<!-- end -->`.
@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from command_tables import argument_rows, command_rows
 from msgspec.structs import replace
 
 from kernelgate.gate.comparability import Conditions, why_incomparable
@@ -21,32 +22,20 @@ from kernelgate.records.store import Store
 from kernelgate.records.toolchains import toolchain_of
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = "README.md", "docs/results.md"
+PAGES = "README.md", "docs/results.md", "docs/reference.md"
 H100 = Device(arch="sm_90", name="NVIDIA H100 80GB HBM3")
 H200 = Device(arch="sm_90", name="NVIDIA H200")
+INTERPRETER = Device(arch="cpu", name="interpreter")
 BLOCK = re.compile(r"(<!-- table: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 _PAGED, _LATENT = "decode_attention", "latent_attention"
-# By case: the operation, and (B, L, heads, D).
 HEADLINE = {
-    "qk_norm_rope-1x4096-q32k8d128-bf16": ("Norm and RoPE, forward", "1, 4096, 32/8, 128"),
-    "qk_norm_rope_backward-1x4096-q32k8d128-bf16": ("Its backward pass", "1, 4096, 32/8, 128"),
-    "qkv_norm_rope_append-4096-q32kv8d128-bf16": (
-        "Split, norm, RoPE and paged write",
-        "1, 4096, 32/8, 128",
-    ),
-    "qkv_norm_rope_append-1-q32kv8d128-bf16": ("The same, one token", "1, 1, 32/8, 128"),
-    "qk_norm_forward-4x1024-q8kv4d128-bf16": ("Packed QK norm, forward", "4, 1024, 8/4, 128"),
-    "qk_norm_backward-4x1024-q8kv4d128-bf16": ("Its backward pass", "4, 1024, 8/4, 128"),
-    "qkv_split_norm_rope-wan_2520": ("Split, norm across heads and RoPE", "1, 2520, 24, 128"),
-    "rope_3d-1x4096-q32k8d128-bf16": ("Norm and 3D RoPE", "1, 4096, 32/8, 128"),
-    "nvfp4-1x24x4096x128-bf16": ("NVFP4 fake quantisation", "1, 4096, 24, 128"),
-    "fmha_decode-1x4096-q32kv8d128-bf16": ("Decode attention", "1, 4096, 32/8, 128"),
-    "fmha_decode-16x4096-q32kv8d128-bf16": ("The same, in a batch", "16, 4096, 32/8, 128"),
-    "decode_attention-16x4096-q32kv8d128-page16-bf16": ("The same, paged", "16, 4096, 32/8, 128"),
-    f"{_PAGED}-16x4096-q32kv8d128-t8-page16-bf16": ("With 8 draft tokens", "16, 4096, 32/8, 128"),
-    f"{_PAGED}-16x4096-q32kv8d128-page16-fp8-bf16": ("With an FP8 cache", "16, 4096, 32/8, 128"),
-    f"{_LATENT}-32x4096-q128d576v512-page64-bf16": ("Latent attention", "32, 4096, 128/1, 576"),
+    "qk_norm_rope-1x4096-q32k8d128-bf16": "QK norm and RoPE, 4,096 tokens",
+    "qk_norm_rope_backward-1x4096-q32k8d128-bf16": "Its backward pass",
+    "qkv_norm_rope_append-1-q32kv8d128-bf16": "The same with a cache write, one token",
+    "nvfp4-1x24x4096x128-bf16": "NVFP4, 4,096 tokens",
+    "fmha_decode-1x4096-q32kv8d128-bf16": "Decode attention, 4,096 keys",
+    "decode_attention-16x4096-q32kv8d128-page16-bf16": "The same, paged, 16 sequences",
 }
 # By table: the files of its cases.
 FAMILIES = {
@@ -136,15 +125,13 @@ def speed_cells(result: CaseResult, peers: Sequence[str]) -> list[str]:
 
 
 def headline(h100: Results, newer: Sequence[Baseline]) -> str:
-    peers = {"compile": "Speedup over `torch.compile`", "eager": "Over eager", "sdpa": "Over SDPA"}
     rows = []
-    for case, (operation, shape) in HEADLINE.items():
-        time, *ratios = speed_cells(h100[case], list(peers))
+    for case, operation in HEADLINE.items():
+        time, *ratios = speed_cells(h100[case], ["compile"])
         other_times = [f"{time_us(results_of(one)[case]):.2f}" for one in newer]
-        rows.append([operation, f"({shape})", time, *other_times, *ratios])
+        rows.append([operation, time, *other_times, *ratios])
     times = "µs", *(f"With {toolchain_of(one).label}" for one in newer)
-    header = ["Operation", "(B, L, heads, D)", *times, "Time over copy", *peers.values()]
-    return markdown(header, rows, left=2)
+    return markdown(["In bf16", *times, "Time over a copy", "Speedup over `torch.compile`"], rows)
 
 
 def other_tritons() -> str:
@@ -160,9 +147,12 @@ def other_tritons() -> str:
 
 
 def family(files: Sequence[str], h100: Results, h200: Results) -> str:
+    interpreted, shown = results_of(baselines_of(INTERPRETER)[0]), HEADLINE | OTHER_LIBRARIES
     cases = [case for case in h100.values() if Path(case.file).stem in files]
+    # One that also runs in the interpreter is tiny, but a single token is a real shape.
+    cases = [case for case in cases if case.id in shown or case.id not in interpreted]
     cases.sort(key=lambda case: (case.id.partition("-")[0], case.bytes_moved, case.id))
-    peers = ["compile", "eager", *["sdpa"] * any("sdpa" in case.peers for case in cases)]
+    peers = ["compile", "eager", *(["sdpa"] if any("sdpa" in case.peers for case in cases) else [])]
     rows = [
         [
             case.id,
@@ -252,6 +242,8 @@ def tables() -> dict[str, str]:
         **{name: family(files, h100, h200) for name, files in FAMILIES.items()},
         "other libraries": other_libraries(h100),
         "host cost": host_costs(h100),
+        "commands": markdown(["Command", "What it does"], command_rows(), left=2),
+        "arguments": markdown(["Argument", "Commands", "Meaning"], argument_rows(), left=3),
     }
 
 
@@ -263,4 +255,4 @@ if __name__ == "__main__":
         if "--check" not in sys.argv:
             (ROOT / page).write_text(current, encoding="utf-8")
         elif current != text:
-            sys.exit(f"The tables in {page} differ from the baselines. Run: nox -s headline")
+            sys.exit(f"The tables in {page} are out of date. Run: nox -s headline")

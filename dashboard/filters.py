@@ -89,7 +89,7 @@ class Filters:
         return value
 
     def shared(self, **changes: str) -> dict[str, str]:
-        """For a link to another page."""
+        """Give the filters that a link to another page keeps."""
         return {
             name: st.query_params[name] for name in _SHARED if name in st.query_params
         } | changes

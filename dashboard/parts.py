@@ -17,8 +17,8 @@ _MAX_CHARACTERS = 600
 
 
 def show_text(text: str) -> None:
-    """For anything that holds users' text. Tables have it whole."""
-    st.text(printable(text[:_MAX_CHARACTERS]) + "…" * (len(text) > _MAX_CHARACTERS))
+    """Show anything that holds users' text. Tables have that text whole."""
+    st.text(printable(text[:_MAX_CHARACTERS]) + ("…" if len(text) > _MAX_CHARACTERS else ""))
 
 
 def show_chart(spec: Spec) -> None:

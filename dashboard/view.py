@@ -67,7 +67,7 @@ class View:
 
 
 def key_named(name: str, runs: Mapping[str, StoredRun]) -> str | None:
-    """For a link that gives a commit's hash, short or whole, or the end of a run's id.
+    """Find the key that a link means by a commit's hash, or by the end of a run's id.
 
     Of several runs, the first committed one counts.
     """

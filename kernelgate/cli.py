@@ -114,7 +114,12 @@ def make_parser() -> argparse.ArgumentParser:
             "-k", dest="keyword", default="", metavar="EXPR", help="choose by name, as in pytest"
         )
     for sub in (bench, nightly, check, compare, backfill):
-        sub.add_argument("--group", default="all", help="choose by group: smoke, headline, all")
+        sub.add_argument(
+            "--group",
+            default="all",
+            metavar="NAME",
+            help="choose by group, such as smoke or headline",
+        )
     for sub in (accept, changes):
         sub.add_argument(
             "--case",
@@ -127,7 +132,9 @@ def make_parser() -> argparse.ArgumentParser:
     for sub in (bench, nightly, backfill):
         sub.add_argument("--no-peers", action="store_true", help="time only kernel and copy floor")
     for sub in (bench, gate, nightly, check, compare, bisect, backfill):
-        sub.add_argument("--require-gpu", action="store_true", help="exit 2 if there is no GPU")
+        sub.add_argument(
+            "--require-gpu", action="store_true", help="exit 2 without a GPU or baseline"
+        )
     for sub in (bench, gate, nightly, check, compare):
         sub.add_argument("--verbose", action="store_true", help="print every figure and reason")
     for sub in (bench, backfill):
@@ -140,8 +147,8 @@ def make_parser() -> argparse.ArgumentParser:
     for sub in (build, bench, gate, check, compare, changes):
         sub.add_argument("--json", type=report_path, metavar="FILE", help="write the table as JSON")
     for sub in (bench, gate, check, compare):
-        sub.add_argument("--markdown", type=report_path, metavar="FILE", help="or as Markdown")
-        sub.add_argument("--junit", type=report_path, metavar="FILE", help="or as JUnit XML")
+        sub.add_argument("--markdown", type=report_path, metavar="FILE", help="write Markdown")
+        sub.add_argument("--junit", type=report_path, metavar="FILE", help="write JUnit XML")
 
     for sub in (build, check):
         sub.add_argument(
@@ -151,9 +158,11 @@ def make_parser() -> argparse.ArgumentParser:
             nargs="+",
             action="extend",
             default=[],
-            help="such as sm_90 (default: all six)",
+            help="such as sm_90 (default: sm_80, sm_89, sm_90, sm_100, sm_120 and gfx942)",
         )
-    explain.add_argument("--arch", default=DEFAULT_ARCH, help=f"default: {DEFAULT_ARCH}")
+    explain.add_argument(
+        "--arch", default=DEFAULT_ARCH, help=f"to compile for (default: {DEFAULT_ARCH})"
+    )
     build.add_argument(
         "--changed", action="store_true", help="compile only what differs from the baseline"
     )
@@ -165,8 +174,16 @@ def make_parser() -> argparse.ArgumentParser:
     nightly.add_argument("--build", action="store_true", help="first build for this card")
     nightly.add_argument("--test", action="store_true", help="first run the project's pytest")
     nightly.add_argument("--slurm", action="store_true", help="in jobs, on the settings' cards")
-    nightly.add_argument("--reports", type=Path, metavar="DIR", help="default: .kernelgate/reports")
-    bisect.add_argument("--good", metavar="REV", help="default: the commit of the case's baseline")
-    bisect.add_argument("--bad", default="HEAD", metavar="REV", help="default: HEAD")
-    dashboard.add_argument("--port", type=int, help="default: 8501, or the next that is free")
+    nightly.add_argument(
+        "--reports", type=Path, metavar="DIR", help="where they go (default: .kernelgate/reports)"
+    )
+    bisect.add_argument(
+        "--good", metavar="REV", help="where it was fine (default: its baseline's commit)"
+    )
+    bisect.add_argument(
+        "--bad", default="HEAD", metavar="REV", help="where it is worse (default: HEAD)"
+    )
+    dashboard.add_argument(
+        "--port", type=int, metavar="N", help="default: 8501, or the next that is free"
+    )
     return parser

@@ -15,7 +15,7 @@ WIDTH = 120  # of what is printed to be read in a log
 
 
 def printable(text: str) -> str:
-    """On one line, and without control characters that a terminal would obey."""
+    """Put the text on one line, without control characters that a terminal would obey."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 

@@ -9,11 +9,11 @@ class CannotJudge(Exception):
 
 
 class NothingChosen(CannotJudge):
-    """Which is no fault at a commit from before the chosen cases were written."""
+    """No case was chosen. That is no fault at a commit from before they were written."""
 
 
 class NothingToBuild(CannotJudge):
-    """Which is no fault in a project whose kernels are not Triton's."""
+    """No case launches a Triton kernel. That is no fault if the kernels are not Triton's."""
 
 
 class NeedsFreshProcess(CannotJudge):
@@ -21,7 +21,7 @@ class NeedsFreshProcess(CannotJudge):
 
 
 def refuse_conflict_markers(path: Path, text: str) -> None:
-    """For a file that does not parse."""
+    """Name git's conflict markers, if they are why a file does not parse."""
     if marker := re.search(r"^(<{7}|={7}|>{7})( |\r?$)", text, re.MULTILINE):
         line = text.count("\n", 0, marker.start()) + 1
         raise CannotJudge(

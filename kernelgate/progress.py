@@ -12,6 +12,7 @@ from rich.console import Console
 
 _Item = TypeVar("_Item")
 _SECONDS_BETWEEN_LINES = 10
+_UNSTEADY_SHARE = 0.03
 _MOST_SHOWN_SECONDS = 100  # more are shown as minutes
 
 
@@ -50,7 +51,7 @@ class Progress:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """For another step's progress. The pace before it says nothing about the pace after it."""
+        """Make way for another step's progress. The pace is estimated anew afterwards."""
         self.__exit__()
         yield
         self.__enter__()
@@ -63,7 +64,8 @@ class Progress:
             print(line, file=sys.stderr, flush=True)
 
     def _time_left(self) -> str:
-        if self._done == self._done_by_then:
+        # The first few also bear the cost of starting.
+        if self._done - self._done_by_then <= self._total * _UNSTEADY_SHARE:
             return ""
         pace = (time.monotonic() - self._since) / (self._done - self._done_by_then)
         seconds = pace * (self._total - self._done)

@@ -40,7 +40,7 @@ class SlurmCard(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def cluster(self) -> str:
-        """Empty for this machine's own. sbatch knows the option by two names."""
+        """Name the cluster, or give "" for this machine's own. sbatch has two names for this."""
         return str(self.sbatch.get("clusters") or self.sbatch.get("cluster") or "")
 
 
@@ -62,7 +62,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     slurm: Annotated[dict[_Word, SlurmCard], Meta(max_length=20)] = {}
 
     def override(self, case_id: str, name: str) -> float | None:
-        """From the last pattern that matches the case and has this setting."""
+        """Give the setting from the last pattern that matches the case and has it."""
         for pattern, override in reversed(self.overrides.items()):
             if (value := getattr(override, name)) is not None and matches(pattern, case_id):
                 return float(value)

@@ -38,7 +38,7 @@ def stopping_cleanly() -> Iterator[None]:
 
 @contextmanager
 def undisturbed() -> Iterator[None]:
-    """For a short step that must not be left half done. A signal takes effect after it."""
+    """Hold signals back during a short step that must not be left half done."""
     received: list[int] = []
     try:
         with _handling(lambda number, frame: received.append(number)):

@@ -7,7 +7,7 @@ _FP8 = torch.float8_e4m3fn
 
 
 def is_quantised(cache: Tensor, scale: Tensor | None) -> bool:
-    """With a scale, a wider cache counts too, as the check in float64 makes one."""
+    """Whether it is FP8, or the wider copy with a scale that the check in float64 makes."""
     return cache.itemsize == 1 or scale is not None
 
 

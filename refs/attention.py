@@ -123,7 +123,7 @@ def latent_attention(
 
 
 def _packed(results: Tensor, tokens: Tensor, starts: Tensor, count: int, padding: float) -> Tensor:
-    """From (B, H, T, ...) to (tokens, H, ...). A query past `max_queries` has no result."""
+    """Pack (B, H, T, ...) as (tokens, H, ...). A query past `max_queries` has no result."""
     token = torch.arange(count + 1, device=results.device)
     is_padding = (token < starts[0]) | (token >= starts[-1])
     packed = results.new_full((count + 1, results.shape[1], *results.shape[3:]), math.nan)

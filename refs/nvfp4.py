@@ -79,7 +79,7 @@ def round_to_e2m1(magnitude: Tensor) -> Tensor:
 
 
 def round_to_e4m3(magnitude: Tensor) -> Tensor:
-    """Not by way of PyTorch's float8, which `torch.compile` cannot build for sm_80."""
+    """Round without PyTorch's float8, which `torch.compile` cannot build for sm_80."""
     return _round(magnitude.clamp(max=448), mantissa_bits=3, least_normal=2**-6)
 
 

@@ -50,7 +50,7 @@ def _without_padding(
     k_scale: Tensor | None = None,
     v_scale: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """For positions and slots that all exist. Nothing waits for the device, so it can be timed."""
+    """Append for positions and slots that all exist. It never waits, so it can be timed."""
     rest = q_weight, k_weight, cos_sin_cache[positions], k_cache, 1e-6, False, 0.0
     q, k, v = _to_store(qkv, rest, k_cache, k_scale, v_scale)
     _write(k, v, k_cache, v_cache, slot_mapping)

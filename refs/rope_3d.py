@@ -7,7 +7,7 @@ from ._norm_rope import rms
 
 
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """By halves, with full-width tables. It rounds each product, as the model does."""
+    """Rotate by halves, with full-width tables. It rounds each product, as the model does."""
     a, b = x.chunk(2, dim=-1)
     return x * cos[:, None] + torch.cat([-b, a], dim=-1) * sin[:, None]
 

@@ -112,12 +112,14 @@ def test_the_settings_shown_are_valid_and_are_the_defaults(tmp_path):
 
 
 def test_the_index_lists_every_public_name():
-    listed = re.findall(r"^\| \[`(\w+)`\]", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"\[`(\w+)`\]\(", (ROOT / "docs/api.md").read_text())
     assert sorted(listed) == sorted([*kernels.__all__, *measure.__all__, *models.__all__])
 
 
-def test_the_results_stay_short():
-    assert len((ROOT / "docs/results.md").read_text().split()) <= 3000
+def test_the_manual_stays_short():
+    assert (
+        sum(len(page.read_text().split()) for page in PAGES if page.name != "CHANGELOG.md") < 24_000
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -127,4 +129,6 @@ def test_links_lead_to_a_page_and_a_heading(page):
         assert linked.is_file(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], target
+            assert anchor in [
+                heading.lower().replace(" ", "-").replace(".", "") for heading in headings
+            ], target

@@ -50,7 +50,7 @@ def case_axis(names: Iterable[str]) -> Spec:
 
 
 def time_axis(title: str, rows: list[Row]) -> Spec:
-    """At least 1% either way, or the slightest noise would fill the chart."""
+    """Span at least 1% either way, or the slightest noise would fill the chart."""
     values = [row[end] for row in rows for end in ("value", "low", "high") if end in row] or [1]
     middle = (min(values) + max(values)) / 2
     reach = max(1.15 * (max(values) - middle), middle / 100)
@@ -59,7 +59,7 @@ def time_axis(title: str, rows: list[Row]) -> Spec:
 
 
 def error_axis(title: str, rows: list[Row]) -> Spec:
-    """From zero, unless a distant tolerance would then press the errors flat."""
+    """Start at zero, unless a distant tolerance would then press the errors flat."""
     values = [row["value"] for row in rows] or [0]
     axis: Spec = {"format": ".2~e" if max(values) else "d", "tickCount": 5}
     if min(values) > 0 and max(values) > _LINEAR_RANGE * min(values):

@@ -148,9 +148,10 @@ def _dot(point: Point, unit: str) -> Row:
         "place": place,
         "value": point.value,
         "mark": run.origin,
-        "text": f"{point.value:.5g}{unit}" + f" ({result.outcome})" * (result.outcome != "ok"),
+        "text": f"{point.value:.5g}{unit}"
+        + (f" ({result.outcome})" if result.outcome != "ok" else ""),
         "commit": f"{run.commit_label} {run.subject}".strip(),
-        "origin": run.origin + f", card {card}" * bool(card),
+        "origin": run.origin + (f", card {card}" if card else ""),
         "measured": run.measured,
     }
 
@@ -179,7 +180,7 @@ def _medians(points: Sequence[Point], mark: str, across_methods: bool) -> list[R
 
 
 def _thinned(rows: list[Row], timeline: Timeline, slots: int) -> list[Row]:
-    """Of many rows, the lowest and the highest in each slot, so that no spike is lost."""
+    """Keep the lowest and the highest row of each slot, so that no spike is lost."""
     if len(rows) <= 2 * slots:
         return rows
     slot_of, groups = _slots(timeline, slots), defaultdict(list)

@@ -16,7 +16,7 @@ _STYLES = {
 
 
 def roofline_chart(cases: Sequence[Headroom]) -> Spec:
-    """At least one of the cases must have FLOPs. The others add only their copies."""
+    """Draw the cases that have FLOPs, of which there must be one, and every copy."""
     counted = [case for case in cases if case.flops]
     cold = [case for case in cases if not case.is_warm] or cases
     tb_per_s = max(case.copy_gb_per_s for case in cold) / 1e3

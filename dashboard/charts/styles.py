@@ -82,7 +82,7 @@ def quantity(field: str, title: str | list[str], **more: Any) -> Spec:
 
 
 def tooltip(fields: Mapping[str, str]) -> list[Spec]:
-    """From fields to titles. The fields hold text, so that no format can round them again."""
+    """Show each field under its title. Fields hold text, so that no format rounds them again."""
     return [{"field": name, "type": "nominal", "title": title} for name, title in fields.items()]
 
 

@@ -114,7 +114,7 @@ def error_figure(
 
 
 def outputs_of(series: Series, figure: ErrorFigure) -> dict[str, tuple[str, list[Sample]]]:
-    """By name and dtype, since another dtype is another chart."""
+    """List the outputs by name and dtype, since another dtype gets another chart."""
     outputs: dict[tuple[str, str], list[Sample]] = defaultdict(list)
     for sample in series.shown:
         for name in figure.outputs(sample.result):

@@ -42,7 +42,7 @@ def number(template: str, help: str | None = None) -> Column:
 
 
 def time(template: str = "%.2f", help: str | None = None) -> Column:
-    """In microseconds, which its title names."""
+    """Make a column of microseconds, whose title names that unit."""
     return Column("time", template, help)
 
 
@@ -60,12 +60,12 @@ def used_columns(rows: Sequence[Row], columns: Mapping[str, Column]) -> dict[str
 
 
 def without_unit(title: str) -> str:
-    """For a column of times whose cells have their own units."""
+    """Take the unit out of the title of a column whose cells have their own units."""
     return "Time" if title == "µs" else title.removesuffix(" µs")
 
 
 def as_csv(titles: Sequence[str], rows: Sequence[Row]) -> bytes:
-    """With a byte-order mark, without which Excel garbles "µs"."""
+    """Write CSV with a byte-order mark, without which Excel garbles "µs"."""
     file = io.StringIO()
     lines = [titles, *([row.get(title) for title in titles] for row in rows)]
     csv.writer(file).writerows([_as_text(cell) for cell in line] for line in lines)

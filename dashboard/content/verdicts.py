@@ -44,7 +44,7 @@ def findings_of(standing: Standing) -> list[Finding]:
 
 
 def topic_of(verdict: Verdict) -> Literal["speed", "costs", "precision"]:
-    """Which charts show what is behind it."""
+    """Name the charts that show what is behind the verdict."""
     if verdict in (Verdict.DRIFT, Verdict.WRONG):
         return "precision"
     return "costs" if verdict in [metric.worse for metric in COSTS] else "speed"
@@ -57,7 +57,7 @@ def oldest_measurement(standing: Standing) -> datetime:
 def badges_of(card: CardHistory) -> list[str]:
     if card.device.is_interpreter:
         return ["precision only, no GPU"]
-    return ["imported host times"] * card.device.is_host
+    return ["imported host times"] if card.device.is_host else []
 
 
 def describe_night(standing: Standing) -> str:

@@ -38,7 +38,7 @@ class Side:
 
 
 class ErrorChange(NamedTuple):
-    """Of one output's relative L2 error."""
+    """One output's relative L2 error on both sides."""
 
     output: str = ""
     a: float | None = None
@@ -72,7 +72,7 @@ class Difference:
 
 
 def sides_of(card: CardHistory) -> dict[str, Side]:
-    """In commit order. Local runs never mix with committed ones, and a dirty run stands alone."""
+    """List the sides in commit order. Local, committed and dirty runs never share one."""
     groups = defaultdict(list)
     for run in card.runs:
         local = "-local" if run.origin is Origin.LOCAL else ""
@@ -99,12 +99,12 @@ def differences(a: Side, b: Side) -> list[Difference]:
 
 
 def is_newer(a: Side, b: Side) -> bool:
-    """By commit. Two runs of one state of the code are of the same age."""
+    """Compare the sides' commits. Two runs of one state of the code are equally old."""
     return commit_order(a.last.head)[:3] > commit_order(b.last.head)[:3]
 
 
 def runs_between(a: Side, b: Side) -> Sequence[StoredRun]:
-    """On B's card: the committed runs after the older side, up to the newer one's last."""
+    """List B's card's committed runs after the older side, up to the newer one's last."""
     places = {run.commit_key: place for place, run in enumerate(b.card.runs)}
     if a.last.commit_key not in places:
         return []

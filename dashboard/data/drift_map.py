@@ -21,7 +21,7 @@ MAX_COLUMNS = 120
 
 
 class State(StrEnum):
-    """From best to worst. A cell with several runs shows the worst."""
+    """A cell's states, from best to worst. A cell with several runs shows the worst."""
 
     SAME = "same bits"
     OTHER = "other bits, no drift"
@@ -60,7 +60,7 @@ class DriftRow:
 
 
 def drift_map(card: CardHistory, commits: int | None) -> tuple[Timeline, list[DriftRow]]:
-    """From committed runs, and the worst case first."""
+    """Make the map from committed runs, with the worst case first."""
     timeline = Timeline(card.committed, commits)
     shown = timeline.shown
     width = math.ceil(len(shown) / MAX_COLUMNS) or 1
@@ -75,7 +75,7 @@ def drift_map(card: CardHistory, commits: int | None) -> tuple[Timeline, list[Dr
 
 
 def _spans_of_equal_bits(runs: Sequence[StoredRun]) -> dict[str, list[slice]]:
-    """By case. Few bits change from one run to the next, and only those cost anything here."""
+    """Find each case's spans of runs with equal bits. Only a change of bits costs time here."""
     spans: dict[str, list[slice]] = defaultdict(list)
     starts: dict[str, int] = {}
     bits = chain([{}], (run.bits for run in runs), [{}])
@@ -108,7 +108,7 @@ def _row(case_id: str, shades: Iterable[tuple[int, Shade, bool]], columns: list[
 def _shades(
     card: CardHistory, case_id: str, spans: list[slice], by_run: list[int]
 ) -> Iterator[tuple[int, Shade, bool]]:
-    """Against the baseline or, for inputs that it lacks, against the first run shown with them."""
+    """Shade against the baseline or, for inputs that it lacks, the first run with them."""
     accepted = card.accepted.get(case_id)
     head = card.runs[0].head  # any run names the card
     references = {Conditions.of_error(head, accepted): accepted} if accepted else {}

@@ -72,7 +72,7 @@ class Series:
         return [sample for sample in self.samples if sample.place in self.timeline.shown]
 
     def reigns(self) -> Iterator[Reign]:
-        """Newest first. Thresholds follow today's settings, since earlier ones are not stored."""
+        """List the baselines in force, newest first, with the thresholds of today."""
         results = {sample.run.head.id: sample.result for sample in self.samples}
         shown, device = self.timeline.shown, self.card.device
         end = shown.stop

@@ -16,7 +16,7 @@ class Line(NamedTuple):
 
 
 def sweeps_of(results: Iterable[CaseResult], device: Device) -> dict[str, list[CaseResult]]:
-    """Those with a parameter that varies. Only right results with a valid time count."""
+    """List the sweeps in which a parameter varies. Only right results with a valid time count."""
     sweeps = defaultdict(list)
     for result in results:
         if result.sweep and result.outcome == "ok" and not time_flaw(result, device):
@@ -35,7 +35,7 @@ def varying_parameters(cases: Sequence[CaseResult]) -> list[str]:
 
 
 def lines_along(parameter: str, cases: Sequence[CaseResult]) -> dict[str, Line]:
-    """By the other parameters' values. If this one is no number, the size is the bytes moved."""
+    """Make a line for each value of the other parameters. Bytes stand in for a non-number."""
     others = [name for name in varying_parameters(cases) if name != parameter]
     groups = defaultdict(list)
     for case in cases:

@@ -137,7 +137,7 @@ def _show_surroundings(a: Side, b: Side) -> None:
 
 
 def _surroundings(side: Side) -> dict[str, str]:
-    """Of every run that gives the side a case."""
+    """Describe the surroundings of every run that gives the side a case."""
     found: dict[str, dict[str, None]] = {}
     for run in dict.fromkeys(side.sources.values()):
         head = run.head

@@ -30,7 +30,7 @@ def build_step(options: Options, base: Checkout, old_path: Path) -> tuple[list[S
 
 
 def _build_at(base: Checkout, path: Path, now: Build) -> Build:
-    """Of the cases and architectures that were built now. Only what differs is compiled."""
+    """Build the same cases and architectures at the base. Only what differs is compiled."""
     from kernelgate.measure.offline.build import build as compile_cases
 
     archs, cases = sorted({one.arch for one in now.kernels}), {one.case for one in now.kernels}

@@ -94,7 +94,7 @@ def _in_job(options: Options, store: Store, share: slice, tests: Path, build: Pa
 
 
 def _steps_of(first: _Shard, options: Options) -> list[Step]:
-    asked = ["build"] * options.build + ["tests"] * options.test
+    asked = (["build"] if options.build else []) + (["tests"] if options.test else [])
     return first.steps or [Step(name, Status.UNJUDGED, (first.loss,)) for name in asked]
 
 

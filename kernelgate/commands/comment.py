@@ -62,7 +62,7 @@ def comment(options: Options) -> Status:
 
 
 def _reports_in(folder: Path) -> tuple[list[Uploaded], bool]:
-    """Those that can be read, and whether that is all of them."""
+    """Give the reports that can be read, and whether that is all of them."""
     paths, reports = sorted(folder.rglob("*.json")), []
     if len(paths) > _MOST_REPORTS:
         print_line(f"{folder} has {len(paths)} reports; the limit is {_MOST_REPORTS}", "yellow")

@@ -61,7 +61,7 @@ class Repository:
     token: str = field(repr=False)
 
     def open_pulls_at(self, owner: str, branch: str, commit_id: str) -> list[int]:
-        """By branch, since for a fork's commit GitHub names no pull request in the event."""
+        """Search by branch, since for a fork's commit the event names no pull request."""
         query = {"state": "open", "head": f"{owner}:{branch}"}
         pulls = _persistently(lambda: list(self._each(_Pull, "pulls", **query)))
         return [pull.number for pull in pulls if pull.head.sha == commit_id]
@@ -120,7 +120,7 @@ class Repository:
 
 
 def _meaning_of(error: HTTPError, call: str) -> CannotJudge:
-    """By GitHub's "Best practices for using the REST API"."""
+    """Tell a passing error from a refusal, by GitHub's "Best practices for using the REST API"."""
     answer, headers = error.read(500).decode(errors="replace"), error.headers
     message = f"GitHub answered {call} with {error.code}: {answer}"
     if (seconds := headers.get("Retry-After", "")).isdecimal():

@@ -57,13 +57,13 @@ def _requirements(root: Path, origin: str) -> str:
     lines = [
         "# What the workflows install, as pip's requirements.",
         f"kernelgate @ {origin}" if origin else "# kernelgate @ git+URL@COMMIT",
-        *["--editable ."] * bool(is_package),
+        *(["--editable ."] if is_package else []),
     ]
     return "\n".join(lines) + "\n"
 
 
 def _origin_of_kernelgate() -> str:
-    """Empty unless pip took it from another machine. Over https, as a runner has no ssh key."""
+    """Give the git URL that pip installed from, if any. It uses https: a runner has no ssh key."""
     for installed in distributions(name="kernelgate"):
         record = json.loads(installed.read_text("direct_url.json") or "{}")
         if "vcs_info" in record and not record["url"].startswith("file:"):

@@ -31,7 +31,7 @@ _MOST_DETAILS, _MOST_DETAIL_CHARACTERS = 10, 500
 
 
 def run_steps(options: Options, tests_file: Path, build_file: Path | None = None) -> list[Step]:
-    """Those that were asked for. Each runs whatever the other finds."""
+    """Run the steps that were asked for. Each runs whatever the other finds."""
     device, steps = _find_gpu(options), []
     if options.build:
         steps.append(_build(options, device, build_file))
@@ -43,7 +43,7 @@ def run_steps(options: Options, tests_file: Path, build_file: Path | None = None
 def measure_night(
     worker: Worker, options: Options, store: Store, steps: list[Step], share: slice = ALL_CASES
 ) -> Iterator[Run]:
-    """As `measure_then_retry`, with the night's steps in the run."""
+    """Give the runs of `measure_then_retry`, with the night's steps in them."""
     for run in measure_then_retry(worker, options, store, share):
         if not run.device.is_gpu:
             raise CannotJudge("the GPU was lost during the night")

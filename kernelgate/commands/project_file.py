@@ -18,7 +18,7 @@ def read_project_file(root: Path) -> dict[str, Any]:
 def append_table(root: Path, table: str, line: str) -> None:
     with naming_damage(root / _NAME):
         content = _content(root)
-    gap = b"\n" * bool(content) + b"\n" * (content[-1:] not in b"\n")
+    gap = (b"\n" if content else b"") + (b"\n" if content[-1:] not in b"\n" else b"")
     content += gap + f"[{table}]\n{line}\n".encode()
     try:
         tomllib.loads(content.decode("utf-8-sig"))

@@ -71,7 +71,7 @@ def replacing_reports(options: Options) -> Iterator[None]:
 
 
 def remove_report(path: Path) -> None:
-    """Not a link, such as `/dev/stdout`. If it cannot go, writing the new one says why."""
+    """Remove the file, but no link such as `/dev/stdout`. If that fails, writing will say why."""
     if path.is_file() and not path.is_symlink():
         with suppress(OSError):
             path.unlink()

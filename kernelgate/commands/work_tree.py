@@ -72,7 +72,7 @@ def build_and_judge(
 def judged_build(
     options: Options, archs: Sequence[str], path: Path | None, only_changed: bool
 ) -> tuple[BuildJudgement, Path]:
-    """Also the file that holds it."""
+    """Build and judge the cases. Also give the file that holds the build."""
     from kernelgate.measure.offline.build import build as compile_cases
 
     stored = path or prepare_local_folder() / _BUILD_FILE

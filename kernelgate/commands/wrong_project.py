@@ -43,7 +43,7 @@ def refuse_enclosed_project(options: Options) -> None:
 def refuse_overlooked_baseline(
     options: Options, case_ids: set[str], accepted_in: Callable[[Store], set[str]]
 ) -> None:
-    """For a run or build that has new cases. `accepted_in` gives the ids of a store's baseline."""
+    """Refuse new cases whose baseline lies elsewhere. `accepted_in` gives a store's ids."""
     own = store_for_writing(options.store)
     accepted = accepted_in(own)
     is_chosen = options.path or options.keyword or options.group != "all"
@@ -63,6 +63,6 @@ def refuse_overlooked_baseline(
 
 
 def _outer_projects(root: Path) -> list[Path]:
-    """Up to the top of the repository."""
+    """List the folders around the project, up to the top of the repository."""
     top = repository_of(root) or root
     return [folder for folder in root.parents if folder.is_relative_to(top)]

@@ -30,7 +30,7 @@ class CountChange(NamedTuple):
 def paired(
     before: Sequence[_Launch], now: Sequence[_Launch]
 ) -> list[tuple[_Launch | None, _Launch | None]]:
-    """By name, and then in order, so that a kernel that was renamed or retuned keeps its pair."""
+    """Pair launches by name and then in order, so that a renamed kernel keeps its pair."""
     old = list(before)
     pairs: list[tuple[_Launch | None, _Launch | None]] = []
     for new in now:
@@ -42,7 +42,7 @@ def paired(
 
 
 def resource_differences(before: Listing, now: Listing) -> list[CountChange]:
-    """By ratio. Of equal ones the first is listed first, since it tends to cause the others."""
+    """Sort the figures by their ratio. Of equal ones the first tends to cause the others."""
     old, new = _resources(before), _resources(now)
     found = [CountChange(name, old[name], new[name]) for name in new if old[name] != new[name]]
     return sorted(
@@ -51,7 +51,7 @@ def resource_differences(before: Listing, now: Listing) -> list[CountChange]:
 
 
 def mix_differences(before: Listing, now: Listing) -> list[CountChange]:
-    """By count. An instruction in a loop counts once."""
+    """Sort the instructions by the change in their count. One in a loop counts once."""
     old, new = (Counter(map(_opcode, listing.instructions)) for listing in (before, now))
     found = [
         CountChange(name, old[name], new[name]) for name in old | new if old[name] != new[name]
@@ -82,7 +82,7 @@ def _resources(listing: Listing) -> dict[str, int]:
 
 
 def _opcode(instruction: str) -> str:
-    """Without its modifiers, except that those of a memory access give its width."""
+    """Drop an instruction's modifiers, except those that give a memory access's width."""
     whole = _PREDICATE.sub("", instruction).split()[0]
     name = whole.partition(".")[0]
     return whole if _MEMORY_ACCESS.fullmatch(name) else name

@@ -17,7 +17,7 @@ _AMD_LINE = re.compile(r"^\t([a-z]+_\w+[^;\n]*)", re.MULTILINE)
 
 
 def listings_of(path: Path, case_id: str, arch: str) -> list[Listing]:
-    """For a process that has not imported Triton yet."""
+    """Compile the case and list its code, in a process that has not imported Triton yet."""
     prepare_to_compile()
     compiled: dict[str, Any] = {}
     with compiling_only(arch, [], compiled) as launched:

@@ -220,7 +220,7 @@ def refuse_unfit(reason: str, commit: Commit | None) -> None:
 
 
 def moment_after(earlier: Sequence[Acceptance | BuildAcceptance]) -> datetime:
-    """Now, but after all of those even if a clock was wrong, since the time gives their order."""
+    """Give a time after all those acceptances, even if a clock was wrong: it sets their order."""
     return max([datetime.now(UTC), *(one.accepted_at + timedelta.resolution for one in earlier)])
 
 

@@ -35,7 +35,7 @@ def judge_branch(
     intervals: Mapping[str, Interval] = {},
     still_declared: Container[str] = (),
 ) -> Judgement:
-    """By the base's settings. `still_declared` are in the branch's source, but did not run."""
+    """Judge by the base's settings. `still_declared` are in the source, but did not run."""
     settings = base.settings
     # Both were asked for the same cases, so one that only the base has is missing.
     judgement = judge(head.run, as_baseline(base.run), settings, is_whole=True, intervals=intervals)
@@ -108,7 +108,7 @@ def _unaccepted_limits(head: Tip, base: Tip) -> Iterator[tuple[str, LimitChange]
 
 
 def newly_accepted(baseline: Baseline, at_the_base: Sequence[Baseline]) -> dict[str, Acceptance]:
-    """By case, the latest acceptance, if it is the branch's own."""
+    """Give each case's latest acceptance, if the branch made it."""
     inherited = {(one.accepted_at, one.run_id) for old in at_the_base for one in old.acceptances}
     latest = {
         case_id: one for one in baseline.acceptances for case_id in (*one.cases, *one.untimed_cases)

@@ -65,7 +65,7 @@ def judge_build(build: Build, baseline: BuildBaseline | None) -> BuildJudgement:
 def against_base(
     judgement: BuildJudgement, base: Build, accepted: Container[str]
 ) -> BuildJudgement:
-    """Also with what has got worse since the merge base, but for the `accepted` cases."""
+    """Add what has got worse since the merge base, except in the `accepted` cases."""
     build = judgement.build
     kernels = [one for one in build.kernels if one.case not in accepted]
     before = _by_target(base.kernels)

@@ -73,7 +73,7 @@ def launch_differences(now: CaseResult, before: CaseResult) -> list[Reason]:
 
 
 def differ(now: str, before: str) -> bool:
-    """Of two digests, either of which may be unknown."""
+    """Whether two digests are both known, and are not the same."""
     return bool(now and before) and now != before
 
 

@@ -31,7 +31,7 @@ class Conditions(NamedTuple):
         return cls.of_time(where, result)._replace(method="")
 
     def on_any_card(self) -> "Conditions":
-        """For a comparison whose very purpose is two kinds of card."""
+        """Leave the device out, for a comparison of two kinds of card."""
         return self._replace(device=None)
 
 
@@ -57,7 +57,7 @@ def comparable_series(
     results: Sequence[tuple[Run, CaseResult]],
     conditions_of: Callable[[Run, CaseResult], Conditions],
 ) -> list[int]:
-    """For results of one case, a number each, which is shared by those that form one history."""
+    """Number one case's results, so that those which form one history share a number."""
     # Host times also differ between machines of one kind. One that is seen only once, as a hosted
     # CI runner is, can have no history of its own.
     visits = Counter(run.card_id for run, _ in results if run.device.is_host)

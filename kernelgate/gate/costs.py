@@ -27,7 +27,7 @@ class Cost(NamedTuple):
 
 
 def cost_of(metric: Metric, now: CaseResult, before: CaseResult, settings: Settings) -> Cost | None:
-    """`None` unless both records hold it."""
+    """Compare one cost, or give `None` unless both records hold it."""
     new, old = metric.value(now), metric.value(before)
     yardsticks = metric.yardstick(before), metric.yardstick(now)
     if new is None or old is None or (any(yardsticks) and not all(yardsticks)):
@@ -42,7 +42,7 @@ def costs_of(now: CaseResult, before: CaseResult, settings: Settings) -> list[Co
 
 
 def ungated_costs(now: CaseResult, before: CaseResult, settings: Settings) -> list[Metric]:
-    """Those that were measured now, and that the baseline does not hold."""
+    """List the costs that were measured now, and that the baseline does not hold."""
     return [
         metric
         for metric in COSTS

@@ -35,14 +35,14 @@ class Drift(NamedTuple):
 
 
 def outputs_with_other_bits(where: Run, now: CaseResult, before: CaseResult) -> list[str]:
-    """Of two results on one kind of card. Other inputs give other bits, which is no news."""
+    """Name the outputs whose bits changed on one kind of card, with the same inputs."""
     if why_incomparable(Conditions.of_error(where, now), Conditions.of_error(where, before)):
         return []
     return [name for name, one in now.outputs.items() if one.digest != before.outputs[name].digest]
 
 
 def allowed_growth(output: Precision, threshold: float) -> float:
-    """Of its relative L2 error and mean error, as a share."""
+    """Give the share by which the relative L2 error and the mean error may grow."""
     scatter = math.expm1(_ERROR_SCATTER / math.sqrt(max(output.elements, 1)))
     return max(threshold, min(scatter, _MOST_GROWTH))
 
@@ -64,7 +64,7 @@ def find_drift(now: Precision, before: Precision, threshold: float) -> Drift | N
 
 
 def why_no_drift(name: str, now: Precision, before: Precision, threshold: float) -> Reason:
-    """For an output that has other bits, and has not drifted."""
+    """Say why an output that has other bits has not drifted."""
     if now.rel_l2 is None or before.rel_l2 is None:
         return Why.OTHER_BITS(output=name)
     change = now.rel_l2 / before.rel_l2 - 1 if before.rel_l2 else math.inf if now.rel_l2 else 0
@@ -86,7 +86,7 @@ def lacking_figure(name: str, now: Precision, before: Precision, threshold: floa
 
 
 def _is_within_spread(now: Precision, before: Precision) -> bool:
-    """By the baseline's spread if it has one, since a kernel that begins to vary has changed."""
+    """Use the baseline's spread if it has one, since a kernel that begins to vary has changed."""
     spread = now.spread if before.spread is None else before.spread
     if not spread or now.rel_l2 is None or before.rel_l2 is None or now.flushed:
         return False

@@ -31,7 +31,7 @@ def sampled_threshold(before: CaseResult, device: Device, settings: Settings) ->
 
 
 def interval_of(changes: Sequence[float]) -> Interval:
-    """For their median, from their order alone. So an outlier or two cannot move it far."""
+    """Give their median and its interval from their order alone, so outliers hardly move it."""
     ordered, count = sorted(changes), len(changes)
     tails = accumulate(math.comb(count, below) / 2**count for below in range(count))
     outside = sum(tail <= (1 - CONFIDENCE) / 2 for tail in tails) - 1

@@ -84,7 +84,7 @@ class CaseVerdict:
 
 
 def severity(case: CaseVerdict) -> tuple[int, float]:
-    """Least for the worst. Cases that simply pass are all alike."""
+    """Give a key that sorts the worst first. Cases that simply pass are all alike."""
     if case.verdict is Verdict.PASS:
         return len(WORST_FIRST), 0
     return WORST_FIRST.index(case.status), -case.factor

@@ -22,7 +22,7 @@ class LimitChange(NamedTuple):
 
 
 def set_threshold(accepted: CaseResult, device: Device, settings: Settings) -> float:
-    """As the settings have it, before noise widens it."""
+    """Give the time's threshold as the settings have it, before noise widens it."""
     assert accepted.time
     if (chosen := settings.override(accepted.id, "time_threshold")) is not None:
         return chosen
@@ -33,7 +33,7 @@ def set_threshold(accepted: CaseResult, device: Device, settings: Settings) -> f
 
 
 def thresholds_of(result: CaseResult, device: Device, settings: Settings) -> Limits:
-    """Those that have a say on this device."""
+    """Give the thresholds that apply on this device."""
     names = [] if device.is_host else ["error_threshold", *(_ON_A_GPU if device.is_gpu else ())]
     limits = {name: settings.for_case(result.id, name) for name in names}
     if result.time and not device.is_interpreter:
@@ -53,7 +53,7 @@ def tolerance_changes(before: CaseResult, now: CaseResult) -> list[LimitChange]:
 
 
 def _tolerances_of(result: CaseResult, beside: CaseResult) -> Limits:
-    """Of the outputs that both have, and of the limits that both have recorded."""
+    """Give the limits that both results record, for the outputs that both have."""
     found: dict[str, float] = {}
     for name, one in result.outputs.items():
         if other := beside.outputs.get(name):

@@ -47,7 +47,7 @@ class Pair:
 
     @property
     def cards(self) -> tuple[str, str]:
-        """Before and now. Each is empty if its record does not name it."""
+        """Give the card before and the card now. One that its record does not name is empty."""
         return self.before.card_id or self.origin.card_id, self.now.card_id or self.run.card_id
 
     @property
@@ -61,7 +61,7 @@ class Pair:
 
     @property
     def on_another_toolchain(self) -> bool:
-        """Of those that each have a baseline. `toolchain_changes` lists smaller changes too."""
+        """Whether the minor release differs. `toolchain_changes` lists smaller changes too."""
         before = Toolchain.of(self.run.device, self.origin.versions)
         return toolchain_of(self.run).differs_from(before)
 
@@ -71,7 +71,7 @@ class Pair:
 
     @property
     def code_changed(self) -> bool | None:
-        """`None` if the records cannot tell."""
+        """Whether its code changed, or `None` if the records cannot tell."""
         changed = code.code_changed(self.now, self.before)
         is_one_commit = self.run.commit is not None and self.run.commit == self.origin.commit
         if changed is None and is_one_commit and not code.source_differences(self.now, self.before):
@@ -80,7 +80,7 @@ class Pair:
 
     @property
     def has_other_code(self) -> bool:
-        """Or may have: where the records cannot tell, any edit to its files counts."""
+        """Whether its code may have changed. If the records cannot tell, any edit counts."""
         changed = self.code_changed
         return code.is_edited(self.now, self.before) if changed is None else changed
 

@@ -11,7 +11,7 @@ from kernelgate.records.schema import Baseline, CaseResult, Run, is_test
 
 
 def missing_cases(run: Run, baseline: Baseline, is_whole: bool = False) -> list[CaseResult]:
-    """With `is_whole`, the run was asked for every case, whatever its selection."""
+    """List what the run lacks. With `is_whole`, it was asked for every case."""
     measured = {case.id for case in run.cases} | run.unmeasured.keys()
     absent, selection = [case for case in baseline.cases if case.id not in measured], run.selection
     if is_whole:
@@ -40,7 +40,7 @@ def missing_cases(run: Run, baseline: Baseline, is_whole: bool = False) -> list[
 
 
 def moved_tests(before: Collection[str], now: Collection[str]) -> dict[str, str]:
-    """By old id, the new one. A test's id has its file, so moving it changes that."""
+    """Map each moved test's old id to its new one. An id has the test's file in it."""
 
     def by_name(ids: Iterable[str]) -> dict[str, list[str]]:
         found = defaultdict(list)
@@ -55,7 +55,7 @@ def moved_tests(before: Collection[str], now: Collection[str]) -> dict[str, str]
 
 
 def following_moves(baseline: Baseline, run: Run) -> Baseline:
-    """With its moved tests under the ids that they have in the run."""
+    """Give the baseline with its moved tests under the ids that they have in the run."""
     added = {case.id for case in run.cases} - {case.id for case in baseline.cases}
     if not any(map(is_test, added)):
         return baseline

@@ -17,7 +17,7 @@ _LEAST_DISTURBANCE = 0.2
 
 
 def time_threshold(accepted: CaseResult, device: Device, settings: Settings) -> float:
-    """From the baseline's noise alone. With tonight's, a noisy night could hide a fault."""
+    """Widen the threshold by the baseline's noise. With tonight's, noise could hide a fault."""
     assert accepted.time
     least = set_threshold(accepted, device, settings)
     if settings.override(accepted.id, "time_threshold") is not None:
@@ -56,7 +56,7 @@ def time_flaw(result: CaseResult, device: Device) -> Reason | None:
 
 
 def disturbances(pairs: Iterable[Pair]) -> dict[str, float]:
-    """For each card that was plainly busy in a run, the most that a case and its copy both slowed.
+    """Give, for each card that was busy, the most that a case and its copy both slowed.
 
     Another process's work comes and goes, so it can slow a kernel and spare that kernel's copy.
     """

@@ -40,7 +40,7 @@ def judge(
     is_whole: bool = False,
     intervals: Mapping[str, Interval] = {},
 ) -> Judgement:
-    """With `is_whole`, the run was asked for every case of the baseline, whatever its selection.
+    """Judge each case. With `is_whole`, the run was asked for every case of the baseline.
 
     A case's interval, if it has one, decides about its time.
     """

@@ -21,7 +21,7 @@ _MOST_MOVE = 2  # runs, from where the search puts a step to where the code chan
 
 
 def cause_of(pair: Pair, size: float, spread: float) -> str:
-    """Of a step in time, whose `size` is a logarithm. Cards of one kind differ by `spread`."""
+    """Name the cause of a step in time. `size` is a logarithm, and cards differ by `spread`."""
     causes = _known_causes(pair)
     # Hosts differ by any amount, and so does a card that is faulty.
     is_unbounded = pair.run.device.is_host or not (causes or pair.code_changed is None)
@@ -33,11 +33,13 @@ def cause_of(pair: Pair, size: float, spread: float) -> str:
 def cause_of_error(pair: Pair) -> str:
     """Cards of one kind give the same bits, but an error also moves with its reference."""
     has_other_reference = Why.REFERENCE() in pair.declaration_changes()
-    return _name(_known_causes(pair) + ["reference"] * has_other_reference, pair)
+    return _name(_known_causes(pair) + (["reference"] if has_other_reference else []), pair)
 
 
 def _known_causes(pair: Pair) -> list[str]:
-    return ["code"] * bool(pair.code_changed) + ["toolchain"] * bool(pair.toolchain_changes())
+    return (["code"] if pair.code_changed else []) + (
+        ["toolchain"] if pair.toolchain_changes() else []
+    )
 
 
 def _name(causes: list[str], pair: Pair) -> str:
@@ -65,7 +67,7 @@ class TimeSeries:
         }
 
     def steps(self) -> list[LevelChange]:
-        """Those that the records vouch for, and between them those that the times alone show."""
+        """Find the steps that the records vouch for, and then those that the times alone show."""
         least = max(math.log1p(self._threshold), _NOISE_FACTOR * self._noise())
         certain = [step for place in self._pairs if (step := self._certain_step(place, least))]
         edges = [0, *(step.first_after for step in certain), len(self._times)]
@@ -112,7 +114,7 @@ class TimeSeries:
         return self._times[start:place], self._times[place:end]
 
     def _is_cards_trouble(self, place: int) -> bool:
-        """In whichever of the two runs is the slower."""
+        """Whether the card may have slowed the slower of the two runs."""
         pair, jump = self._pairs[place], self._jump(place)
         if jump < 0:
             assert isinstance(pair.origin, Run)

@@ -67,7 +67,7 @@ class CardHistory:
         return {toolchain_of(run.head): line for line in self.lines for run in line}
 
     def judge(self, run: Run, as_of: Run | None = None) -> Judgement:
-        """Against the baseline that judges `as_of`, by default the run itself."""
+        """Judge the run against the baseline for `as_of`, by default for the run itself."""
         judgement = judge(run, self.baseline_for(as_of or run), self.settings)
         if not self.obstacle:
             return judgement

@@ -30,12 +30,12 @@ class LevelChange(NamedTuple):
 
 
 def noise_of(jumps: Sequence[float]) -> float:
-    """Of single times, from the jumps between neighbours' logarithms, whatever their level."""
+    """Estimate the noise of single times from the jumps between neighbours' logarithms."""
     return statistics.median_low(map(abs, jumps)) / _MEDIAN_JUMP
 
 
 def find_steps(times: Sequence[float], threshold: float) -> list[LevelChange]:
-    """Those larger than `threshold`, which is a share. The times must be above zero."""
+    """Find the steps larger than the share `threshold`. The times must be above zero."""
     logs, least = [math.log(time) for time in times], math.log1p(threshold)
     kept = [place for place in range(len(logs)) if not _is_odd_one_out(logs, place, least)]
     if len(kept) < 2 * _LEAST_RUNS or max(logs) - min(logs) <= least:
@@ -62,7 +62,7 @@ def find_steps(times: Sequence[float], threshold: float) -> list[LevelChange]:
 
 
 def _step(times: Sequence[float], before: list[int], after: list[int], least: float) -> LevelChange:
-    """Between the stretches' medians or, if a slow trend brings those close, between their ends."""
+    """Compare the stretches' medians or, if a slow trend brings those close, their ends."""
     whole, near = (
         LevelChange(
             before[-1],

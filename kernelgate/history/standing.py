@@ -33,7 +33,7 @@ _standings: WeakKeyDictionary[CardHistory, Standing] = WeakKeyDictionary()
 
 
 def standing_of(card: CardHistory) -> Standing:
-    """From committed runs alone. A card that has none stands as its last run does."""
+    """Judge the card by its committed runs or, if it has none, by its last run."""
     if card not in _standings:
         _standings[card] = (
             _worst_standing(card) if card.committed else standing_at(card, card.runs[-1])
@@ -119,4 +119,4 @@ def steps_of(night: StoredRun) -> list[Step]:
 def _doubts(card: CardHistory, sources: list[StoredRun]) -> list[Step]:
     """An older run's pass must not stand in for a newer one that cannot be read."""
     is_doubtful = any(one.may_be_newer_than(run.head) for run in {*sources} for one in card.unread)
-    return [Step("a newer run's file", Status.UNJUDGED)] * is_doubtful
+    return [Step("a newer run's file", Status.UNJUDGED)] if is_doubtful else []

@@ -30,7 +30,7 @@ class UnreadRun(NamedTuple):
 def unread_runs(
     paths: Sequence[Path], runs: Sequence[StoredRun], root: Path
 ) -> dict[str, list[UnreadRun]]:
-    """By the folder of their card. A commit is known from another run of it, or else from git."""
+    """Group the runs by card. A commit is known from another run of it, or else from git."""
     names = {path: found[1] for path in paths if (found := _COMMIT_IN_NAME.search(path.name))}
     commits = {run.head.commit.id[:7]: run.head.commit for run in runs if run.head.commit}
     unknown = [name for name in dict.fromkeys(names.values()) if name not in commits]

@@ -77,7 +77,7 @@ def describe_device(device: torch.device) -> Device:
 
 
 def cache_bytes(device: torch.device) -> int:
-    """Of all the caches in front of its memory."""
+    """Give the size of all the caches in front of the device's memory."""
     properties = torch.cuda.get_device_properties(device)
     arch = describe_device(device).arch if torch.version.hip else ""
     return max(int(properties.L2_cache_size), _AMD_CACHE_MIB.get(arch, 0) * 2**20)
@@ -110,7 +110,7 @@ def software_versions(device: torch.device) -> dict[str, str]:
 
 
 def read_clocks(device: torch.device) -> Clocks | None:
-    """`None` where NVML has no answer, as on AMD cards and MIG slices."""
+    """Read the clocks, or give `None` where NVML has no answer, as on AMD cards and MIG slices."""
     with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
         card = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{_uuid(device)}")

@@ -36,7 +36,7 @@ def _bytes_in(file: Path, field: str) -> int:
 
 
 def _limits(root: Path) -> Iterator[int]:
-    """Those of a container or a Slurm job, which is killed when it goes past one."""
+    """Give the memory limits of a container or a Slurm job, which is killed past one."""
     groups = (root / "proc/self/cgroup").read_text()
     for controller, folder, name in _CONTROL_GROUPS:
         for own in map(Path, re.findall(rf"^\d+:{controller}:/(.*)", groups, re.MULTILINE)):

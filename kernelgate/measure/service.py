@@ -89,7 +89,7 @@ class Service:
         ]
 
     def source_digests(self) -> dict[str, str]:
-        """By id, of the cases that have been listed."""
+        """Give the digest of each case that has been listed, by id."""
         cases = [case for cases in self._files.values() for case in cases]
         return self._test_digests | {
             one.id: source_digest(declared_as(one.kernel)) for one in cases

@@ -119,7 +119,7 @@ def _room_for(tokens: int) -> int:
 
 
 def _idle_steps_of(model: Any) -> _IdleSteps:
-    """Those that were made from the model as it now stands."""
+    """Give the idle steps that were made from the model as it now stands."""
     now = fingerprint(model)
     if (kept := _kept_steps.get(model)) is None or kept[0] != now:
         kept = _kept_steps[model] = now, []

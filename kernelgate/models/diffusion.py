@@ -28,7 +28,9 @@ class FusedFluxProcessor(FluxAttnProcessor):  # type: ignore[misc]
         image_rotary_emb: Any = None,
     ) -> Any:
         has_text = attn.added_kv_proj_dim is not None and encoder_hidden_states is not None
-        if image_rotary_emb is not None and _can_fuse("Flux", attn, [_OWN] + [_OF_TEXT] * has_text):
+        if image_rotary_emb is not None and _can_fuse(
+            "Flux", attn, [_OWN] + ([_OF_TEXT] if has_text else [])
+        ):
             cos, sin = (table.to(hidden_states.device)[None, :, ::2] for table in image_rotary_emb)
             text = cos.shape[1] - hidden_states.shape[1] if has_text else 0  # its tokens come first
             parts = _made(attn, _OWN, hidden_states, cos[:, text:], sin[:, text:], False)

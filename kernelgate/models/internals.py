@@ -24,7 +24,7 @@ def _private(owner: Any, name: str) -> Any:
 
 
 def replace_rotation(modeling: Any, rotation: Callable[..., Any]) -> None:
-    """For all models of one family, whose module is `modeling`."""
+    """Replace the rotation of all models of the family whose module is `modeling`."""
     modeling.apply_rotary_pos_emb = rotation
 
 
@@ -66,7 +66,7 @@ def with_attention(config: Any, name: str) -> Any:
 
 
 def set_contents(layer: Any, keys: Tensor, values: Tensor, length: int) -> None:
-    """Of a layer of transformers' cache, which has then seen `length` tokens."""
+    """Fill a layer of transformers' cache, which has then seen `length` tokens."""
     layer.keys, layer.values = keys, values
     if getattr(layer, "is_sliding", False):
         _private(layer, "cumulative_length")
@@ -86,7 +86,7 @@ def variables_of_generate() -> Mapping[str, Any]:
 
 
 def pass_tokenizers_on() -> None:
-    """To a custom loop that asks for one. `generate` drops it, and then refuses `stop_strings`."""
+    """Give a custom loop the tokenizer, which `generate` drops and `stop_strings` needs."""
     if importlib.util.find_spec("transformers") is None:
         return
     from transformers import GenerationMixin

@@ -31,7 +31,7 @@ class Marked(NamedTuple):
 
 
 class Rotations:
-    """Of one family, while any of its models is patched."""
+    """One family's stand-in rotation, while any of its models is patched."""
 
     def __init__(self, family: Family) -> None:
         self.family = family

@@ -34,7 +34,7 @@ def prove(options: argparse.Namespace) -> Status:
     if baseline is None:
         raise CannotJudge(f"{rig.device.label} has no baseline. Run `bench` and `accept` first.")
     path_of_cases = cases_path(Options(name="proof", path=options.path))
-    trials = Trials(path_of_cases, baseline, settings, ["--record"] * options.record)
+    trials = Trials(path_of_cases, baseline, settings, ["--record"] if options.record else [])
     path = prepare_local_folder() / "proof.json"
     findings: list[Finding] = []
 

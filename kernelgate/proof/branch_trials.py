@@ -73,7 +73,7 @@ def branch_trials(planter: Planter) -> list[Finding]:
 def _judge(
     planter: Planter, trials: Sequence[tuple[Sequence[Worker], CaseResult]]
 ) -> list[tuple[str, Speed]]:
-    """As one check would, so the small changes among them all are confirmed together."""
+    """Judge as one check would, so that all the small changes are confirmed together."""
     entries = functools.cache(planter.entries)
     sampler, cases, measured = Sampler(planter.settings), [], []
     for number, (workers, case) in enumerate(in_progress(trials, "Sampling")):

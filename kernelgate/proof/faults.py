@@ -32,7 +32,7 @@ def slowed(case: Case, extra_us: float, method: str) -> Case:
 
     @functools.cache
     def spin() -> tuple[int, int]:
-        """Once in how many calls, and for how many cycles."""
+        """Give the number of calls between spins, and the cycles of a spin."""
         device = torch.device("cuda", torch.cuda.current_device())
         calls = Stopwatch.of(method, bytes_moved_by(case, device), device).rotation.calls
         launch_us, us_per_cycle = _cost_of_spinning()
@@ -93,7 +93,7 @@ def drop_low_bits(output: Tensor) -> None:
 
 
 def miss_the_scale(output: Tensor) -> None:
-    """By half a step of 16 bits, or eight steps of 32."""
+    """Scale the output by half a step of 16 bits, or eight steps of 32."""
     output.mul_(1 + torch.finfo(output.dtype).eps * (0.5 if output.itemsize == 2 else 8))
 
 
@@ -110,7 +110,7 @@ def flushing(case: Case) -> Case:
 
 
 def mask_every_other_value(output: Tensor) -> None:
-    """As a causal mask would, with a value that every dtype holds. What is unwritten stays so."""
+    """Mask as a causal mask would, with a value of every dtype. What is unwritten stays so."""
     is_odd = torch.arange(output.numel(), device=output.device).view(output.shape) % 2 == 1
     output.masked_fill_(is_odd & ~output.isnan(), -32768)
 
@@ -129,7 +129,7 @@ def masked(case: Case) -> Case:
 def _spoiling(
     case: Case, function: Callable[..., Any], spoil: Callable[[Tensor], None]
 ) -> Callable[..., Any]:
-    """In the outputs that have a tolerance. In an exact one, any fault is simply wrong."""
+    """Spoil the outputs that have a tolerance. In an exact one, any fault is simply wrong."""
 
     def spoiling(call: Call, arguments: Arguments) -> Any:
         result = call()

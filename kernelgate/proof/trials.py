@@ -122,7 +122,7 @@ class Trials(Planter, frozen=True):
         return findings, first
 
     def _planned_slowdowns(self, unchanged: Run) -> tuple[dict[str, float], dict[str, float]]:
-        """By case, its time and the share to add to it."""
+        """Give each case's time, and the share to add to it."""
         times, shares = {}, {}
         for case_id, pair in pair_up(unchanged, self.baseline).items():
             if pair.now.time and pair.before.time:

@@ -116,7 +116,7 @@ def _by_case(baseline: Kind, main: Kind) -> dict[str, tuple[list[Any], list[Any]
             lists = {name: getattr(acceptance, name) for name in _case_lists(acceptance)}
             for name, case_ids in lists.items():
                 for case_id in case_ids:
-                    share = {one: [case_id] * (one == name) for one in lists}
+                    share = {one: [case_id] if one == name else [] for one in lists}
                     found[case_id][1].append(replace(acceptance, **share))
     return dict(found)
 

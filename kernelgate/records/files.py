@@ -111,7 +111,7 @@ def to_json(value: object) -> str:
 
 
 def write_report(path: Path, text: str) -> None:
-    """In place, so that it may be a pipe or `/dev/stdout`."""
+    """Write in place, so that the path may be a pipe or `/dev/stdout`."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(BrokenPipeError):  # its reader has seen enough
@@ -127,7 +127,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def write_together(contents: Mapping[Path, str]) -> None:
-    """Under a lock. All are written or none, unless a kill comes while they are being renamed."""
+    """Write all or none, unless a kill comes during the renaming. Hold a lock for this."""
     _replace({path: (draft_of(path), text) for path, text in contents.items()})
 
 

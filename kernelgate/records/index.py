@@ -32,7 +32,7 @@ class IndexFile:
         self._release = _digest([Path(source).read_bytes() for source in sources])
 
     def read(self) -> dict[str, Outline]:
-        """Empty if it is absent, damaged or another release's. zlib's checksum shows damage."""
+        """Read the outlines, or none if the file is absent, damaged or another release's."""
         with suppress(OSError, zlib.error, msgspec.DecodeError):
             packed = zlib.decompress(self._path.read_bytes())
             content = msgspec.msgpack.decode(packed, type=_Content)

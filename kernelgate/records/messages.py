@@ -95,7 +95,7 @@ class Measurement:
 
 
 class Peers(Enum):
-    """Which of a case's peers to time."""
+    """A choice among a case's peers."""
 
     ALL = auto()
     COMPILED = auto()

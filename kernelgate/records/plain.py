@@ -149,5 +149,5 @@ def _as_result(entry: _Benchmark) -> CaseResult:
 
 
 def _in_utc(moment: datetime) -> datetime:
-    """Before version 5, pytest-benchmark wrote UTC without saying so."""
+    """Add the time zone. Before version 5, pytest-benchmark wrote UTC without saying so."""
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

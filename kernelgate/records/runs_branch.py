@@ -31,12 +31,12 @@ class RunsBranch:
         return self._copies.run_files()
 
     def copy_of(self, run: Path) -> Path | None:
-        """Of a run that is named by its path in the store."""
+        """Find the branch's copy of a run that is named by its path in the store."""
         tail = run.parts[-4:]
         return next((Path(x) for x in self.run_files() if Path(x).parts[-4:] == tail), None)
 
     def _newest_tree(self) -> str:
-        """Among the local branch and every remote's."""
+        """Find the newest tree among the local branch and every remote's."""
         if not (self._repository and self._root.is_relative_to(self._repository)):
             return ""
         refs = f"refs/heads/{self.name}", f"refs/remotes/*/{self.name}"

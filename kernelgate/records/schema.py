@@ -1,4 +1,4 @@
-"""What is stored. docs/records.md explains each field.
+"""What is stored, field by field. docs/records.md says where the files lie.
 
 Stored files must open in every later release. Add fields with defaults; anything else needs a new
 FORMAT_VERSION and a step in `migrations.py`.
@@ -98,7 +98,7 @@ class Precision(Struct, frozen=True, kw_only=True):
     """One output. Errors are against float64; the tolerance is against the rounding reference."""
 
     dtype: str
-    elements: int
+    elements: int  # that the figures cover: those where the reference is finite
     max_abs: Error
     mean_abs: Error
     std_abs: Error
@@ -111,7 +111,7 @@ class Precision(Struct, frozen=True, kw_only=True):
     rtol: NonNegative
     atol: NonNegative
     outside_tolerance: int
-    digest: str
+    digest: str  # a hash of the output's bytes
     # Each is None in a record from before it was kept.
     other_limits: dict[str, float] | None = None  # the tolerance's p99 and error_ratio
     lost: int | None = None  # elements off by more than LOST_ERROR
@@ -144,7 +144,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     id: str
     file: str  # where the case is declared
     outcome: Outcome
-    message: str = ""
+    message: str = ""  # why, if it is not ok
     bytes_moved: int  # 0 if it is not known
     flops: Annotated[int, Meta(ge=0)] = 0  # of one call; 0 if the case declares none
     matmul_tflop_per_s: NonNegative | None = None  # of PyTorch's, in the same run
@@ -152,26 +152,26 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     card_id: str = ""  # if not its run's, as when several jobs shared the run
     sweep: str = ""  # the name that it shares with the cases that differ only in their parameters
     parameters: dict[str, Parameter] = {}
-    input_digest: str = ""
+    input_digest: str = ""  # a hash of the inputs
     unchecked: bool = False  # it has no reference
     random: bool = False  # the kernel draws from PyTorch's generators
     outputs: dict[str, Precision] = {}
     quantisation_errors: dict[str, QuantisationError] = {}
     time: Timing | None = None
-    peers: dict[str, Timing] = {}
+    peers: dict[str, Timing] = {}  # by name, such as COPY
     back_ends: dict[str, str] = {}  # the fastest, for each peer that has several
     peer_notes: dict[str, str] = {}  # why, for each peer that could not be timed
     rotation: Rotation | None = None
-    clocks: Clocks | None = None
+    clocks: Clocks | None = None  # just after timing; None where NVML has no answer
     shared_card: bool = False  # another process kept using the card while it was timed
-    host_us: NonNegative | None = None
+    host_us: NonNegative | None = None  # until an eager call returns
     add_host_us: NonNegative | None = None  # of `torch.add(out=)`, measured in turn with it
     peak_bytes: Annotated[int, Meta(ge=0)] | None = None  # that a call allocates
     configurations: dict[str, str] = {}  # what each autotuned kernel chose
     source_digest: str = ""  # of the files that define the kernel, and of all that they import
     own_source_digest: str = ""  # of only the definitions that the kernel reaches
     reference_digest: str = ""  # the same for the reference
-    launches: list[Launch] = []
+    launches: list[Launch] = []  # up to 16 different ones
     work_digest: str = ""  # of all that the device was given to do; empty if some is unknown
     native_digest: str = ""  # in its place, of launches, source and binaries that are not Triton's
 
@@ -216,7 +216,7 @@ class NightStep(Struct, frozen=True, kw_only=True):
 
 
 class Selection(Struct, frozen=True, kw_only=True):
-    """Which cases a run was asked for. Without this, a lost case would look like a choice."""
+    """The cases that a run was asked for. Without this, a lost case would look like a choice."""
 
     path: str
     keyword: str = ""
@@ -238,17 +238,17 @@ class Document(Struct, frozen=True, kw_only=True, tag_field="kind"):
 
 
 class Run(Document, frozen=True, kw_only=True, tag="run"):
-    id: FileName
+    id: FileName  # the file's name
     measured_at: Moment
     commit: Commit | None  # None for code outside any repository, such as an installed wheel
     device: Device
     card_id: str = ""  # tells two cards of one kind apart
-    versions: dict[str, str]
-    method: str
+    versions: dict[str, str]  # of kernelgate, Python, the toolchain, numpy and pytest-benchmark
+    method: str  # of timing; see `methods.py`
     selection: Selection
     cases: list[CaseResult]
-    retrials: dict[str, Retrial] = {}
-    steps: list[NightStep] = []
+    retrials: dict[str, Retrial] = {}  # by case
+    steps: list[NightStep] = []  # which the dashboard shows, and `gate` does not judge
     unmeasured: dict[str, str] = {}  # why, for each case whose job was lost
     skipped: dict[str, str] = {}  # why, for each test
 
@@ -323,7 +323,7 @@ class Build(Document, frozen=True, kw_only=True, tag="build"):
     kernels: list[CompiledKernel]
     failures: list[BuildFailure]
     skipped: list[BuildFailure] = []  # cases that cannot run on meta tensors
-    is_filtered: bool = False
+    is_filtered: bool = False  # -k chose the cases
     reused: int = 0  # how many of the kernels were taken from the baseline, and not compiled
 
 
@@ -350,7 +350,7 @@ def is_test(case_id: str) -> bool:
 
 
 def _make_publishable(record: Struct, *names: str) -> None:
-    """As it is made or read, so that nothing can store, post or export the text as it was."""
+    """Clean the texts as a record is made or read, so that nothing can pass them on uncleaned."""
     for name in names:
         match value := getattr(record, name):
             case _ if not value:

@@ -55,11 +55,11 @@ class Store:
         return self.folder_of(run.device) / "runs" / f"{run.id}.json"
 
     def run_paths(self) -> list[Path]:
-        """In the order of measurement, with which their names begin."""
+        """List the runs in the order of measurement, with which their names begin."""
         return sorted(map(Path, self.run_files()), key=lambda path: path.name)
 
     def run_files(self) -> list[str]:
-        """As text and in no order, since making thousands of paths would slow the dashboard."""
+        """List the runs as text, since making thousands of paths would slow the dashboard."""
         return [
             f"{folder}/{name}"
             for folder in self.root.glob("*/*/runs")
@@ -75,12 +75,12 @@ class Store:
         return sorted(mains | {Path(f"{one}.json") for one in folders if one.is_dir()})
 
     def baseline_files(self) -> list[Path]:
-        """Of runs and of builds."""
+        """List the files of all baselines, of runs and of builds."""
         mains = [*self.baseline_paths(), *self.root.glob(BUILD_BASELINE_NAME)]
         return [file for main in mains for file in (main, *case_files_of(main))]
 
     def read_baselines(self, device: Device | None = None) -> list[Baseline]:
-        """Of one card or of all, for every toolchain."""
+        """Read the baselines of one card or of all, for every toolchain."""
         return list(self._baselines_by_path(device).values())
 
     def baseline_for(self, measured: Measured) -> Baseline | None:
@@ -90,7 +90,7 @@ class Store:
         return baseline_among(baselines, measured) or next(iter(baselines), None)
 
     def built_triton_versions(self) -> list[str]:
-        """Those that name a build baseline, oldest first."""
+        """List the versions that name a build baseline, oldest first."""
         names = [x.stem.removeprefix("triton-") for x in self.root.glob(BUILD_BASELINE_NAME)]
         return sorted(names, key=lambda name: (release_of(name), name))
 
@@ -107,12 +107,12 @@ class Store:
         return own or read_baseline_at(nearest, BuildBaseline)
 
     def read_built_kernels(self) -> list[CompiledKernel]:
-        """Of every build baseline."""
+        """Read the kernels of every build baseline."""
         baselines = map(self.build_baseline_for, self.built_triton_versions())
         return [kernel for baseline in baselines if baseline for kernel in baseline.kernels]
 
     def write_baseline(self, baseline: Baseline | BuildBaseline) -> Path:
-        """Over the one of its toolchain. The others stay."""
+        """Replace the baseline of its toolchain. The others stay."""
         if isinstance(baseline, Baseline):
             path = self._path_for(baseline)
         else:
@@ -135,7 +135,7 @@ class Store:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """For reading a baseline and writing it back, which two commands must not do at once."""
+        """Keep other commands out, between reading a baseline and writing it back."""
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             folder = os.open(self.root, os.O_RDONLY)
@@ -178,7 +178,7 @@ def new_run_id(measured_at: datetime, commit: Commit | None, suffix: str = "") -
 
 
 def local_folder(project: Path | None = None) -> Path:
-    """For everyday runs and reports."""
+    """Give the folder for everyday runs and reports."""
     return (project or project_root()) / ".kernelgate"
 
 

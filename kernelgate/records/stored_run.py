@@ -92,7 +92,7 @@ class StoredRun:
         return self._read([case_id])[0]
 
     def with_cases(self, case_ids: Iterable[str]) -> Run:
-        """With those of them that it has."""
+        """Give the run with those of the cases that it has."""
         asked, lost = list(case_ids), self.head.unmeasured
         cases = self._read(one for one in asked if one in self.cases)
         return replace(self.head, cases=cases, unmeasured={x: lost[x] for x in asked if x in lost})

@@ -33,7 +33,7 @@ class Toolchain(NamedTuple):
         return f"{self.tool} {'.'.join(map(str, self.release))}".strip()
 
     def differs_from(self, other: "Toolchain") -> bool:
-        """Not if either is unknown."""
+        """Whether both releases are known, and are not the same."""
         return bool(self.release and other.release) and self != other
 
 
@@ -64,7 +64,7 @@ def release_of(version: str) -> Release:
 
 
 def distance(held: Release, wanted: Release) -> tuple[bool, bool, Release]:
-    """Least for the same minor release, then for the nearest earlier one, then for a later one.
+    """Rank the same minor release first, then the nearest earlier one, then a later one.
 
     With no earlier baseline, a later one still judges: no baseline at all would be a silent pass.
     """
@@ -84,7 +84,7 @@ def baseline_among(baselines: Iterable[Baseline], measured: Measured | Baseline)
 
 
 def lines_of(runs: Sequence[Run]) -> list[int]:
-    """For one card's runs in commit order, a number each, shared by those of one history.
+    """Number one card's runs, in commit order, so that those of one history share a number.
 
     An upgrade of Triton continues a history, while toolchains that run side by side each have one.
     Another Python's times are always a history of their own.

@@ -72,7 +72,7 @@ def _time(move: Move, device: Device) -> str:
 
 
 def _costs(move: Move) -> Iterator[str]:
-    """Only those that moved, since a host's cost differs in every run."""
+    """Describe only the costs that moved, since a host's cost differs in every run."""
     for metric in COSTS:
         now, before = (metric.value(one) if one else None for one in (move.after, move.before))
         if now is not None and now != before:

@@ -62,7 +62,7 @@ def comment_of(reports: Sequence[Uploaded], commit_id: str, succeeded: bool, sit
         key=lambda line: WORST_FIRST.index(line[0]),
     )
     lines = [MARK, f"## kernelgate: {status.value} at {commit_id[:7]}", "", *counts, ""]
-    lines += ["---", "", *(line for _, line in details)] * bool(details)
+    lines += ["---", "", *(line for _, line in details)] if details else []
     return cut_to(MAX_BYTES, "\n".join(lines), "The jobs' summaries have the rest.")
 
 
@@ -96,7 +96,7 @@ def _details(report: Uploaded, site_url: str) -> list[tuple[Status, str]]:
             name = _text(case.id)
             if report.device and site_url:
                 name = f"[{name}]({site_url}{site_link(report.device, case.id)})"
-            changed = f". Changed with it: {', '.join(case.changed)}" * bool(case.changed)
+            changed = f". Changed with it: {', '.join(case.changed)}" if case.changed else ""
             line = f"- **{case.verdict}** {name}{_where(report)}: {_text(case.reason + changed)}"
             lines.append((status_of(case.verdict), line))
     return lines + [(Status.PASSED, f"- {_text(note)}") for note in report.notes]
@@ -108,4 +108,6 @@ def _where(report: Uploaded) -> str:
 
 def _text(text: str) -> str:
     text = publishable(text)
-    return markdown_text(text[:_MAX_TEXT_CHARACTERS] + "…" * (len(text) > _MAX_TEXT_CHARACTERS))
+    return markdown_text(
+        text[:_MAX_TEXT_CHARACTERS] + ("…" if len(text) > _MAX_TEXT_CHARACTERS else "")
+    )

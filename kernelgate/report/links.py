@@ -6,6 +6,6 @@ from kernelgate.records.schema import Device
 
 
 def site_link(device: Device, case_id: str | None = None) -> str:
-    """To append to the site's address. It has nothing that Markdown or HTML would interpret."""
+    """Give the end of an address on the site. Neither Markdown nor HTML would interpret it."""
     named = {"card": device.label} | ({} if case_id is None else {"case": case_id})
     return "#" + urlencode(named, quote_via=quote)

@@ -23,7 +23,7 @@ _MOST_SUMMARY_BYTES = 2**20
 
 
 def markdown_text(text: str) -> str:
-    """As a code span, the one place where no dialect makes links, emoji or formulas of it."""
+    """Make a code span, the one place where no dialect makes links, emoji or formulas."""
     text = printable(text).strip()
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if "`" in text else ""
@@ -31,7 +31,7 @@ def markdown_text(text: str) -> str:
 
 
 def cut_to(most_bytes: int, markdown: str, where_the_rest_is: str) -> str:
-    """At the end of a line. GitHub drops the whole of a text that is too long."""
+    """Cut at the end of a line. GitHub drops the whole of a text that is too long."""
     if len(markdown.encode(errors="replace")) <= most_bytes:
         return markdown
     ending = f"\n\nThis was cut short. {where_the_rest_is}\n"

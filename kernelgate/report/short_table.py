@@ -49,7 +49,7 @@ def _short_name(case: CaseVerdict, operation: str) -> str:
 
 
 def _folded(name: str, width: int) -> str:
-    """After a hyphen or another separator where it can be. The table breaks what is left."""
+    """Fold after a hyphen or another separator where possible. The table breaks the rest."""
     lines = [""]
     for piece in re.split(r"(?<=[-/:,[])", name):
         if lines[-1] and cell_len(lines[-1] + piece) > width:

@@ -15,9 +15,9 @@ def tabulate(judgement: Judgement, *, marks_warm: bool = True) -> tuple[list[str
     device = judgement.run.device
     results = [figures_of(case.result, device) for case in judgement.cases]
     peers = list(dict.fromkeys(peer for figures in results for peer in figures.speedups))
-    rates = ["GB/s"] + ["TFLOP/s", "Of matmul"] * any(one.tflop_per_s for one in results)
+    rates = ["GB/s"] + (["TFLOP/s", "Of matmul"] if any(one.tflop_per_s for one in results) else [])
     intervals = [case.speed.interval if case.speed else None for case in judgement.cases]
-    changes = ["Change"] + [INTERVAL] * any(intervals)
+    changes = ["Change"] + ([INTERVAL] if any(intervals) else [])
     header = ["µs", *changes, *rates, "Of copy", *(f"vs {peer}" for peer in peers)]
     if not device.is_gpu:
         header = ["Host µs", "Change", "Threshold"] if device.is_host else ["Interpreter ms"]
@@ -74,5 +74,5 @@ def _marks(case: CaseVerdict, figures: Figures, marks_warm: bool) -> str:
     is_warm = marks_warm and bool(
         case.result and case.result.rotation and case.result.rotation.warm
     )
-    marks = ", ".join(figures.time_marks + ["warm"] * is_warm)
+    marks = ", ".join(figures.time_marks + (["warm"] if is_warm else []))
     return marks and f" ({marks})"

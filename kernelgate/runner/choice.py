@@ -18,7 +18,7 @@ from kernelgate.runner.worker.process import Worker
 
 
 def require_gpu(worker: Worker, why: str = "--require-gpu was given") -> None:
-    """Without one, the interpreter's cases would run, and pass against their own baseline."""
+    """Refuse the interpreter, whose cases would pass against their own baseline."""
     if not worker.rig.device.is_gpu:
         raise CannotJudge(f"{why}, and no GPU is in use")
 

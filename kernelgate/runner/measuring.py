@@ -22,7 +22,7 @@ _TURNS = 3  # for each side; the middle time counts
 def measure_cases(
     cases: Sequence[Sequence[Side]], request: Request, title: str
 ) -> Iterator[list[Measurement]]:
-    """For each case, a measurement by each worker that has it. Several workers take turns."""
+    """Give each case's measurements, one by each worker that has it. Workers take turns."""
     shown: set[str] = set()
     ahead = CompileAhead()
     with Progress(title, len(cases)) as progress:
@@ -46,7 +46,7 @@ def measure_alone(
 def measure_each(
     sides: Sequence[Side], request: Request, shown: set[str]
 ) -> tuple[list[Side], list[Measurement]]:
-    """Once each, by the method of the first. Also the sides, now held to their methods."""
+    """Measure each side once, by the first one's method. Also give the sides, held to that."""
     held, measurements, method = [], [], sides[0][1].method
     for worker, entry in sides:
         measurements.append(measure_side((worker, replace(entry, method=method)), request, shown))
@@ -57,7 +57,7 @@ def measure_each(
 
 
 def _in_turn(sides: Sequence[Side], request: Request, shown: set[str]) -> list[Measurement]:
-    """In the order A B B A A B, which favours neither side if the card is warming up."""
+    """Measure in the order A B B A A B, which favours neither side if the card warms up."""
     sides, first = measure_each(sides, request, shown)
     is_right = all(one.result.outcome == "ok" for one in first)
     if len(sides) == 1 or not is_right or not sides[0][0].rig.device.is_gpu:

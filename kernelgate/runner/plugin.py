@@ -40,7 +40,7 @@ class MeasuredClock:
 
 class _Item(pytest.Function):
     def reportinfo(self) -> tuple[Path, int, str]:
-        """With its name here, pytest would show each dot in it as `::`."""
+        """Leave its name out, since pytest would show each dot in it as `::`."""
         return self.path, 0, ""
 
 
@@ -55,7 +55,7 @@ class ChoosingPlugin:
         return _Item.from_parent(module, name=_item_name(entry), callobj=lambda: None)
 
     def pytest_collection(self, session: pytest.Session) -> bool:
-        """Without paths on pytest's command line, where brackets would mean parameters."""
+        """Collect without paths on the command line, where brackets would mean parameters."""
         module_of = functools.cache(lambda path: pytest.Module.from_parent(session, path=path))
         items = [self.make_item(module_of(one.source), one) for one in self.entries]
         entry_of = dict(zip(map(id, items), self.entries, strict=True))

@@ -139,7 +139,11 @@ def _outcome(job: _Job, queue: Mapping[str, str]) -> Any:
     if state := queue.get(job.address.number) or accounted_state(job.address):
         job.note(state)
     why = _why_hopeless(job, is_heard=bool(state))
-    return Lost(f"{name} {why}" + f". {log}" * (job.phase is not _Phase.WAITING)) if why else None
+    return (
+        Lost(f"{name} {why}" + (f". {log}" if job.phase is not _Phase.WAITING else ""))
+        if why
+        else None
+    )
 
 
 def _why_hopeless(job: _Job, is_heard: bool) -> str:
@@ -148,15 +152,17 @@ def _why_hopeless(job: _Job, is_heard: bool) -> str:
         return f"was requeued {_MOST_STARTS} times"
     if job.phase in (_Phase.ENDED, _Phase.FAILED):
         patience = _FILE_DELAY_S if job.phase is _Phase.ENDED else _AFTER_A_FAILURE_S
-        return f"ended as {job.state}, with no result" * (seconds > patience)
+        return f"ended as {job.state}, with no result" if seconds > patience else ""
     if job.phase is _Phase.WAITING and is_heard:
         verb = "go on" if job.starts else "start"
-        return f"did not {verb} in {card.queue_minutes:g} minutes" * (
-            seconds > 60 * card.queue_minutes
+        return (
+            f"did not {verb} in {card.queue_minutes:g} minutes"
+            if seconds > 60 * card.queue_minutes
+            else ""
         )
     # One that is out of sight may be waiting, or waiting again.
     most = card.minutes + _SPARE_MINUTES + card.queue_minutes * (not is_heard)
-    return f"gave no result in {seconds / 60:.0f} minutes" * (seconds > 60 * most)
+    return f"gave no result in {seconds / 60:.0f} minutes" if seconds > 60 * most else ""
 
 
 def _last_line(error: Exception) -> str:

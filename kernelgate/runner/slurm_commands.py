@@ -39,7 +39,7 @@ def queue_of(cluster: str) -> dict[str, str]:
 
 
 def accounted_state(job: Address) -> str:
-    """Empty if the cluster keeps no accounts."""
+    """Give the job's recorded state, or "" if the cluster keeps no accounts."""
     options = "--allocations", "--noheader", "--format=JobIDRaw%20,State%30", f"--jobs={job.number}"
     return _states(_ask(job.cluster, "sacct", *options, f"--name={job.name}")).get(job.number, "")
 
@@ -53,7 +53,7 @@ def _states(listing: str) -> dict[str, str]:
 
 
 def _ask(cluster: str, tool: str, *options: str) -> str:
-    command = [tool, *[f"--clusters={cluster}"] * bool(cluster), *options]
+    command = [tool, *([f"--clusters={cluster}"] if cluster else []), *options]
     try:
         with clean_environment():
             return subprocess.check_output(

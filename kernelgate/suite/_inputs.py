@@ -37,7 +37,7 @@ def norm_weight(make: TensorFactory, size: int, dtype: torch.dtype = torch.bfloa
 def cos_and_sin(
     make: TensorFactory, shape: tuple[int, ...], dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
-    """Of random angles, from the half angle's tangent, since `cos` differs between machines."""
+    """Draw angles by the half angle's tangent, since `cos` differs between machines."""
     tangent = make.normal(shape, torch.float64)
     square = tangent * tangent
     cos, sin = make.normal(shape, dtype), make.normal(shape, dtype)  # for their guard bytes

@@ -152,7 +152,7 @@ def shuffled_table(make: TensorFactory, page_counts: Sequence[int], width: int) 
 
 
 def _bytes(rows: int, keys: int, head_dim: int, dtype: torch.dtype) -> int:
-    """Of `q`, `o`, `lse`, and the keys and values that are visible."""
+    """Count the bytes of `q`, `o`, `lse`, and the keys and values that are visible."""
     return 2 * (rows + keys) * head_dim * dtype.itemsize + rows * 4
 
 

@@ -52,9 +52,9 @@ def latent_case(
     )
     size = f"{batch}x{lengths[0]}" if len(set(lengths)) == 1 else f"{batch}ragged{sum(lengths)}"
     parts = [
-        size + f"of{chosen_from}" * bool(chosen_from),
+        size + (f"of{chosen_from}" if chosen_from else ""),
         f"q{heads}d{latent_dim}v{value_dim}",
-        *["t" + "or".join(map(str, sorted(set(queries))))] * bool(queries),
+        *(["t" + "or".join(map(str, sorted(set(queries))))] if queries else []),
         f"page{page_size}",
         *["sinks"] * sinks,
     ]

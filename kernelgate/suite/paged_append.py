@@ -59,7 +59,7 @@ def append_case(
             **(fp8_scales(make, kv_heads) if fp8 else {}),
         }
 
-    heads = f"q{q_heads}kv{kv_heads}d{head_dim}" + f"-r{rotated}" * (rotated != head_dim)
+    heads = f"q{q_heads}kv{kv_heads}d{head_dim}" + (f"-r{rotated}" if rotated != head_dim else "")
     values = tokens * (2 * width + rotated) + 2 * head_dim
     saved = 2 * tokens * kv_heads * head_dim * (dtype.itemsize - cache_dtype.itemsize)
     return Case(

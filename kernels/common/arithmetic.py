@@ -6,7 +6,7 @@ import triton.language as tl
 
 @triton.jit
 def widen(x):
-    """To fp32. Triton's own conversion takes two instructions for every other bf16 value."""
+    """Convert to fp32. Triton's own way takes two instructions for every other bf16 value."""
     if x.dtype == tl.bfloat16:
         x = (x.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
     return x.to(tl.float32)

@@ -96,7 +96,7 @@ def check_tensor(
     dtype: torch.dtype,
     device: torch.device,
 ) -> None:
-    """As `check_like`, and require a dense last dimension."""
+    """Check as `check_like` does, and require a dense last dimension."""
     check_like(name, tensor, shape, dtype, device)
     if tensor.numel() > 1 and tensor.stride(-1) != 1 and tensor.shape[-1] > 1:
         raise ValueError(

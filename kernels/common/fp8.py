@@ -22,7 +22,7 @@ def cache_dtype(k_cache: Tensor, otherwise: torch.dtype) -> torch.dtype:
 
 
 def check_scale(name: str, scale: Tensor | None, cache: Tensor) -> Rows | None:
-    """For `load_scale`. The cache's heads are its last dimension but one."""
+    """Check a scale for `load_scale`. The cache's heads are its last dimension but one."""
     if scale is None:
         return None
     if cache.dtype not in FP8_DTYPES:
@@ -42,7 +42,7 @@ def load_scale(scale, head):
 
 @triton.jit
 def to_e4m3(x, NATIVE: tl.constexpr):
-    """From fp32 to the bits: to nearest with ties to even, and saturating."""
+    """Convert fp32 to the format's bits, rounding to nearest even, and saturating."""
     if NATIVE:
         assembly: tl.constexpr = """{
             .reg .b16 low, high;

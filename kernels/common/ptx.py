@@ -10,7 +10,7 @@ COMPILED = tl.constexpr(not INTERPRETED)  # the interpreter runs no assembly, ev
 
 @triton.constexpr_function
 def takes_ptx():
-    """With its own imports, as Inductor copies this function without its file's."""
+    """Whether the target is NVIDIA's. Inductor copies this without its file's imports."""
     from triton.language.target_info import current_target
 
     try:

@@ -47,7 +47,7 @@ LENGTH_NAMES = ["length", "reciprocal", "shift"]
 
 
 def length_arguments(length: int) -> dict[str, int]:
-    """For `batch_and_row`. The reciprocal is exact for tokens below 2³⁰, and fits an int32."""
+    """Give `batch_and_row`'s arguments. The int32 reciprocal is exact for tokens below 2³⁰."""
     shift = 30 + (length - 1).bit_length()
     return {"length": length, "reciprocal": ceil_div(1 << shift, length), "shift": shift}
 

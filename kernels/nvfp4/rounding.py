@@ -90,7 +90,7 @@ def reciprocal(divisor):
 
 @triton.jit
 def refine_reciprocal(estimate, divisor):
-    """From within 16 ulp to one with which `divide` is exact at every tie of both formats.
+    """Refine a reciprocal from 16 ulp until `divide` is exact at every tie of both formats.
 
     Newton's step always falls short, which misrounds a divisor just below a power of 2. Any nudge
     from 2⁻³⁶ to 2⁻³⁰ mends that and spoils none of the other 2²³ significands.

@@ -101,7 +101,7 @@ def decode_k_norm_rope_kvwrite_devpos_bf16(
     v_cache: Tensor,
     eps: float = 1e-6,
 ) -> tuple[Tensor, Tensor]:
-    """As `decode_k_norm_rope_kvwrite_bf16`, into row `cur_pos` of (max_seq_len, heads, D) caches.
+    """Do `decode_k_norm_rope_kvwrite_bf16` into row `cur_pos` of (max_seq_len, heads, D) caches.
 
     `cur_pos` is one int32 on the device. It is read when the kernel runs, so a captured graph
     follows it. A row outside the caches, a negative one included, writes nothing.

@@ -113,7 +113,7 @@ def operation(
 
 
 def _guard_derivatives(operator: Any, effects: Effects, names: Sequence[str]) -> None:
-    """In the operator itself, so that it holds in compiled and exported code too."""
+    """Guard the operator itself, so that it holds in compiled and exported code too."""
 
     def guarded(original: Any, keys: Any, *values: Any) -> Any:
         arguments = dict(zip(names, values, strict=False))

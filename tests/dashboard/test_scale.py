@@ -1,4 +1,4 @@
-"""The dashboard's own benchmark. docs/dashboard.md gives its method and its figures."""
+"""The dashboard's own benchmark. docs/results.md gives its figures."""
 
 import json
 import shutil

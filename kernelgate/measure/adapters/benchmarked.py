@@ -71,7 +71,7 @@ class Benchmarked:
         return replace(declared, arguments=arguments, kernel=kernel)
 
     def layout_digest(self) -> str:
-        """Of its tensors' shapes and dtypes. Without a reference, values need not repeat."""
+        """Hash its tensors' shapes and dtypes. Without a reference, values need not repeat."""
         bound = self.function.args if isinstance(self.function, functools.partial) else ()
         tensors = tensors_in([self._next_arguments(), bound, _closure_of(self.function)])
         layouts = sorted((str(one.dtype), tuple(one.shape)) for one in tensors.values())

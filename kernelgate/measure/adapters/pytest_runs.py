@@ -106,7 +106,7 @@ class _Session:
 
 
 def collect(path: Path, device: torch.device) -> dict[str, pytest.Function]:
-    """By id."""
+    """Collect the benchmarks, by id."""
     session = _Session(device)
     session.run(path, *_WITHOUT_LEAK_CHECK)
     return session.items

@@ -119,7 +119,7 @@ def _generator_states(device: torch.device) -> list[Tensor]:
 
 
 def _is_from_the_signature(error: Exception) -> bool:
-    """Then none of the function's own code has run."""
+    """Whether the call failed before any of the function's own code had run."""
     trace, modules = error.__traceback__, []
     while trace:
         modules.append(trace.tb_frame.f_globals.get("__name__", ""))

@@ -105,7 +105,7 @@ def _import(source: Path) -> ModuleType:
 
 
 def _name_in_loaded_package(source: Path) -> str:
-    """Empty unless an import by that name gives this very file."""
+    """Give the name under which an import finds this very file, or else ""."""
     packages = takewhile(lambda folder: (folder / "__init__.py").exists(), source.parents)
     parts = [*reversed([folder.name for folder in packages]), source.stem]
     if len(parts) == 1 or parts[0] not in sys.modules:

@@ -15,7 +15,7 @@ _GRID = 2**20
 
 
 def places_of(draw: int, count: int) -> range:
-    """In the one endless sequence of numbers, those of a factory's n-th tensor."""
+    """Give the places of a factory's n-th tensor in the one endless sequence of numbers."""
     return range(draw << 40, (draw << 40) + count)
 
 
@@ -29,7 +29,7 @@ def random_bits(places: range, device: torch.device) -> Tensor:
 
 
 def normal_values(places: range, device: torch.device, mean: float, std: float) -> Tensor:
-    """In fp32, which holds the unit ones exactly: they are multiples of 2⁻²⁰ within ±4.4."""
+    """Draw in fp32, which holds unit values exactly: they are multiples of 2⁻²⁰ within ±4.4."""
     unit = (_fused_unit_normal if device.type == "cuda" else _plain_unit_normal)(places, device)
     return unit if (mean, std) == (0, 1) else (unit.double() * std + mean).float()
 
@@ -43,7 +43,7 @@ def _plain_unit_normal(places: range, device: torch.device) -> Tensor:
 
 
 def _fused_unit_normal(places: range, device: torch.device) -> Tensor:
-    """In one launch. As thirty of PyTorch's, drawing took longer than timing a case briefly."""
+    """Draw in one launch. In thirty of PyTorch's, it took longer than a brief timing."""
     # Only now, since the interpreter must be chosen before Triton is imported.
     from kernelgate.measure.cases.draw_kernel import BLOCK, unit_normal_kernel
 

@@ -18,7 +18,7 @@ def tolerance_of(case: Case, name: str) -> Tolerance:
 
 
 def name_outputs(case: Case, result: Any, arguments: Arguments) -> dict[str, Tensor]:
-    """By name, from what a call returned and what it was given."""
+    """Name the outputs among what a call returned and what it was given."""
     if isinstance(result, OnCopies):
         result, arguments = result
     buffers = {name: tensors_in(arguments)[leaf] for name, leaf in case._buffers.items()}

@@ -115,7 +115,7 @@ def _prepare(
 
 
 def _differentiated(arguments: Arguments) -> dict[str, Tensor]:
-    """By the name of their gradient. A tensor that has several names keeps its first."""
+    """Key the tensors by their gradients' names. One with several names keeps its first."""
     firsts: dict[int, tuple[str, Tensor]] = {}
     for name, tensor in tensors_in(arguments).items():
         if tensor.requires_grad:

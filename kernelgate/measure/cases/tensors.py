@@ -100,7 +100,7 @@ class TensorFactory:
         return self._allocate(values.shape, values.dtype, _INPUT_GUARD).copy_(values.detach())
 
     def _seed(self) -> int:
-        """For what a case draws from PyTorch's own generators. Calls use 0."""
+        """Give a seed for what a case draws from PyTorch's own generators. Calls use 0."""
         return 1 + self._draws
 
     def _is_input(self, tensor: Tensor) -> bool:
@@ -121,7 +121,7 @@ class TensorFactory:
 
 
 def repeating_factories(device: torch.device) -> Iterator[TensorFactory]:
-    """For the hundreds of equal sets that timing takes. Each tensor is drawn once, then copied."""
+    """Make factories of equal sets for timing. Each tensor is drawn once, and then copied."""
     drawn: dict[object, Tensor] = {}
     while True:
         factory = TensorFactory(device, guarded=False)
@@ -137,7 +137,7 @@ def other_factory(device: torch.device, *, guarded: bool) -> TensorFactory:
 
 
 def _range_of(dtype: torch.dtype) -> tuple[int, int]:
-    """Of the whole numbers that it holds without a gap."""
+    """Give the range of whole numbers that the dtype holds without a gap."""
     if dtype.is_floating_point:
         most = int(2 / torch.finfo(dtype).eps)
         return -most, most

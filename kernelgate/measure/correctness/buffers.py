@@ -18,7 +18,7 @@ from kernelgate.measure.correctness.elements import same_bits
 
 
 def with_buffers_as_outputs(case: Case, arguments: Mapping[str, object], on: torch.device) -> Case:
-    """Those that the reference changes. The kernel must leave the others alone, as any input."""
+    """Add the buffers that the reference changes. The kernel must leave the others alone."""
     declared = [*case.overwrites, *(case.outputs if isinstance(case.outputs, Mapping) else ())]
     leaves = [leaf for leaf in buffers_in(arguments) if not is_named_by(declared, leaf)]
     if case.reference is None or not leaves:

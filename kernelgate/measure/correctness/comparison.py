@@ -27,7 +27,7 @@ class Comparison:
 
     @property
     def mismatch(self) -> str:
-        """Empty if they can be compared element by element."""
+        """Say why they cannot be compared element by element, if so."""
         if (self.ours.shape, self.ours.dtype) == (self.theirs.shape, self.theirs.dtype):
             return ""
         return (

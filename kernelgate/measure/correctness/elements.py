@@ -67,7 +67,7 @@ def count_numbers(tensor: Tensor) -> int:
 
 
 def largest_size(tensor: Tensor, at_most: float = math.inf, beside: Tensor | None = None) -> float:
-    """Of the finite numbers, where those of `beside` are finite too."""
+    """Give the largest finite magnitude, where the numbers of `beside` are finite too."""
     largest = 0.0
     for piece, *other in pieces_of(tensor, *([] if beside is None else [beside])):
         sizes = numbers_of(piece).abs()
@@ -85,7 +85,7 @@ def same_bits(first: Tensor, second: Tensor) -> bool:
 
 
 def unwritten(tensor: Tensor) -> Tensor:
-    """Of `numbers_of`, those that are still as `TensorFactory.output` made them."""
+    """Mark the numbers that are still as `TensorFactory.output` made them."""
     size = tensor.itemsize // 2 if tensor.is_complex() else tensor.itemsize
     return (bytes_of(tensor).view(-1, size) == 0xFF).all(1)
 

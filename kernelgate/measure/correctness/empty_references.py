@@ -12,10 +12,10 @@ _LEAST_SHARE_OF_VALUES = 0.1  # among the elements that a reference writes
 
 
 class Blanks:
-    """Which of a reference's numbers are NaN from before it ran, and so were not its to write."""
+    """The numbers of a reference that were NaN before it ran, and so were not its to write."""
 
     def __init__(self, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> None:
-        """Of the reference's arguments, before it runs."""
+        """Take the reference's arguments, before it runs."""
         self._given_outputs = list(outputs.values())
         self._inputs_with_nan = {
             id(tensor): tensor.detach().clone() for tensor in inputs.values() if _has_nan(tensor)

@@ -29,7 +29,7 @@ class Largest:
 
 
 class ErrorSums:
-    """Of values against exact ones. With no values, every error is zero."""
+    """Sums of the errors of values against exact ones. With no values, every error is zero."""
 
     def __init__(self) -> None:
         self.count = 0

@@ -94,7 +94,7 @@ def measure_quantisation(actual: Tensor, reference: Tensor, source: Tensor) -> Q
 
 
 def p99_difference(actual: Tensor, reference: Tensor) -> float:
-    """Over the elements where the reference is finite, like every other figure."""
+    """Give the 99th percentile of the difference, where the reference is finite."""
     largest = Largest(count_numbers(actual))
     for ours, theirs in pieces_of(actual, reference):
         largest.add(difference(ours, theirs)[numbers_of(theirs).isfinite()].abs())

@@ -9,7 +9,7 @@ _DEBUG_LINES = re.compile(r"//.*|;\s.*\.py.*|^\s*(\.loc|\.file|\$L__tmp|\$L__fun
 
 
 def assembly_hash(compiled: Any) -> str:
-    """Of the assembly without its paths and line numbers, which the binary would hold."""
+    """Hash the assembly without its paths and line numbers, which the binary would hold."""
     assembly = compiled.asm["amdgcn" if "amdgcn" in compiled.asm else "ptx"]
     code = _DEBUG_LINES.sub("", _DEBUG_SECTIONS.sub("", assembly))
     return hashlib.sha256(" ".join(code.split()).encode()).hexdigest()[:16]

@@ -10,7 +10,7 @@ from kernelgate.measure import internals
 
 @contextmanager
 def noting_configurations(chosen: dict[str, str]) -> Iterator[None]:
-    """By kernel. One that is launched at several sizes has each of its choices."""
+    """Note what each autotuner chooses. A kernel launched at several sizes has each choice."""
     found: dict[str, dict[str, None]] = {}
 
     def noting(run: Any, tuner: Any, *arguments: Any, **options: Any) -> Any:
@@ -91,7 +91,7 @@ def _run_as(
 
 
 def _unfit_errors() -> tuple[type[Exception], ...]:
-    """For which the autotuner passes a configuration over."""
+    """Give the errors for which the autotuner passes a configuration over."""
     from triton.compiler.errors import CompileTimeAssertionFailure
     from triton.runtime.errors import OutOfResources, PTXASError
 

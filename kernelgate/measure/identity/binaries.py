@@ -27,7 +27,7 @@ _SOURCE_NAME = re.compile(
 
 
 def binaries_digest(kernels: Iterable[str]) -> str | None:
-    """`None` if no library has one of them, as when it is compiled at run time."""
+    """Hash the libraries that hold the kernels. Give `None` if one is in no library."""
     digests = set()
     for kernel in {name for name in kernels if not _OF_THE_TOOLCHAIN.match(name)}:
         holders = [path for path in loaded_libraries() if _holds(path, kernel)]
@@ -52,7 +52,7 @@ def loaded_libraries() -> set[Path]:
 
 
 def source_names_in(library: Path) -> set[str]:
-    """Without their suffixes, the files that its symbols say it was compiled from."""
+    """Name the files that its symbols say it was compiled from, without their suffixes."""
     if (strings := _sections(library).get(".strtab")) is None:
         return set()
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
@@ -72,7 +72,7 @@ def _holds(library: Path, kernel: str) -> bool:
 
 @functools.cache
 def _sections(library: Path) -> dict[str, slice]:
-    """Empty if it is no ELF file."""
+    """Find the sections of an ELF file. Any other file has none."""
     with suppress(OSError, ELFError), library.open("rb") as file:
         return {
             one.name: slice(one["sh_offset"], one["sh_offset"] + one["sh_size"])

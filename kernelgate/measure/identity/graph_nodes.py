@@ -20,7 +20,7 @@ class Node(NamedTuple):
 
 
 def nodes_of(graph: torch.cuda.CUDAGraph) -> list[Node]:
-    """Empty if they cannot be read."""
+    """List the graph's nodes, or none if they cannot be read."""
     if torch.version.hip:
         return []
     handle = driver.CUgraph(graph.raw_cuda_graph())

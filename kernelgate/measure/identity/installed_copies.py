@@ -28,7 +28,7 @@ _COMPILED = re.compile(r"\.(c|cc|cpp|cxx|cu|hip|rs|pyx)$")
 
 
 class InstalledCopies:
-    """Of a worker that measures a commit. Make it before the cases are imported."""
+    """Watches what a worker loads for a commit. Make it before the cases are imported."""
 
     def __init__(self, repository: Path, own: Path, commit_id: str) -> None:
         """`own` holds the commit's copy, and all that is built for it."""
@@ -86,7 +86,7 @@ class InstalledCopies:
 
     @functools.cached_property
     def _changed_modules(self) -> dict[str, str]:
-        """By its installed copy, each Python file that differs from the work tree's."""
+        """Map installed copies to the Python files that differ from the work tree's."""
         return {
             str(file): name
             for file, (source, place) in self._installed.items()

@@ -37,11 +37,11 @@ class Work(NamedTuple):
 
     @property
     def digest(self) -> str:
-        """Empty unless it is all Triton's."""
+        """Hash the work, or give "" unless it is all Triton's."""
         return work_digest(self.triton) if 0 < len(self.triton) == len(self.nodes) else ""
 
     def native_digest(self, source_digest: str) -> str:
-        """For other work. Its arguments cannot be read, so the code that makes them stands in."""
+        """Hash other work. Its arguments cannot be read, so the code that makes them stands in."""
         seen = {launch.kernel for launch, _ in self.triton}
         binaries = binaries_digest(node.name for node in self.nodes if node.name not in seen)
         if self.digest or not self.nodes or binaries is None:
@@ -51,7 +51,7 @@ class Work(NamedTuple):
 
 
 def captured_work(function: Callable[..., Any], sets: Sequence[Arguments], calls: int) -> Work:
-    """Of the calls that a graph times."""
+    """Record the work of the calls that a graph times."""
     graph, stream = torch.cuda.CUDAGraph(keep_graph=True), prepared_stream(function, sets[0])
     with torch.cuda.stream(stream):  # a backward pass runs in the stream of its forward pass
         prepared = prepare_calls(function, sets, calls)
@@ -63,7 +63,7 @@ def captured_work(function: Callable[..., Any], sets: Sequence[Arguments], calls
 
 
 def traced_work(function: Callable[..., Any], arguments: Arguments) -> Work:
-    """Of one call."""
+    """Record the work of one call."""
     launched: _Launched = []
 
     def prepare(inner: Callable[..., Any], given: Arguments) -> Call:

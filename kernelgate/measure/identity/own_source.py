@@ -25,7 +25,7 @@ _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 
 
 def own_source_digest(function: Callable[..., Any]) -> str:
-    """Empty if its source cannot be read, or is PyTorch's."""
+    """Hash the function's own source, or give "" if that is unreadable or PyTorch's."""
     walk = _Walk()
     walk.reach(function)
     outlines = "".join([*sorted(set(map(_kept_outline, walk.nodes))), *sorted(walk.bound)])
@@ -74,7 +74,7 @@ class _Walk:
             self._follow(_imported_from(module, source) if source else module, path)
 
     def _follow(self, module: ModuleType | None, path: list[str]) -> None:
-        """To what a name such as `helpers.double` means in a module."""
+        """Visit what a name such as `helpers.double` means in a module."""
         if module is None or path[0] not in vars(module):
             return
         name, value = path[0], vars(module)[path[0]]

@@ -13,7 +13,7 @@ from kernelgate.project import is_in_site_packages
 
 
 def source_digest(function: Callable[..., Any]) -> str:
-    """Of the module that defines it and of what that imports, short of other installed packages."""
+    """Hash the function's module and what that imports, short of other installed packages."""
     while isinstance(function, functools.partial):
         function = function.func
     # The `apply` of an autograd function is PyTorch's, and its class is the user's.

@@ -85,7 +85,7 @@ def refuse_unknown(archs: Sequence[str]) -> None:
 
 
 def prepare_to_compile() -> None:
-    """Before Triton is imported. Line information stays on, since it changes ptxas's registers."""
+    """Call this before importing Triton. Line information stays on: it changes the registers."""
     os.environ.pop("TRITON_INTERPRET", None)
 
 

@@ -83,7 +83,7 @@ def _each_configuration(
 
 
 def _compile_key(source: Any, target: Any, options: dict[str, Any]) -> str:
-    """As Triton's own cache key, but the same on every machine that has this release of Triton."""
+    """Make a key like Triton's own, but the same on every machine with this release."""
     import triton
     from triton.compiler.compiler import get_cache_invalidating_env_vars, make_backend
 

@@ -15,7 +15,7 @@ _AMD_WIDTHS = {"byte": 1, "short": 2, "dword": 4, "dwordx2": 8, "dwordx3": 12, "
 
 
 def read_resources(compiled: Any, arch: str, compile_key: str) -> CompiledKernel:
-    """Without its case, since several may launch it."""
+    """Read a kernel's figures. They name no case, since several may launch it."""
     if "amdgcn" in compiled.asm:
         assembly = compiled.asm["amdgcn"]
         registers = _number(r"\.vgpr_count:\s*(\d+)", assembly)
@@ -45,7 +45,7 @@ def read_resources(compiled: Any, arch: str, compile_key: str) -> CompiledKernel
 
 
 def widest_ptx_access(ptx: str, opcode: str) -> int:
-    """In bytes, for `ld` or `st`."""
+    """Give the bytes of the widest `ld` or `st`."""
     access = rf"\b{opcode}(?:\.\w+)*?\.global(?:\.[\w:]+)*?(?:\.v(\d))?\.[bfsu](\d+)\s"
     widths = [int(lanes or 1) * int(bits) // 8 for lanes, bits in re.findall(access, ptx)]
     if opcode == "ld":  # a pipelined load is an asynchronous copy to shared memory
@@ -53,12 +53,14 @@ def widest_ptx_access(ptx: str, opcode: str) -> int:
         widths += [int(size, 0) for size in re.findall(copy, ptx)]
     # TMA moves whole tiles, which is as wide as an access can be.
     ends = r"shared::\w+\.global" if opcode == "ld" else r"global\.shared::\w+"
-    widths += [_WIDEST_ACCESS] * bool(re.search(rf"cp(\.reduce)?\.async\.bulk[\w.]*\.{ends}", ptx))
+    widths += (
+        [_WIDEST_ACCESS] if re.search(rf"cp(\.reduce)?\.async\.bulk[\w.]*\.{ends}", ptx) else []
+    )
     return max(widths, default=0)
 
 
 def widest_amd_access(assembly: str, direction: str) -> int:
-    """In bytes, for `load` or `store`."""
+    """Give the bytes of the widest `load` or `store`."""
     access = rf"\b(?:global|buffer)_{direction}_[us]?(byte|short|dword(?:x\d)?)"
     return max((_AMD_WIDTHS[unit] for unit in re.findall(access, assembly)), default=0)
 

@@ -80,7 +80,7 @@ def standing_in(arch: str) -> Iterator[None]:
 
 
 class _AnyDevice(nullcontext[None]):
-    """In place of `torch.cuda.device`, which must stay a class."""
+    """Stands in for `torch.cuda.device`, which must stay a class."""
 
 
 @dataclass(frozen=True)

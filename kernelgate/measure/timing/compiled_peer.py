@@ -18,7 +18,7 @@ class _NeedsTheCard(BaseException):
 
 
 class CompiledPeer:
-    """Only the latest one can be used."""
+    """A reference under `torch.compile`. Making another one ends this one's use."""
 
     def __init__(self, reference: Function, backend: str = "inductor") -> None:
         # Dynamo would stop compiling a function after its eighth shape.
@@ -27,7 +27,7 @@ class CompiledPeer:
         self._compiled = with_inner(reference, self._compile_whole)
 
     def compile_without_the_card(self, arguments: Arguments) -> None:
-        """As far as it can. `ready` does the rest, such as tuning, and meets any failure again."""
+        """Compile as far as possible. `ready` does the rest, and meets any failure again."""
         self._may_run = False
         # Inductor times some matrix products while it compiles them.
         untimed = internals.raising_in_events("record", _NeedsTheCard)

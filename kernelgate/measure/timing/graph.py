@@ -115,7 +115,7 @@ def _rounds(replay: Callable[[], float], effort: Effort, is_paced: bool) -> list
 
 
 def paced(work: Callable[[], _Result]) -> _Result:
-    """Then rest, so that the card stays below its power cap. `work` must wait for the card."""
+    """Do work that waits for the card, and then rest, to stay below the power cap."""
     start = time.perf_counter()
     result = work()
     time.sleep(_IDLE_PER_BUSY * (time.perf_counter() - start))

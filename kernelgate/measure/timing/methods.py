@@ -68,7 +68,7 @@ class Stopwatch:
     def samples_elsewhere(
         self, function: Callable[..., Any], case: Case, device: torch.device
     ) -> list[float]:
-        """On other pages each time. Those that a process keeps getting can be worth 0.3%."""
+        """Time on other pages of memory. Those that a process keeps getting can be worth 0.3%."""
         torch.cuda.empty_cache()
         spacer = torch.empty(
             secrets.randbelow(_MOST_SPACER_BYTES), dtype=torch.uint8, device=device

@@ -52,7 +52,7 @@ def copy_floor(bytes_moved: int, stopwatch: Stopwatch, device: torch.device) -> 
 
 @functools.cache
 def matmul_tflop_per_s(device: torch.device) -> float:
-    """Of PyTorch's own in bf16, paced. It is timed once in a process."""
+    """Time PyTorch's own bf16 matmul, paced, once in a process."""
     shape = _MATMUL_SIZE, _MATMUL_SIZE
     case = Case(
         id="matmul",
@@ -65,7 +65,7 @@ def matmul_tflop_per_s(device: torch.device) -> float:
 
 
 def peers_of(case: Case) -> dict[str, Function | BackEnds]:
-    """By name. The compiled one is given as the function to compile."""
+    """Give the peers by name. The compiled one is given as the function to compile."""
     case = with_functions(case, lambda _, function: restoring(function, case.overwrites))
     eager = case.reference if case.eager is None else case.eager
     return {**({} if eager is None else dict.fromkeys((EAGER, COMPILED), eager)), **case.peers}

@@ -67,7 +67,7 @@ def require_untraced_process() -> None:
 
 
 def between_marks(activities: Iterable[Activity], count: int) -> list[list[Activity]]:
-    """Of the first so many calls."""
+    """Split out the activities of each of the first `count` calls."""
     spans: list[list[Activity]] = [[]]
     for activity in sorted(activities):
         if activity.name == kernelgate_mark.fn.__name__:

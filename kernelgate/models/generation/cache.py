@@ -17,7 +17,7 @@ from kernelgate.models.generation.stores import Extent, Fp8Store, Store
 
 class Cache:
     def __init__(self, theirs: Any, like: Tensor, is_fp8: bool, has_softcap: bool) -> None:
-        """Empty, but laid out as transformers' is. `like` has a row for each sequence."""
+        """Make an empty cache, laid out as transformers' is. `like` has a row for each sequence."""
         # A cap acts on the true scores, so nothing may be taken out of them.
         kind = functools.partial(Fp8Store, centres_keys=not has_softcap) if is_fp8 else Store
         self.stores: dict[int, Store] = {
@@ -86,7 +86,7 @@ class Cache:
                 their_cache.copy_states(before, layer)
 
     def extent(self, slots: int) -> Extent:
-        """For the layers that have so many."""
+        """Give the extent for the layers that have so many slots."""
         if slots not in self._extents:
             counts = self._counts[:-1]
             if slots == self.capacity:
@@ -97,7 +97,7 @@ class Cache:
         return self._extents[slots]
 
     def length(self, store: Store | None = None) -> Tensor:
-        """As transformers counts it: with padding, and with the step's token once written."""
+        """Count as transformers does: with padding, and with the step's token once written."""
         return self._counts[-1] - int(store not in self.written)
 
     def _standing_in(self, number: int, layer: Any) -> Any:

@@ -62,7 +62,7 @@ class FusedPath:
         like = self.decoder.norm.weight.new_empty(0, dtype=torch.float32)
         positions = inputs["position_ids"].expand(len(self.cache.rows), 1)
         for kind in self.tables or {self._table_kind(layer.self_attn) for layer in self.layers}:
-            cos, sin = self.decoder.rotary_emb(like, positions, *[kind] * bool(kind))
+            cos, sin = self.decoder.rotary_emb(like, positions, *([kind] if kind else []))
             pairs = cos.shape[-1] // 2 if self.family.repeats_angles else cos.shape[-1]
             halves = cos[:, 0, :pairs], sin[:, 0, :pairs]
             self.tables[kind] = torch.cat(halves, dim=1, out=self.tables.get(kind))
@@ -114,7 +114,7 @@ class FusedPath:
         return cast(Tensor, layer.o_proj(o.flatten(1)[:, None]))
 
     def _norm(self, owner: Any, name: str, x: Tensor) -> Tensor:
-        """In one launch, where transformers' own takes eight. A layer may lack the norm."""
+        """Normalise in one launch, where transformers takes eight. A layer may lack the norm."""
         if (norm := getattr(owner, name, None)) is None:
             return x
         if self.family.weight_offset or norm.weight.dtype != x.dtype:

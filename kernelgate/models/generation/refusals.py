@@ -60,4 +60,4 @@ def is_trusted(function: Any) -> bool:
         return is_trusted(function.func)
     home = getattr(function, "__globals__", {}).get("__name__", type(function).__module__)
     # transformers wraps its functions with Hugging Face's `kernels`.
-    return str(home).startswith(_TRUSTED + ("kernels.",) * is_hugging_faces())
+    return str(home).startswith(_TRUSTED + (("kernels.",) if is_hugging_faces() else ()))

@@ -12,7 +12,7 @@ from kernelgate.models.generation.graph import ONE_AT_A_TIME, Graph, run_and_cap
 
 class Path(Protocol):
     def prepare(self, inputs: Mapping[str, Any]) -> None:
-        """Before each step, and outside its graph."""
+        """Call this before each step, outside its graph."""
 
     def forward(self, inputs: Mapping[str, Any]) -> Tensor:
         """The next logits."""

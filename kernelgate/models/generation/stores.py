@@ -18,7 +18,7 @@ _LEAST_SCALE = 2.0**-20
 
 
 class Extent(NamedTuple):
-    """For each sequence, in the step that is running."""
+    """Where each sequence's keys lie in the step that is running."""
 
     slots: Tensor  # of its new token, counted through all the sequences
     lengths: Tensor  # with that token
@@ -44,7 +44,7 @@ def attend(
 
 class Store:
     def __init__(self, keys: Tensor, values: Tensor, window: int | None) -> None:
-        """Empty, but for tensors like these of transformers', of (batch, heads, tokens, size)."""
+        """Make an empty store for tensors like transformers', of (batch, heads, tokens, size)."""
         if keys.ndim != 4 or keys.shape[:3] != values.shape[:3]:
             raise Refusal("a cache whose keys and values differ in more than their size")
         self.window = window

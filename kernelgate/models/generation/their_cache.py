@@ -17,7 +17,7 @@ _CONTENTS = "keys", "values"
 
 
 def check_cache(cache: Any, model: Any) -> None:
-    """After the prompt."""
+    """Refuse a cache that we cannot hold. Call this after the prompt."""
     from transformers import DynamicCache
 
     if cache is not None and type(cache) is not DynamicCache:
@@ -36,7 +36,7 @@ def has_keys(layer: Any) -> bool:
 
 
 def has_states(layer: Any) -> bool:
-    """Those of a recurrent or convolutional layer."""
+    """Whether the layer has recurrent or convolutional states."""
     return any(
         isinstance(x, dict) and any(isinstance(y, Tensor) for y in x.values())
         for x in vars(layer).values()

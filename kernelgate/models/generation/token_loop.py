@@ -50,7 +50,7 @@ class TokenLoop:
         return tokens
 
     def has_ended(self) -> bool:
-        """Once for each choice. It waits for that choice, and for nothing after it."""
+        """Wait for one choice, and for nothing after it. Call this once for each choice."""
         if self._arrival:
             self._arrival.synchronize()
         tokens, is_done = self._on_host

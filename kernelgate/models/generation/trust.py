@@ -79,7 +79,7 @@ def _loose_tensors(model: Any) -> list[tuple[Any, str, Tensor]]:
 
 
 def _difference(step: Step, tokens: list[Tensor], expected: list[Tensor], limit: float) -> float:
-    """Of the worst sequence, with the token that suits it best."""
+    """Give the worst sequence's difference, with the token that suits it best."""
     least = torch.full([len(tokens[0])], torch.inf, device=tokens[0].device)
     for one, theirs in zip(tokens, expected, strict=True):
         ours, is_used = step.tried_with(one), theirs > torch.finfo(torch.float16).min

@@ -20,7 +20,7 @@ def measure_commit(
     history: Sequence[StoredRun],
     case_seconds: float,
 ) -> Run | None:
-    """`None` if the history has all that this would measure, so that a backfill can be resumed."""
+    """Measure the commit, or give `None` if the history has it, so a backfill can resume."""
     with worker_at(repository, commit, case_seconds) as worker:
         entries, rig = choice.entries(worker), worker.rig
         needs_peers = request.with_peers and rig.device.is_gpu

@@ -40,7 +40,7 @@ class Checkout:
 
     @property
     def store(self) -> Store:
-        """As it was committed. An acceptance that is only in the work tree is not in it."""
+        """Give the store as it was committed, without acceptances that only the work tree has."""
         return Store(self.inside(store_for_writing(None).root))
 
     def inside(self, path: Path) -> Path:
@@ -96,7 +96,7 @@ def merge_base(repository: Path, first: Commit, second: Commit) -> Commit:
 
 
 def commits_in(repository: Path, revisions: str) -> list[Commit]:
-    """Of a range such as `A..B`, oldest first. A lone revision is that commit alone."""
+    """List the commits of a range such as `A..B`, oldest first, or one revision alone."""
     ids = git(
         repository, "rev-list", "--no-walk", "--reverse", "--end-of-options", revisions, "--"
     ).split()
@@ -132,7 +132,7 @@ def checked_out(repository: Path, commit: Commit) -> Iterator[Checkout]:
 
 
 def _copy_files(repository: Path, commit_id: str, copy: Path) -> None:
-    """Through an index of its own, where `git worktree` would leave a trace after a kill."""
+    """Copy through an index of its own, since `git worktree` leaves a trace after a kill."""
     copy.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="kernelgate-") as folder:
         index = {"GIT_INDEX_FILE": f"{folder}/index"}

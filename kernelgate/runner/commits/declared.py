@@ -12,7 +12,7 @@ from kernelgate.runner.worker.process import Worker
 
 
 def still_declared(worker: Worker, earlier: Sequence[Entry], chosen: Sequence[Entry]) -> set[str]:
-    """Of an earlier commit's cases, those that the worker's commit has and left out."""
+    """Find the earlier commit's cases that the worker's commit still has, and left out."""
     ids = {entry.id for entry in chosen}
     # A test that runs with other parameters has lost these.
     functions = {case_id.partition("[")[0] for case_id in ids if is_test(case_id)}

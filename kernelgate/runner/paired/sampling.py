@@ -34,7 +34,7 @@ from kernelgate.settings import Settings
 
 @dataclass
 class Sampler:
-    """Of two workers on one card. The base's comes first everywhere."""
+    """Compares two workers on one card. The base's comes first everywhere."""
 
     settings: Settings
     stored: Baseline | None = None  # which a full time may be held against
@@ -133,7 +133,7 @@ class Sampler:
         ]
 
     def _is_behind_its_baseline(self, worker: Worker, brief: Measurement) -> bool:
-        """As when a package that both sides share has got slower."""
+        """Whether it trails the stored baseline, as when a package of both sides got slower."""
         run = worker.rig.make_run(datetime.now(UTC), None, Selection(path=""), [brief])
         pair = pair_up(run, self.stored).get(brief.result.id)
         if not (pair and pair.now.time and pair.before.time):
@@ -156,7 +156,7 @@ class Sampler:
     def _from_the_start(
         self, sides: Sequence[Side], checked: list[Measurement]
     ) -> list[Measurement]:
-        """In full, and alone on the card: the other side's check may have made this one fail."""
+        """Measure in full and alone, since the other side's check may have made this one fail."""
         sides, first = measure_each(sides, requests.WITHOUT_PEERS, self._shown)
         for place, check in enumerate(checked if len(checked) == len(first) else ()):
             # Right only sometimes is not right. But a test may assert a time, on a shared card.
@@ -165,7 +165,7 @@ class Sampler:
         return self.sampled(sides, first)
 
     def sampled(self, sides: Sequence[Side], first: list[Measurement]) -> list[Measurement]:
-        """As `sample`, if both sides are right and are timed alike."""
+        """Sample the sides, if both are right and are timed alike."""
         methods = {entry.method for _, entry in sides}
         is_comparable = len(first) == 2 and _are_right(first) and len(methods) == 1
         return self.sample(sides, first) if is_comparable else first
@@ -174,7 +174,7 @@ class Sampler:
 def _check_side_by_side(
     cases: Sequence[Sequence[Side]], ahead: CompileAhead
 ) -> list[dict[str, Measurement]]:
-    """For each worker, by id. Checking needs no quiet card, and takes longer than a brief time."""
+    """Check on all workers at once. It needs no quiet card, and outlasts a brief time."""
     workers = [worker for worker, _ in cases[0]] if cases else []
     checks: dict[Worker, dict[str, Measurement]] = {worker: {} for worker in workers}
 

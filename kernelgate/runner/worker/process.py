@@ -92,7 +92,7 @@ class _Process:
 
 
 class Worker:
-    """Of the work tree, or of a checkout. It starts at once, so that several can start together."""
+    """Measures the work tree or a checkout. It starts at once, so several can start together."""
 
     def __init__(
         self,
@@ -153,7 +153,7 @@ class Worker:
             raise CannotJudge(obstacle)
 
     def source_digests(self) -> dict[str, str]:
-        """By id, of the cases that have been listed."""
+        """Give the digest of each case that has been listed, by id."""
         return dict(self._ask_or_refuse("source_digests"))
 
     def measure(self, entry: Entry, request: Request) -> Measurement:
@@ -191,7 +191,7 @@ class Worker:
         return found
 
     def prepare_peer(self, entry: Entry) -> bool:
-        """For `compile_peer`. It cannot if, say, the card admits only one process."""
+        """Prepare for `compile_peer`. That fails if, say, the card admits only one process."""
         with suppress(_Lost, CannotJudge):
             self.reload()  # which costs little once the cases are loaded
             self._ask("prepare_peer", (entry,), self._case_seconds)
@@ -199,7 +199,7 @@ class Worker:
         return False
 
     def compile_peer(self) -> PeerTimes:
-        """With a note if the process is lost over it. It starts no process, and uses no card."""
+        """Compile without the card or a new process. The result notes a process that is lost."""
         try:
             if self.is_running:
                 self._ask("compile_peer", (), self._case_seconds)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 
 class Extent(NamedTuple):
-    """Which keys and queries a call has. All but `sequences` and `capacity` may be `None`."""
+    """The keys and queries of a call. All but `sequences` and `capacity` may be `None`."""
 
     lengths: Any
     sequences: Any

@@ -52,7 +52,7 @@ def load_between(pointer, mask, most):
 
 @triton.jit
 def tiles_of(sequence, TILING: tl.constexpr):
-    """At least one, which is empty if there are no keys, so that some program writes a result."""
+    """Count its tiles. With no keys it has an empty one, so that a program writes a result."""
     return tl.maximum(tl.cdiv(sequence.length - sequence.skipped, TILING.block_keys), 1)
 
 
@@ -82,7 +82,7 @@ def aligned(count, TILING: tl.constexpr):
 
 @triton.jit
 def tiles_before(end, extent, TILING: tl.constexpr, lanes=None):
-    """Of all the sequences before this one."""
+    """Count the tiles of all the sequences before this one."""
     tiles = or_range(lanes, BLOCK_SEQUENCES) * 0
     for first in tl.range(0, end, BLOCK_SEQUENCES, num_stages=1):
         tiles += _tiles_of_sequences(first, end, extent, TILING, lanes)
@@ -120,7 +120,7 @@ def locate_share(share, shares, extent, TILING: tl.constexpr, lanes=None):
 
 @triton.jit
 def locate_tile(tile, extent, TILING: tl.constexpr, lanes=None):
-    """From a tile's number in the batch to its sequence, and its number in that sequence."""
+    """Find the sequence of a tile of the batch, and the tile's number in that sequence."""
     batch, passed, first = 0, 0, 0
     while (batch == first) & (first < extent.sequences):
         tiles = _tiles_of_sequences(first, extent.sequences, extent, TILING, lanes)

@@ -129,7 +129,7 @@ def _wait_for_partials(DEPENDENT_LAUNCH: tl.constexpr):
 def _merge_block(
     state, later, done, place, channel, inside, TILING: tl.constexpr, BLOCK_SLOTS: tl.constexpr
 ):
-    """With the next of a sequence's later states, of which `done` have been merged."""
+    """Merge the next of a sequence's later states, of which `done` have been merged."""
     top, total, weighted = state
     partials, second_slot, later_slots = later
     row, is_row, _ = place

@@ -15,7 +15,7 @@ from ...common.rows import row_start
 
 @triton.jit
 def load_queries(q, index, is_row, scale, TILING: tl.constexpr):
-    """Also what to multiply their scores by."""
+    """Load the queries, and give what to multiply their scores by."""
     parts = ()
     for part in tl.static_range((TILING.head_dim + TILING.part_dim - 1) // TILING.part_dim):
         channel = part * TILING.part_dim + tl.arange(0, TILING.part_dim)
@@ -48,7 +48,7 @@ def load_values(v, index, is_read, first_channel, DTYPE: tl.constexpr, TILING: t
 
 @triton.jit
 def load_latents(rows, index, is_row, first_channel, TILING: tl.constexpr):
-    """Of the cache, or of the queries, whose parts must match."""
+    """Load rows of the cache or of the queries, in parts that match."""
     BLOCK: tl.constexpr = TILING.block_channels
     COVERED: tl.constexpr = TILING.channel_blocks * BLOCK
     parts = ()

@@ -8,7 +8,7 @@ from ...common.ptx import COMPILED, takes_ptx
 
 @triton.jit
 def exact_product(first, second):
-    """From six bf16 products. On an H100, three tf32 products had twice the error."""
+    """Multiply by six bf16 products. On an H100, three tf32 products had twice the error."""
     if not COMPILED:
         product = tl.dot(first, second, input_precision="ieee")
     elif not takes_ptx():

@@ -28,7 +28,7 @@ def head_and_query(row, TILING: tl.constexpr):
 
 @triton.jit
 def place_in(sequence, place, TILING: tl.constexpr):
-    """Without the rows that this sequence lacks."""
+    """Leave out the rows that this sequence lacks."""
     row, is_row, first_channel = place
     if TILING.ragged:
         is_row &= head_and_query(row, TILING)[1] < sequence.queries
@@ -37,7 +37,7 @@ def place_in(sequence, place, TILING: tl.constexpr):
 
 @triton.jit
 def index_of(sequence, row, TILING: tl.constexpr):
-    """Into `q` and `o`, which are (B, H, T, D), or (tokens, H, D) in a ragged batch."""
+    """Index `q` and `o`, which are (B, H, T, D), or (tokens, H, D) in a ragged batch."""
     head, query = head_and_query(row, TILING)
     return (sequence.first_token + query, head) if TILING.ragged else (sequence.batch, head, query)
 

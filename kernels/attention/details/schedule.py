@@ -195,7 +195,7 @@ def _shared_bytes(blocks: _Blocks, problem: Problem) -> int:
 
 
 def _merge_tile(tiling: Tiling, jobs: int, most_shares: int, hardware: Hardware) -> MergeTile:
-    """As many slots at once as leaves every program resident beside the first launch."""
+    """Take as many slots at once as leaves every program resident beside the first launch."""
     for slots, least_shares in ((128, 34), (16, 10), (8, 6)):
         tile = MergeTile.of(slots, tiling)
         resident = jobs * tile.programs_per_job(tiling) <= 8 * hardware.multiprocessors

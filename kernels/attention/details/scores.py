@@ -37,7 +37,7 @@ def _in_sight(position, key, prefix, window, CAUSAL: tl.constexpr):
 
 @triton.jit
 def _tanh(x):
-    """To fp32's precision. NVIDIA's instruction has 11 bits, and exp alone cancels near 0."""
+    """Reach fp32's precision. NVIDIA's instruction has 11 bits, and exp alone cancels near 0."""
     x = tl.clamp(x, -10.0, 10.0, tl.PropagateNan.ALL)
     square = x * x
     near = x * (945 + square * (105 + square)) / (945 + square * (420 + 15 * square))  # Lambert's

@@ -50,7 +50,7 @@ class Problem(NamedTuple):
 
     @property
     def most_bytes(self) -> int:
-        """Of K and V, for one KV head of one sequence."""
+        """Count the most bytes of K and V, for one KV head of one sequence."""
         return self.most_keys * (self.latent_dim or 2 * self.head_dim) * self.cache_itemsize
 
     @property
@@ -59,7 +59,7 @@ class Problem(NamedTuple):
 
     @property
     def loaded_key_dim(self) -> int:
-        """With the padding that loads add. What follows a latent's value is loaded apart."""
+        """Count channels with the loads' padding. What follows a latent's value is loaded apart."""
         rest = self.latent_dim - self.block_dim
         return self.block_dim + (max(next_power_of_2(rest), 16) if rest > 0 else 0)
 

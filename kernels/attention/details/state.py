@@ -40,7 +40,7 @@ def weigh(top, scores):
 
 @triton.jit
 def partial_pointers(partials, slot, row, TILING: tl.constexpr):
-    """To each row's weighted values in one slot of the workspace, and to its statistics."""
+    """Point to each row's weighted values in one slot of the workspace, and its statistics."""
     start = partials.to(tl.pointer_type(tl.float32)) + unsigned(slot) * TILING.slot_values
     values = (start + TILING.rows * STATISTICS).to(partials.dtype)
     return values + row * TILING.head_dim, start + row * STATISTICS

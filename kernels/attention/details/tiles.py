@@ -144,7 +144,7 @@ def _absorb(top, totals, weighted, scores, values, TILING: tl.constexpr):
 
 @triton.jit
 def _prefetch_values(v, place, kv_head, batch, tile, prefix, skipped, length, TILING: tl.constexpr):
-    """For loads too narrow for Triton's pipeline. It saves 7% at 4,097 keys on an H100."""
+    """Prefetch loads too narrow for Triton's pipeline. It saves 7% at 4,097 keys on an H100."""
     channel = tl.minimum(
         place.first_channel + tl.arange(0, TILING.block_channels), TILING.head_dim - 1
     )

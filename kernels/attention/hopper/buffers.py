@@ -31,7 +31,7 @@ class RowBuffers(NamedTuple):
 
 
 class Message(NamedTuple):
-    """From the softmax: a tile's weights and each row's shrink, or at the end its top and total."""
+    """What the softmax sends: a tile's weights and shrinks, or at the end tops and totals."""
 
     weights: Any
     shrink_or_top: Any
@@ -87,7 +87,7 @@ def start_copy(buffers, slot, rows, index, is_row, WIDTH: gl.constexpr):
 
 @gluon.jit
 def finish_copies():
-    """Of this group of warps, for its own products."""
+    """Wait for the copies that this group of warps made for its own products."""
     async_copy.commit_group()
     async_copy.wait_group(0)
     fence_async_shared()

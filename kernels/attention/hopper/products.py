@@ -26,7 +26,7 @@ def scores_layout(rows):
 
 @gluon.constexpr_function
 def sums_layout(rows):
-    """For storing. Stores of whole 32-byte sectors save 5 µs with 128 heads on an H100."""
+    """Lay sums out for storing whole 32-byte sectors: 5 µs less with 128 heads on an H100."""
     if rows < 64:
         return gl.BlockedLayout([1, 4], [1, 32], [8, 1], [1, 0])
     # The product's layout, after neighbouring threads have swapped a pair of channels.

@@ -91,6 +91,6 @@ def _shares(problem: Problem, tiling: Tiling, room: int, hardware: Hardware) -> 
 
 
 def _merge_tile(shares_per_sequence: int, partial_itemsize: int) -> MergeTile:
-    """With room for a sequence of twice the mean length, so that it takes one trip to L2."""
+    """Leave room for twice the mean length, so that a sequence takes one trip to L2."""
     slots = min(max(next_power_of_2(2 * shares_per_sequence), 4), _MOST_MERGE_SLOTS)
     return MergeTile(slots, 1, min(_MERGE_BYTES // partial_itemsize // slots, _CHANNELS))

@@ -179,7 +179,7 @@ def _norm_rope_across_backward(
     tokens, length, reciprocal, shift, q_stripes, k_stripes, tables, norm, q, k,
     C: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr,
 ):  # fmt: skip
-    """As `head_grad_kernel`'s sweep. A program takes every so-manyth token's Q, or its K."""
+    """Sweep as `head_grad_kernel` does. A program takes every n-th token's Q, or its K."""
     if DEPENDENT_LAUNCH:
         gdc_launch_dependents()
     counts, program = (tokens, length, reciprocal, shift), tl.program_id(0)

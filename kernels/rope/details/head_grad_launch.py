@@ -25,7 +25,7 @@ _PROGRAMS_PER_MULTIPROCESSOR = 4
 
 
 class HeadGradients(NamedTuple):
-    """Of Q or K, with heads as (B, S, H, D). A result that is `None` is not computed."""
+    """The gradients of Q or K, with heads as (B, S, H, D). One that is `None` is not computed."""
 
     incoming: Tensor
     source: Tensor | None  # needed only with a weight

@@ -12,7 +12,7 @@ from ...common.rows import row_start
 
 
 def channel_step(tensor: Tensor) -> int | None:
-    """For `load_lanes`: the last dimension's stride, or `None` if that is dense."""
+    """Give `load_lanes` the last dimension's stride, or `None` if that is dense."""
     return None if tensor.stride(-1) == 1 or tensor.shape[-1] < 2 else tensor.stride(-1)
 
 
@@ -77,7 +77,7 @@ def store_lanes(
 
 @triton.jit
 def load_angles(tables, index, mask, ROTATED: tl.constexpr, BLOCK_D: tl.constexpr):
-    """In fp32, and 0 where masked. Without `sin`, `cos` holds cosines and sines in turn."""
+    """Load in fp32, with 0 where masked. Without `sin`, `cos` has cosines and sines in turn."""
     cos, sin = tables.cos, tables.sin
     if sin is None:
         cosine, sine = load_lanes(

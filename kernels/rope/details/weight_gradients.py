@@ -15,7 +15,7 @@ Sums = tuple[Tensor, Tensor] | None  # the partial ones, a row each, and where t
 
 
 def add_weight_gradients(q: Sums, k: Sums, *, dependent: bool) -> None:
-    """With `dependent`, it may start before the sweep has ended."""
+    """Add up the partial sums. With `dependent`, this may start before the sweep has ended."""
     totals = [sums[1] for sums in (q, k) if sums]
     if not totals:
         return

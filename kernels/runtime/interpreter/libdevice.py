@@ -29,7 +29,7 @@ _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
 
 
 def provide_libdevice_functions() -> None:
-    """Only for modules that are imported later, since those bind the functions by name."""
+    """Provide them to modules that are imported later, since those bind functions by name."""
     for package in ("", "cuda.", "hip."):
         module = importlib.import_module(f"triton.language.extra.{package}libdevice")
         for name, function in list(vars(module).items()):

@@ -110,7 +110,7 @@ def _tensor(data: Any) -> torch.Tensor:
 
 
 def _decode(data: Any, dtype: Any) -> torch.Tensor:
-    """In fp32, or float64 if it is that."""
+    """Give the values in fp32, or in float64 if they are that."""
     values = _tensor(data).view(_FLOATS[dtype.name])
     return values if dtype == tl.float64 else values.float()
 

@@ -152,7 +152,7 @@ def _planned(
 
 
 def forget_replays() -> None:
-    """For code that changes a launch rule in a running process."""
+    """Drop all replays. Call this after changing a launch rule in a running process."""
     for table in _tables:
         table.clear()
     reconsider_replays()

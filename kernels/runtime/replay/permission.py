@@ -21,7 +21,7 @@ def replays_allowed() -> bool:
 
 
 def give_up_replays(reason: str) -> None:
-    """For the rest of the process, with one warning."""
+    """Turn replays off for the rest of the process, with one warning."""
     global _given_up
     was_known, _given_up = _given_up, True
     if not was_known:
