@@ -76,6 +76,7 @@ if __name__ == "__main__":
         hidden_size=4096,
         intermediate_size=12288,
         num_key_value_heads=8,
+        initializer_range=0.002,  # larger random weights amplify FP8's rounding, which is refused
     )
     with torch.device("cuda"):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()

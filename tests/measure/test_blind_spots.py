@@ -304,6 +304,16 @@ def test_a_single_flushed_value_of_a_small_output_is_drift(device):
     assert with_one_wrong_zero(flushing, row_sums, device) == "precision drift"
 
 
+def test_rows_of_padding_do_not_hide_a_flushed_value(device):
+    def padded(x):
+        return row_sums(x).index_fill(0, torch.arange(16, device=x.device), 0)
+
+    def flushing(x):
+        return padded(x).masked_fill(padded(x).abs() < 1 / 64, 0)
+
+    assert with_one_wrong_zero(flushing, padded, device) == "precision drift"
+
+
 def test_a_zero_from_summing_in_16_bits_is_no_drift(device):
     assert with_one_wrong_zero(lambda x: sum(x.unbind(1)), row_sums, device) == "pass"
 

@@ -40,10 +40,11 @@ def flushed_outputs(case: Case, device: torch.device, first: Mapping[str, Precis
         outputs = name_outputs(case, result, arguments)
         for name, own in values.items():
             own.append(numbers_of(outputs[name]).cpu())
-    return [name for name, own in values.items() if _has_a_gap(torch.cat(own), first[name].dtype)]
+    return [name for name, own in values.items() if _has_a_gap(torch.stack(own), first[name].dtype)]
 
 
-def _has_a_gap(values: Tensor, dtype: str) -> bool:
+def _has_a_gap(draws: Tensor, dtype: str) -> bool:
+    values = draws[:, (draws != 0).any(0)]  # without padding, which is zero in every draw
     sizes = values[values.isfinite()].abs()
     smallest = sizes[sizes > 0].sort().values[:_SMALLEST_VALUES]
     if len(smallest) < _SMALLEST_VALUES or (sizes == 0).double().mean() > _MOST_SHARE_OF_ZEROS:

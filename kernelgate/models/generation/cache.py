@@ -50,14 +50,16 @@ class Cache:
         self._counts[:-1], self._counts[-1:] = is_token.sum(1), is_token.shape[1]
         # Padding goes to the slot that the next token will take.
         ranks = ranks.where(is_token, self._counts[:-1, None])
+
+        @functools.cache
+        def last(tokens: int, slots: int) -> tuple[Tensor, Tensor]:
+            return ranks[:, -tokens:] % slots, is_token[:, -tokens:]
+
         for number, layer in enumerate(theirs.layers):
             their_cache.copy_states(layer, self.for_the_model.layers[number])
             if store := self.stores.get(number):
                 store.make_room(self.capacity)
-                held = slice(-layer.keys.shape[2], None)
-                store.fill(
-                    layer.keys, layer.values, ranks[:, held] % store.slots, is_token[:, held]
-                )
+                store.fill(layer.keys, layer.values, *last(layer.keys.shape[2], store.slots))
                 layer.keys = layer.values = None  # so that both caches are never whole at once
 
     def hand_back(self, theirs: Any, is_token: Tensor) -> None:

@@ -13,6 +13,9 @@ from kernelgate.models.generation.cache import Cache
 from kernelgate.models.generation.refusals import is_trusted
 from kernelgate.models.generation.stores import Attending, Fp8Store
 
+# The other kinds of RoPE read the length on the host, which a graph cannot.
+_STATIC_ROPES = {"default", "linear", "llama3", "yarn"}
+
 
 def family_to_fuse(model: Any, inputs: Mapping[str, Any], has_gaps: bool) -> Family | None:
     """Its family, if the modules whose arithmetic this path does itself are as they came."""
@@ -56,9 +59,17 @@ class FusedPath:
         )
         self.layers = self.decoder.layers[: len(self.windows)]
         self.tables: dict[str | None, Tensor] = {}  # by kind of layer: a row for each sequence
+        kinds = self.decoder.rotary_emb.rope_type
+        self._has_static_rope = _STATIC_ROPES.issuperset(
+            kinds.values() if isinstance(kinds, dict) else [kinds]
+        )
 
     def prepare(self, inputs: Mapping[str, Any]) -> None:
-        """RoPE's tables, by the model's own module. Some scalings read the length on the host."""
+        if not self._has_static_rope:
+            self._fill_tables(inputs)
+
+    def _fill_tables(self, inputs: Mapping[str, Any]) -> None:
+        """Compute RoPE's tables by the model's own module."""
         like = self.decoder.norm.weight.new_empty(0, dtype=torch.float32)
         positions = inputs["position_ids"].expand(len(self.cache.rows), 1)
         for kind in self.tables or {self._table_kind(layer.self_attn) for layer in self.layers}:
@@ -71,6 +82,8 @@ class FusedPath:
         return None
 
     def forward(self, inputs: Mapping[str, Any]) -> Tensor:
+        if self._has_static_rope:
+            self._fill_tables(inputs)
         x = self.decoder.embed_tokens(inputs["input_ids"])
         for layer in self.layers:
             attended = self._attend(layer.self_attn, self._norm(layer, "input_layernorm", x))

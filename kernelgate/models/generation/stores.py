@@ -48,6 +48,7 @@ class Store:
         if keys.ndim != 4 or keys.shape[:3] != values.shape[:3]:
             raise Refusal("a cache whose keys and values differ in more than their size")
         self.window = window
+        self._rows = torch.arange(len(keys), device=keys.device)[:, None]
         self.key_dtype, self.dtype = keys.dtype, values.dtype  # under autocast, RoPE widens keys
         self.keys, self.values = (
             values.new_empty(x.shape[0], 0, *x.shape[1::2]) for x in (keys, values)
@@ -67,14 +68,12 @@ class Store:
 
     def fill(self, keys: Tensor, values: Tensor, slots: Tensor, is_token: Tensor) -> None:
         """`slots` and `is_token` are (batch, tokens)."""
-        rows = torch.arange(len(slots), device=slots.device)[:, None]
         for own, given in (self.keys, keys), (self.values, values):
-            own[rows, slots] = given.transpose(1, 2).to(own.dtype)
+            own[self._rows, slots] = given.transpose(1, 2).to(own.dtype)
 
     def contents(self, slots: Tensor) -> tuple[Tensor, Tensor]:
         """The inverse of `fill`."""
-        rows = torch.arange(len(slots), device=slots.device)[:, None]
-        keys, values = self._widened(self.keys[rows, slots], self.values[rows, slots])
+        keys, values = self._widened(self.keys[self._rows, slots], self.values[self._rows, slots])
         return keys.to(self.key_dtype).transpose(1, 2), values.to(self.dtype).transpose(1, 2)
 
     def write(self, keys: Tensor, values: Tensor, extent: Extent) -> None:

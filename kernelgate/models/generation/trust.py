@@ -40,9 +40,9 @@ def trusted_step(model: Any, request: Request, capacity: int) -> Step:
         cache.take_over(request.cache, request.is_token, capacity)
         limit = _IN_FP8 if request.is_fp8 else _IN_FP32 if _is_exact(model, cache) else _IN_16_BITS
         if family := family_to_fuse(model, request.inputs, request.has_gaps):
-            step = Step(FusedPath(model, family, cache), cache, request.inputs)
             # Its layers may not be what they seem. If so, the general path runs them as they are.
             with suppress(AttributeError, LookupError, TypeError, ValueError):
+                step = Step(FusedPath(model, family, cache), cache, request.inputs)
                 if _difference(step, tokens, expected, limit) <= limit:
                     return step
         cache_name = internals.cache_name_in(request.own_inputs)
