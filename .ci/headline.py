@@ -218,8 +218,7 @@ def with_peers(baseline: Baseline) -> Results:
                 continue
             conditions = Conditions.of_time(run, case), Conditions.of_time(baseline, own)
             if not (
-                why_incomparable(*conditions)
-                or Pair(case, own, run, origins[own.id]).toolchain_changes()
+                why_incomparable(*conditions) or Pair(case, own, run, origins[own.id]).upgrades()
             ):
                 factor = min(time_us(own) / time_us(case), 1)
                 peers = {

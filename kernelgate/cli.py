@@ -1,6 +1,7 @@
 """The `kernelgate` command: its options and exit codes."""
 
 import argparse
+import itertools
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -8,15 +9,19 @@ from functools import partial
 from pathlib import Path
 
 import kernelgate
-from kernelgate.commands import history, revisions, stored, work_tree
+from kernelgate.commands import history, stored, work_tree
+from kernelgate.commands.backfill import backfill as run_backfill
+from kernelgate.commands.bisect import bisect as run_bisect
 from kernelgate.commands.check import check as run_check
 from kernelgate.commands.comment import comment as post_comment
+from kernelgate.commands.compare import compare as run_compare
 from kernelgate.commands.explain import DEFAULT_ARCH
 from kernelgate.commands.explain import explain as run_explain
 from kernelgate.commands.init import init
 from kernelgate.commands.nightly import nightly as run_nightly
 from kernelgate.commands.options import Options
 from kernelgate.commands.reports import report_path
+from kernelgate.commands.repro import repro as write_repro
 from kernelgate.console import outlive_readers, printable
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status
@@ -72,10 +77,15 @@ def make_parser() -> argparse.ArgumentParser:
     nightly = command(run_nightly, "nightly", "Bench, confirm suspects, record, and report.")
     check = command(run_check, "check", "Judge a branch against its merge base, on this card.")
     comment = command(post_comment, "comment", "Post check's reports on their pull request.")
-    compare = command(revisions.compare, "compare", "Measure two commits in turn on this card.")
-    bisect = command(revisions.bisect, "bisect", "Find the commit that made a case worse.")
-    explain = command(run_explain, "explain", "Say why a case moved between two commits.")
-    backfill = command(revisions.backfill, "backfill", "Measure past commits.")
+    compare = command(run_compare, "compare", "Measure two commits or environments in turn.")
+    bisect = command(run_bisect, "bisect", "Find the commit or release that made a case worse.")
+    explain = command(
+        run_explain, "explain", "Say why a case moved between two commits or environments."
+    )
+    repro = command(
+        write_repro, "repro", "Write a script that calls a case's kernel and reference."
+    )
+    backfill = command(run_backfill, "backfill", "Measure past commits.")
     changes = command(history.changes, "changes", "List the steps in the history.")
     imports = command(stored.import_runs, "import", "Add pytest-benchmark files to the history.")
     dashboard = command(history.dashboard, "dashboard", "Show speed and precision over commits.")
@@ -85,14 +95,14 @@ def make_parser() -> argparse.ArgumentParser:
     comment.add_argument("folder", type=Path, metavar="DIR", help="holds check's JSON reports")
     compare.add_argument("rev_a", metavar="REV_A", help="the commit to compare with")
     compare.add_argument("rev_b", metavar="REV_B", help="the commit to judge")
-    for sub in (bisect, explain):
+    for sub in (bisect, explain, repro):
         sub.add_argument("case", metavar="CASE", help="a case's whole id")
     explain.add_argument("rev_a", nargs="?", metavar="REV_A", help="default: its baseline's commit")
     explain.add_argument("rev_b", nargs="?", default="HEAD", metavar="REV_B", help="default: HEAD")
     backfill.add_argument("range", metavar="RANGE", help="such as v1.0..HEAD, or one commit")
     export.add_argument("folder", type=Path, metavar="DIR", help="where the site goes")
     imports.add_argument("files", nargs="+", type=Path, metavar="FILE")
-    for sub in (build, bench, nightly, check, compare, bisect, explain, backfill):
+    for sub in (build, bench, nightly, check, compare, bisect, explain, repro, backfill):
         sub.add_argument(
             "path",
             nargs="?",
@@ -137,6 +147,20 @@ def make_parser() -> argparse.ArgumentParser:
         )
     for sub in (bench, gate, nightly, check, compare):
         sub.add_argument("--verbose", action="store_true", help="print every figure and reason")
+    explain.add_argument("--verbose", action="store_true", help="print all source and machine code")
+    for sub, side in itertools.product((compare, explain), "ab"):
+        sub.add_argument(
+            f"--with-{side}",
+            action="append",
+            metavar="REQUIREMENT",
+            help=f"a package for side {side.upper()}, as pip takes it; may be repeated",
+        )
+    for sub in (check, compare, bisect, explain):
+        sub.add_argument(
+            "--todays-packages",
+            action="store_true",
+            help="install nothing that a commit pins or a baseline had",
+        )
     for sub in (bench, backfill):
         sub.add_argument("--record", action="store_true", help="add runs to committed history")
     of_history = changes, imports, dashboard, export
@@ -150,7 +174,7 @@ def make_parser() -> argparse.ArgumentParser:
         sub.add_argument("--markdown", type=report_path, metavar="FILE", help="write Markdown")
         sub.add_argument("--junit", type=report_path, metavar="FILE", help="write JUnit XML")
 
-    for sub in (build, check):
+    for sub in (build, check, compare):
         sub.add_argument(
             "--arch",
             dest="archs",
@@ -178,10 +202,15 @@ def make_parser() -> argparse.ArgumentParser:
         "--reports", type=Path, metavar="DIR", help="where they go (default: .kernelgate/reports)"
     )
     bisect.add_argument(
-        "--good", metavar="REV", help="where it was fine (default: its baseline's commit)"
+        "--package",
+        dest="packages",
+        action="append",
+        metavar="REQUIREMENT",
+        help="search its releases, which --good and --bad then name; may be repeated",
     )
+    bisect.add_argument("--good", metavar="REV", help="where it was fine (default: its baseline's)")
     bisect.add_argument(
-        "--bad", default="HEAD", metavar="REV", help="where it is worse (default: HEAD)"
+        "--bad", metavar="REV", help="where it is worse (default: HEAD, or the installed release)"
     )
     dashboard.add_argument(
         "--port", type=int, metavar="N", help="default: 8501, or the next that is free"

@@ -16,6 +16,10 @@ class NothingToBuild(CannotJudge):
     """No case launches a Triton kernel. That is no fault if the kernels are not Triton's."""
 
 
+class CannotInstall(CannotJudge):
+    """A side cannot be given the packages that it needs."""
+
+
 class NeedsFreshProcess(CannotJudge):
     """A worker cannot take a true time any more. The command replaces it, and asks again."""
 

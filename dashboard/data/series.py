@@ -10,6 +10,7 @@ from typing import NamedTuple
 from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.gate.drift import outputs_with_other_bits
 from kernelgate.gate.pairs import Pair
+from kernelgate.gate.reasons import Why
 from kernelgate.gate.speed import time_flaw, time_threshold
 from kernelgate.history.attribution import CARD
 from kernelgate.history.card_history import CardHistory
@@ -124,8 +125,10 @@ class Series:
             for acceptance in self.acceptances
         ]
         for place, pair in self._pairs:
-            if tools := pair.toolchain_changes():
-                events.append(Event(place, Kind.TOOLCHAIN, listed(tools)))
+            if tools := pair.upgrades():
+                events.append(
+                    Event(place, Kind.TOOLCHAIN, listed(Why.PACKAGE(upgrade=one) for one in tools))
+                )
             if pair.now.input_digest != pair.before.input_digest:
                 events.append(Event(place, Kind.BREAK, "other inputs"))
         for place, run, result in self.shown:

@@ -58,7 +58,7 @@ def _speedups(
 ) -> tuple[dict[str, float], StoredRun | None]:
     """A borrowed peer's time is held against today's, so that a slowdown since then shows."""
     for source, case in [(run, now), *earlier]:
-        if Pair(now, case, run.head, source.head).toolchain_changes():
+        if Pair(now, case, run.head, source.head).upgrades():
             break
         if case.peers.keys() - {COPY}:
             borrowing = replace(now, peers=case.peers | now.peers)

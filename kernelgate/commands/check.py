@@ -3,10 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from kernelgate.commands.branch_build import build_step
+from kernelgate.commands.compared_builds import branch_build
 from kernelgate.commands.context import choice_of, configured_path, project_settings
 from kernelgate.commands.options import Options
 from kernelgate.commands.reports import replacing_reports, report
+from kernelgate.commands.sides import both_sides, describe_sides, side_flags
 from kernelgate.commands.wrong_project import refuse_enclosed_project
 from kernelgate.console import print_line
 from kernelgate.errors import CannotJudge
@@ -18,10 +19,10 @@ from kernelgate.records.schema import Commit
 from kernelgate.records.store import revisions_store
 from kernelgate.records.toolchains import baseline_among
 from kernelgate.report.next_steps import steps_between_commits
+from kernelgate.report.wording import WITHOUT_A_GPU
 from kernelgate.runner.choice import Choice
 from kernelgate.runner.commits.checkout import (
     Checkout,
-    checked_out,
     find_commit,
     merge_base,
     require_repository,
@@ -32,8 +33,6 @@ from kernelgate.runner.paired.sampling import Sampler
 from kernelgate.runner.worker.process import Worker
 from kernelgate.settings import Settings, read_settings
 
-_WITHOUT_A_GPU = "Time was not judged, since no GPU is in use. Nor were cases that need one."
-
 
 def check(options: Options) -> Status:
     with replacing_reports(options):
@@ -41,18 +40,20 @@ def check(options: Options) -> Status:
         choice = choice_of(options)
         repository = require_repository(choice.path)
         ends = _ends(repository, options.base)
-        with checked_out(repository, ends[0]) as base, checked_out(repository, ends[1]) as head:
+        with both_sides(options, repository, *ends) as (base, head):
             # A branch that moves its cases must not make them all look new.
             earlier = None if options.path else configured_path(read_settings(base.project))
             judgement = _judge_cases(base, head, choice, earlier or choice.path)
             if not judgement.run.device.is_gpu:
-                steps, notes = build_step(options, base, earlier or choice.path)
+                steps, notes = branch_build(options, base, head, earlier or choice.path)
                 judgement = replace(
                     judgement,
-                    notes=(*judgement.notes, *notes, _WITHOUT_A_GPU),
+                    notes=(*judgement.notes, *notes, WITHOUT_A_GPU),
                     steps=(*judgement.steps, *steps),
                 )
-        return report(options, [judgement], (), steps_between_commits(judgement, *ends))
+        return report(
+            options, [judgement], (), steps_between_commits(judgement, *ends, side_flags(options))
+        )
 
 
 def _judge_cases(base: Checkout, head: Checkout, choice: Choice, old_path: Path) -> Judgement:
@@ -69,7 +70,7 @@ def _judge_cases(base: Checkout, head: Checkout, choice: Choice, old_path: Path)
         before, now = sampler.compare(sides, choice.selection)
         left_out = still_declared(new, old_entries, new_entries)
     notes = [
-        f"Changes are against {base.commit.label} {base.commit.subject}",
+        *describe_sides(base, head),
         *_changed(earlier, settings),
     ]
     if sampler.same_work:

@@ -32,6 +32,12 @@ class Options:
     bad: str = ""
     range: str = ""
 
+    # Which packages, as pip names them.
+    with_a: Sequence[str] = ()
+    with_b: Sequence[str] = ()
+    packages: Sequence[str] = ()
+    todays_packages: bool = False
+
     # Stored files.
     store: Path | None = None
     run: Path | None = None

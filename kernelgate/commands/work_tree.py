@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kernelgate.commands.context import (
@@ -38,6 +39,8 @@ from kernelgate.records.store import (
     store_for_writing,
 )
 from kernelgate.runner.choice import Choice
+from kernelgate.runner.commits.checkout import Checkout
+from kernelgate.runner.commits.compiling import build_of
 from kernelgate.runner.worker.process import Worker
 
 _BUILD_FILE = "build.json"
@@ -70,16 +73,24 @@ def build_and_judge(
 
 
 def judged_build(
-    options: Options, archs: Sequence[str], path: Path | None, only_changed: bool
+    options: Options,
+    archs: Sequence[str],
+    path: Path | None,
+    only_changed: bool,
+    side: Checkout | None = None,
 ) -> tuple[BuildJudgement, Path]:
-    """Build and judge the cases. Also give the file that holds the build."""
+    """Build and judge the cases. Also give the file that holds the build.
+
+    `side` is a copy of the work tree's commit, which is built instead if it has its own packages.
+    """
     from kernelgate.measure.offline.build import build as compile_cases
 
     stored = path or prepare_local_folder() / _BUILD_FILE
     remove_report(stored)  # an earlier build must not stand in for one that fails
     store = store_for_reading(options.store)
     known = store.read_built_kernels() if only_changed else []
-    result = compile_cases(cases_path(options), archs, known, _chosen_ids(options))
+    build_cases = partial(build_of, side) if side and side.environment.folder else compile_cases
+    result = build_cases(cases_path(options), archs, known, _chosen_ids(options))
     (write_report if path else write_atomically)(stored, stored_form(result, stored))
     print_line(f"Stored {stored}")
     return judge_build(result, store.build_baseline_for(result.triton)), stored

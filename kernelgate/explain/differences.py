@@ -13,6 +13,9 @@ _PREDICATE = re.compile(r"^@!?U?P\w+ ")
 _MEMORY_ACCESS = re.compile(r"(LD|ST)[GSL]|LDGSTS")
 _GLOBAL_LOAD = re.compile(r"LDG(STS)?\b|(global|buffer)_load")
 _GLOBAL_STORE = re.compile(r"STG\b|(global|buffer)_store")
+_ARITHMETIC = re.compile(
+    r"[FD](ADD|MUL|FMA|MNMX|RND)|H(ADD|MUL|FMA|MNMX)|F2|I2F|MUFU|\w*MMA|v_(cvt|mfma|\w*_b?f\d\d)"
+)
 # Registers, labels and addresses change throughout after any edit, and mean nothing.
 _NUMBERING = re.compile(r"\b(U?R|U?P|B|[sva])(\d+|\[\d+:\d+\])|\.reuse")
 _ADDRESS = re.compile(r"0x[0-9a-f]+|\.LBB\w+")
@@ -57,6 +60,11 @@ def mix_differences(before: Listing, now: Listing) -> list[CountChange]:
         CountChange(name, old[name], new[name]) for name in old | new if old[name] != new[name]
     ]
     return sorted(found, key=lambda one: (-abs(one.now - one.before), one.figure))
+
+
+def is_arithmetic(opcode: str) -> bool:
+    """Whether the instruction computes or converts floating-point numbers."""
+    return bool(_ARITHMETIC.match(opcode))
 
 
 def normalised_diff(before: Listing, now: Listing) -> list[str]:

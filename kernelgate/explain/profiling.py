@@ -10,9 +10,8 @@ from pathlib import Path
 from kernelgate.errors import CannotJudge
 from kernelgate.records import requests
 from kernelgate.records.messages import Profile
-from kernelgate.records.schema import Commit
 from kernelgate.runner.choice import case_named, require_gpu
-from kernelgate.runner.commits.checkout import checked_out
+from kernelgate.runner.commits.checkout import Checkout
 from kernelgate.runner.worker.process import Worker
 
 # By metric, a title and what to divide by. The values come in base units.
@@ -47,13 +46,11 @@ _OPTIONS = (
 _NO_PERMISSION = "ERR_NVGPUCTRPERM"
 
 
-def profiles_at(
-    repository: Path, commit: Commit, path: Path, case_id: str, case_seconds: float
-) -> list[Profile]:
+def profiles_at(checkout: Checkout, path: Path, case_id: str, case_seconds: float) -> list[Profile]:
     """One for each launch."""
     if not (ncu := shutil.which("ncu")):
         raise CannotJudge("`ncu` is not on the PATH. It comes with the CUDA toolkit.")
-    with checked_out(repository, commit) as checkout, tempfile.NamedTemporaryFile("r") as log:
+    with tempfile.NamedTemporaryFile("r") as log:
         launcher = [ncu, *_OPTIONS, f"--log-file={log.name}"]
         try:
             with Worker(case_seconds, checkout, launcher=launcher) as worker:
@@ -63,9 +60,9 @@ def profiles_at(
             text = Path(log.name).read_text(errors="replace")
             _refuse_errors(text)  # they explain a worker that died
     if result.outcome != "ok":
-        raise CannotJudge(f"at {commit.label} the case is {result.outcome}: {result.message}")
+        raise CannotJudge(f"at {checkout.label} the case is {result.outcome}: {result.message}")
     if not (profiles := read_profiles(text)):
-        raise CannotJudge(f"at {commit.label} it saw no launch")
+        raise CannotJudge(f"at {checkout.label} it saw no launch")
     return profiles
 
 

@@ -177,7 +177,7 @@ def _keeps_its_time(
 ) -> bool:
     if case.speed is None or case.speed.verdict is Verdict.SLOWER:
         return False
-    if case.speed.verdict is Verdict.PASS and not (pair.has_other_code or pair.toolchain_changes()):
+    if case.speed.verdict is Verdict.PASS and not (pair.has_other_code or pair.upgrades()):
         return True  # the difference is noise
     assert measured.time
     assert pair.before.time
@@ -240,7 +240,7 @@ def _has_changed(case: CaseVerdict, pair: Pair | None, settings: Settings) -> bo
         return True
     if lacks_figures or pair.now.file != pair.before.file or pair.declaration_changes():
         return True
-    return pair.run.device.is_gpu and (pair.has_other_code or bool(pair.toolchain_changes()))
+    return pair.run.device.is_gpu and (pair.has_other_code or bool(pair.upgrades()))
 
 
 def _acceptance(run: Run, case_ids: list[str], reason: str) -> Acceptance:

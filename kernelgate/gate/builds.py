@@ -49,7 +49,7 @@ def judge_build(build: Build, baseline: BuildBaseline | None) -> BuildJudgement:
         Regression(case, arch, fault)
         for (case, arch), kernels in built.items()
         if arch in gated_archs
-        for fault in _regressions(kernels, accepted.get((case, arch), []))
+        for fault in regressions_among(kernels, accepted.get((case, arch), []))
     ]
     failed = {(failure.case, failure.arch) for failure in build.failures}
     regressions += [
@@ -66,18 +66,25 @@ def against_base(
     judgement: BuildJudgement, base: Build, accepted: Container[str]
 ) -> BuildJudgement:
     """Add what has got worse since the merge base, except in the `accepted` cases."""
-    build = judgement.build
-    kernels = [one for one in build.kernels if one.case not in accepted]
-    before = _by_target(base.kernels)
     known = {(failure.case, failure.arch) for failure in judgement.regressions}
     regressions = [
         Regression(case, arch, Why.SINCE_THE_MERGE_BASE(fault=fault))
-        for (case, arch), own in _by_target(kernels).items()
-        if (case, arch) not in known
-        for fault in _regressions(own, before.get((case, arch), []))
+        for case, arch, fault in against_another(judgement.build, base).regressions
+        if case not in accepted and (case, arch) not in known
     ]
     # A case that is new, and compiles, has nothing more to be held against.
     return replace(judgement, regressions=[*judgement.regressions, *regressions], new_cases=[])
+
+
+def against_another(build: Build, other: Build) -> BuildJudgement:
+    """Judge by what another side compiles."""
+    before = _by_target(other.kernels)
+    regressions = [
+        Regression(case, arch, fault)
+        for (case, arch), kernels in _by_target(build.kernels).items()
+        for fault in regressions_among(kernels, before.get((case, arch), []))
+    ]
+    return BuildJudgement(build, regressions, new_cases=[])
 
 
 def accept_build(
@@ -131,7 +138,9 @@ def _by_target(kernels: list[CompiledKernel]) -> _ByTarget:
     return dict(grouped)
 
 
-def _regressions(kernels: list[CompiledKernel], accepted: list[CompiledKernel]) -> Iterator[Reason]:
+def regressions_among(
+    kernels: list[CompiledKernel], accepted: list[CompiledKernel]
+) -> Iterator[Reason]:
     unmatched, names = list(accepted), {kernel.kernel for kernel in kernels}
     labels = {kernel.label for kernel in kernels}
     for new in kernels:

@@ -1,6 +1,6 @@
 """Has a case's code changed? Every command, and the history, asks here."""
 
-from kernelgate.gate.reasons import Reason, Why
+from kernelgate.gate.reasons import Reason, Upgrade, Why
 from kernelgate.records.schema import CaseResult, Launch
 
 _RESOURCES = {
@@ -43,6 +43,22 @@ def is_edited(now: CaseResult, before: CaseResult) -> bool:
     return now.source_digest != before.source_digest
 
 
+def is_edited_in_the_project(now: CaseResult, before: CaseResult) -> bool:
+    """Like `is_edited`, but source that came with another release of a package does not count."""
+    upgraded = {upgrade.name for upgrade in package_upgrades(now, before)}
+    files = [*now.source_files.values(), *before.source_files.values()]
+    is_all_theirs = files and all(file.package in upgraded for file in files)
+    return is_edited(now, before) and not is_all_theirs
+
+
+def package_upgrades(now: CaseResult, before: CaseResult) -> list[Upgrade]:
+    return [
+        Upgrade(name, before.packages[name].version, package.version)
+        for name, package in now.packages.items()
+        if before.packages.get(name, package).version != package.version
+    ]
+
+
 def reproduces(again: CaseResult, accepted: CaseResult, *, with_its_toolchain: bool) -> bool:
     """Whether measuring a baseline's commit ran the baseline's code, and not an installed copy."""
     is_other_work = accepted.work_digest not in ("", again.work_digest)
@@ -52,7 +68,7 @@ def reproduces(again: CaseResult, accepted: CaseResult, *, with_its_toolchain: b
 
 def source_differences(now: CaseResult, before: CaseResult) -> list[Reason]:
     if differ(now.own_source_digest, before.own_source_digest):
-        return [Why.KERNEL_SOURCE()]
+        return _changed_definitions(now, before) or [Why.KERNEL_SOURCE()]
     if differ(now.source_digest, before.source_digest):
         is_known = now.own_source_digest and before.own_source_digest
         return [Why.OTHER_CODE_IN_FILES() if is_known else Why.SOURCE_FILES()]
@@ -75,6 +91,27 @@ def launch_differences(now: CaseResult, before: CaseResult) -> list[Reason]:
 def differ(now: str, before: str) -> bool:
     """Whether two digests are both known, and are not the same."""
     return bool(now and before) and now != before
+
+
+def _changed_definitions(now: CaseResult, before: CaseResult) -> list[Reason]:
+    """Name those that were edited, added or removed, by file. One that only moved is the same."""
+    if not (now.source_files and before.source_files):
+        return []
+    new, old = (
+        {one: name for name, file in x.source_files.items() for one in file.definitions.split()}
+        for x in (now, before)
+    )
+    # An edited definition is named once, in the file where it now stands.
+    files = {
+        one.partition(":")[0]: side[one]
+        for side, other in ((old, new), (new, old))
+        for one in side
+        if one not in other
+    }
+    return [
+        Why.DEFINITIONS(file=file, names=sorted(x for x in files if files[x] == file))
+        for file in sorted(set(files.values()))
+    ]
 
 
 def _compiled_differences(now: list[Launch], before: list[Launch]) -> list[Reason]:

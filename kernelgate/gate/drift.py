@@ -63,6 +63,21 @@ def find_drift(now: Precision, before: Precision, threshold: float) -> Drift | N
     return _lost_values(now, before)
 
 
+def why_drift(name: str, now: Precision, drift: Drift) -> list[Reason]:
+    where = [Why.WORST_ELEMENT(worst=now.worst)] if now.worst else []
+    return [Why.DRIFT(output=name, drift=drift), *where]
+
+
+def drifts_of(where: Run, now: CaseResult, before: CaseResult, threshold: float) -> list[Reason]:
+    """Judge only the errors of two results from one kind of card."""
+    return [
+        reason
+        for name in outputs_with_other_bits(where, now, before)
+        if (drift := find_drift(now.outputs[name], before.outputs[name], threshold))
+        for reason in why_drift(name, now.outputs[name], drift)
+    ]
+
+
 def why_no_drift(name: str, now: Precision, before: Precision, threshold: float) -> Reason:
     """Say why an output that has other bits has not drifted."""
     if now.rel_l2 is None or before.rel_l2 is None:

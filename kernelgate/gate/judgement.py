@@ -72,6 +72,7 @@ class CaseVerdict:
     factor: float = math.inf  # by which its figure that moved most has moved; infinite for a fault
     has_caveat: bool = False  # its reasons matter even with a pass, as a changed tolerance does
     is_shared: bool = False  # by both commits that were compared, so neither is the cause
+    is_only_upgraded: bool = False  # a package or the toolchain changed, and not its own source
 
     @property
     def status(self) -> Status:

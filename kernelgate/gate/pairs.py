@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from kernelgate.gate import code
 from kernelgate.gate.limits import tolerance_changes
-from kernelgate.gate.reasons import Reason, Why
+from kernelgate.gate.reasons import Reason, Upgrade, Why
 from kernelgate.records.schema import Acceptance, CaseResult, Retrial, Run
 from kernelgate.records.toolchains import Toolchain, toolchain_of
 
-_TOOLS = {"torch": "torch", "triton": "Triton", "runtime": "runtime", "driver": "driver"}
-_HOST_TOOLS = {"python": "Python"}
+_TOOLS, _HOST_TOOLS = ("torch", "triton", "runtime", "driver"), ("python",)
 # NVML's bits. The rest say that the card is idle, or are for displays.
 _THROTTLE_REASONS = {
     0x02: "application clocks",
@@ -61,7 +60,7 @@ class Pair:
 
     @property
     def on_another_toolchain(self) -> bool:
-        """Whether the minor release differs. `toolchain_changes` lists smaller changes too."""
+        """Whether the minor release differs. `upgrades` lists smaller changes too."""
         before = Toolchain.of(self.run.device, self.origin.versions)
         return toolchain_of(self.run).differs_from(before)
 
@@ -85,10 +84,23 @@ class Pair:
         return code.is_edited(self.now, self.before) if changed is None else changed
 
     @property
+    def is_only_upgraded(self) -> bool:
+        """Whether a package or the toolchain changed, and the project's own source did not."""
+        return bool(self.upgrades()) and not code.is_edited_in_the_project(self.now, self.before)
+
+    @property
+    def is_surely_only_upgraded(self) -> bool:
+        """Likewise, but the source of a kernel that is not Triton's may have changed unseen."""
+        is_all_seen = bool(self.now.source_digest) and not self.now.native_digest
+        return self.is_only_upgraded and is_all_seen
+
+    @property
     def is_unsettled(self) -> bool:
         """Its code was edited and the card is another, so their times cannot be told apart."""
-        is_explained = self.toolchain_changes() and not code.is_edited(self.now, self.before)
-        return self.on_another_card and self.has_other_code and not is_explained
+        is_the_toolchain = self.is_only_upgraded and not code.package_upgrades(
+            self.now, self.before
+        )
+        return self.on_another_card and self.has_other_code and not is_the_toolchain
 
     @property
     def has_other_bits(self) -> bool:
@@ -105,11 +117,12 @@ class Pair:
         )
         return [name for bit, name in _THROTTLE_REASONS.items() if bit & now & ~before]
 
-    def toolchain_changes(self) -> list[Reason]:
+    def upgrades(self) -> list[Upgrade]:
+        """List the case's packages, and the parts of the toolchain, that have another version."""
         now, before = self.run.versions, self.origin.versions
-        return [
-            Why.FIGURE(name=label, before=before[tool], now=now[tool])
-            for tool, label in (_HOST_TOOLS if self.run.device.is_host else _TOOLS).items()
+        return code.package_upgrades(self.now, self.before) + [
+            Upgrade(tool, before[tool], now[tool])
+            for tool in (_HOST_TOOLS if self.run.device.is_host else _TOOLS)
             if tool in now and tool in before and now[tool] != before[tool]
         ]
 
@@ -125,17 +138,17 @@ class Pair:
 
     def changes(self) -> tuple[Reason, ...]:
         """List all that differs, of what both records hold."""
-        now, before, tools = self.now, self.before, self.toolchain_changes()
-        found = code.source_differences(now, before)
+        now, before = self.now, self.before
+        found = [Why.PACKAGE(upgrade=upgrade) for upgrade in self.upgrades()]
+        found += code.source_differences(now, before)
         found += [
             Why.CONFIGURATION(kernel=kernel, before=before.configurations[kernel], now=chosen)
             for kernel, chosen in now.configurations.items()
             if before.configurations.get(kernel, chosen) != chosen
         ]
         # A binary's digest has the source and the libraries in it, so it adds nothing to those.
-        hidden = Why.BINARY if found or tools else None
+        hidden = Why.BINARY if found else None
         found += [one for one in code.launch_differences(now, before) if one.why is not hidden]
-        found += tools
         if now.clocks and before.clocks:
             clocks = (
                 ("SM", before.clocks.sm_mhz, now.clocks.sm_mhz),

@@ -40,13 +40,15 @@ class Why(Enum):
     # Its retrial, and then what that shows.
     TIME_STEP = auto()
     RETRIED = auto()
+    RETRIED_WITH_ITS_PACKAGES = auto()
+    NOT_RESTORED = auto()
     RETRIED_WITH_ZERO = auto()
     CARD_IS_THROTTLED = auto()
     CARD_IS_SLOW = auto()
     CAUSE_IS_OUTSIDE = auto()
     CAUSE_IS_THE_CARD = auto()
-    CAUSE_IS_CARD_OR_TOOLCHAIN = auto()
-    CAUSE_IS_THE_TOOLCHAIN = auto()
+    CAUSE_IS_CARD_OR_UPGRADE = auto()
+    CAUSE_IS_THE_UPGRADE = auto()
     SUSPECT_NOT_CLEARED = auto()
     CARD_NOT_RULED_OUT = auto()
     FIRST_VERDICT_STANDS = auto()
@@ -56,6 +58,7 @@ class Why(Enum):
     COST_STEP = auto()
     COST_ON_A_SLOWER_HOST = auto()
     DRIFT = auto()
+    WORST_ELEMENT = auto()
     OTHER_BITS = auto()
     OTHER_BITS_WITHIN_THRESHOLD = auto()
     OTHER_BITS_WITHIN_SPREAD = auto()
@@ -79,7 +82,9 @@ class Why(Enum):
     LOOSENING_NEEDS_ACCEPTING = auto()
 
     # What else differs between two measurements.
+    PACKAGE = auto()
     KERNEL_SOURCE = auto()
+    DEFINITIONS = auto()
     OTHER_CODE_IN_FILES = auto()
     SOURCE_FILES = auto()
     CONFIGURATION = auto()
@@ -124,6 +129,14 @@ class Reason(NamedTuple):
 
 
 Remark = Reason | str  # a text is somebody else's, such as the message of a crash
+
+
+class Upgrade(NamedTuple):
+    """A change in the version of a package, or of a part of the toolchain such as the driver."""
+
+    name: str
+    before: str
+    now: str
 
 
 class TimeStep(NamedTuple):

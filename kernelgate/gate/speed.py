@@ -1,6 +1,6 @@
 """Is a case slower, and is that the code's doing or the card's? See docs/gate.md."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from kernelgate.gate.judgement import Speed, Status, Verdict, status_of
 from kernelgate.gate.limits import set_threshold
@@ -103,7 +103,7 @@ def _first_verdict(
 ) -> tuple[Verdict, list[Reason]]:
     if abs(change) <= threshold:
         return Verdict.PASS, []
-    only_the_card = pair.on_another_card and pair.has_same_work and not pair.toolchain_changes()
+    only_the_card = pair.on_another_card and pair.has_same_work and not pair.upgrades()
     if only_the_card and abs(change) <= spread:
         return Verdict.PASS, [Why.SAME_WORK_ON_ANOTHER_CARD()]
     if change < 0:
@@ -142,34 +142,44 @@ def _second_verdict(
     step = TimeStep(retrial.baseline_time.median_us, retrial.time.median_us)
     if not min(step) > 0:
         return Verdict.NOT_COMPARABLE, [Why.RETRIED_WITH_ZERO()]
-    why = [Why.RETRIED(found=(sampled and sampled.reasons) or [Why.TIME_STEP(step=step)])]
-    if sampled and status_of(sampled.verdict) is not Status.PASSED:
-        return sampled.verdict, why
-    if not sampled and step.change > threshold:
-        return Verdict.SLOWER, why
+    why = _retried(retrial, (sampled and sampled.reasons) or [Why.TIME_STEP(step=step)])
+    # What the old code was given too cannot explain a difference between the two sides.
+    restored = [one for one in pair.upgrades() if one.name in retrial.restored]
+    shared = [one for one in pair.upgrades() if one not in restored]
+    verdict = sampled.verdict if sampled else Verdict.SLOWER if step.change > threshold else None
+    if verdict is Verdict.SLOWER and restored and pair.is_surely_only_upgraded:
+        return verdict, [*why, Why.CAUSE_IS_THE_UPGRADE(upgrades=restored)]
+    if verdict and status_of(verdict) is not Status.PASSED:
+        return verdict, why
     if (since_accepted := step.now_us / accepted_us - 1) <= threshold:
         return Verdict.FASTER if step.change < -threshold else Verdict.PASS, why
     like_another_card = max(step) / accepted_us - 1 <= spread
     is_troubled = card_trouble(pair, since_accepted, threshold) is not None
-    verdict, cause = _why_both_are_slow(pair, like_another_card, is_troubled)
-    return verdict, [*why, cause()]
+    verdict, cause = _why_both_are_slow(pair, bool(shared), like_another_card, is_troubled)
+    return verdict, [*why, cause(upgrades=shared)]
+
+
+def _retried(retrial: Retrial, found: Sequence[Reason]) -> list[Reason]:
+    if versions := [f"{name} {version}" for name, version in retrial.restored.items()]:
+        return [Why.RETRIED_WITH_ITS_PACKAGES(versions=versions, found=found)]
+    lack = [Why.NOT_RESTORED(text=retrial.unrestored)] if retrial.unrestored else []
+    return [*lack, Why.RETRIED(found=found)]
 
 
 def _why_both_are_slow(
-    pair: Pair, like_another_card: bool, is_troubled: bool
+    pair: Pair, shares_an_upgrade: bool, like_another_card: bool, is_troubled: bool
 ) -> tuple[Verdict, Why]:
-    """The old code ran with today's toolchain, which therefore is not cleared."""
     if pair.new_throttling() and not like_another_card:
         return Verdict.NOT_COMPARABLE, Why.CARD_IS_THROTTLED
-    if not pair.toolchain_changes():
+    if not shares_an_upgrade:
         if not like_another_card:
             return Verdict.NOT_COMPARABLE, Why.CARD_IS_SLOW
         if pair.on_same_card and not pair.before.work_digest:
             return Verdict.NOT_COMPARABLE, Why.CAUSE_IS_OUTSIDE
         return Verdict.PASS, Why.CAUSE_IS_THE_CARD
     if (like_another_card and not pair.on_same_card) or is_troubled:
-        return Verdict.NOT_COMPARABLE, Why.CAUSE_IS_CARD_OR_TOOLCHAIN
-    return Verdict.SLOWER, Why.CAUSE_IS_THE_TOOLCHAIN
+        return Verdict.NOT_COMPARABLE, Why.CAUSE_IS_CARD_OR_UPGRADE
+    return Verdict.SLOWER, Why.CAUSE_IS_THE_UPGRADE
 
 
 def _copy_change(pair: Pair) -> float:

@@ -11,6 +11,7 @@ from kernelgate.gate.drift import (
     find_drift,
     lacking_figure,
     outputs_with_other_bits,
+    why_drift,
     why_no_drift,
 )
 from kernelgate.gate.intervals import sampled_speed
@@ -51,7 +52,11 @@ def judge(
         pair, interval = pairs.get(result.id), intervals.get(result.id)
         disturbance = disturbed.get(pair.cards[1], 0) if pair else 0
         case = _judge_case(result, pair, run, baseline, settings, interval, disturbance)
-        cases.append(replace(case, changed=pair.changes()) if pair else case)
+        if pair:
+            case = replace(
+                case, changed=pair.changes(), is_only_upgraded=pair.is_surely_only_upgraded
+            )
+        cases.append(case)
     cases += [CaseVerdict(x, Verdict.NOT_COMPARABLE, (why,)) for x, why in run.unmeasured.items()]
     if baseline and baseline.device == run.device:
         cases += [
@@ -129,7 +134,7 @@ def _judge_case(
         elif drift := find_drift(now, before, threshold):
             kind = Verdict.DRIFT
             factors.append(drift.factor)
-            reasons.append(Why.DRIFT(output=name, drift=drift))
+            reasons += why_drift(name, now, drift)
         else:
             reasons.append(why_no_drift(name, now, before, threshold))
     if redeclared := pair.declaration_changes():

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from kernelgate.gate.code import package_upgrades
 from kernelgate.gate.pairs import Pair
 from kernelgate.gate.reasons import Why
 from kernelgate.gate.speed import card_trouble
@@ -37,13 +38,14 @@ def cause_of_error(pair: Pair) -> str:
 
 
 def _known_causes(pair: Pair) -> list[str]:
-    return (["code"] if pair.code_changed else []) + (
-        ["toolchain"] if pair.toolchain_changes() else []
-    )
+    causes = ["code"] if pair.code_changed and not pair.is_only_upgraded else []
+    packages = package_upgrades(pair.now, pair.before)
+    causes += ["package"] if packages else []
+    return causes + (["toolchain"] if pair.upgrades() != packages else [])
 
 
 def _name(causes: list[str], pair: Pair) -> str:
-    if pair.code_changed is None:
+    if pair.code_changed is None and not (pair.is_only_upgraded and pair.now.source_digest):
         return " or ".join(["code", *causes]) if causes else "probably code"
     return " or ".join(causes) or "unknown"
 
@@ -62,8 +64,7 @@ class TimeSeries:
             for place, ((earlier, before), (run, now)) in enumerate(pairwise(results), start=1)
         }
         self._changed = {
-            place: bool(pair.toolchain_changes()) or pair.code_changed
-            for place, pair in self._pairs.items()
+            place: bool(pair.upgrades()) or pair.code_changed for place, pair in self._pairs.items()
         }
 
     def steps(self) -> list[LevelChange]:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import platform
 from contextlib import suppress
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
@@ -28,6 +29,7 @@ def choose_device() -> torch.device:
     import triton
 
     if triton.knobs.runtime.interpret:
+        import_module("kernelgate.kernels")  # which repairs the interpreter, for anybody's kernels
         return torch.device("cpu")
     return torch.device("cuda", torch.cuda.current_device())
 

@@ -1,6 +1,7 @@
 """The cases and the device of one worker process, and what it can be asked to do with them."""
 
 import os
+from collections.abc import Callable, Collection
 from importlib import import_module
 from pathlib import Path
 
@@ -16,12 +17,15 @@ from kernelgate.measure.cases.calls import declared_as
 from kernelgate.measure.cases.case import Case
 from kernelgate.measure.cases.discovery import holds_tests, load_suite
 from kernelgate.measure.cases.tensors import TensorFactory
+from kernelgate.measure.identity.definitions import definitions_of
+from kernelgate.measure.identity.own_source import walk_from
+from kernelgate.measure.identity.packages import packages_of
 from kernelgate.measure.identity.source_files import source_digest
 from kernelgate.measure.identity.stale_copies import refuse_stale_copies
 from kernelgate.measure.internals import CompilationCounter, make_cache_keys_steady
 from kernelgate.measure.process_count import room_for_processes
 from kernelgate.measure.timing.compiled_peer import CompiledPeer
-from kernelgate.records.messages import Entry, Measurement, Peers, PeerTimes, Rig
+from kernelgate.records.messages import Definition, Entry, Measurement, Peers, PeerTimes, Rig
 from kernelgate.records.methods import INTERPRETED, REPLAYED, TRACED
 from kernelgate.records.requests import Request
 from kernelgate.records.schema import COMPILED, is_test
@@ -36,13 +40,12 @@ class Service:
         os.environ.setdefault("TRITON_CACHE_DIR", knobs.cache.dir)
         is_empty = not any(Path(knobs.cache.dir).glob("*"))
         self._found_caches_empty = is_empty and self._device.type == "cuda"
-        if self._device.type == "cpu":
-            import kernelgate.kernels  # noqa: F401 (repairs the interpreter, for anybody's kernels)
         make_cache_keys_steady()
         self.compilations = CompilationCounter()
         self._suites: dict[Path, dict[Path, list[Case]]] = {}
         self._files: dict[Path, list[Case]] = {}
         self._test_digests: dict[str, str] = {}  # of each one's source, by id
+        self._tests: dict[str, Callable[..., object]] = {}
         self._compiled: CompiledPeer | None = None  # the peer that is being compiled
         self._examples: Arguments = {}  # and its arguments
 
@@ -80,6 +83,7 @@ class Service:
                 "test that uses the `benchmark` fixture"
             )
         refuse_stale_copies(path)
+        self._tests |= {name: item.function for name, item in items.items()}
         self._test_digests |= {name: source_digest(item.function) for name, item in items.items()}
         return [
             Entry(
@@ -94,6 +98,14 @@ class Service:
         return self._test_digests | {
             one.id: source_digest(declared_as(one.kernel)) for one in cases
         }
+
+    def definitions_of(self, entry: Entry, in_packages: Collection[str]) -> list[Definition]:
+        return [x for one in self._functions_of(entry) for x in definitions_of(one, in_packages)]
+
+    def packages_named_by(self, entry: Entry) -> dict[str, str]:
+        """Give the version of each package that its functions reach by name, without a call."""
+        files = [file for one in self._functions_of(entry) for file in walk_from(one).files]
+        return {name: package.version for name, package in packages_of(files).items()}
 
     def measure(self, entry: Entry, request: Request) -> Measurement:
         # Only now, since they define Triton kernels and the interpreter must be chosen before that.
@@ -160,6 +172,12 @@ class Service:
         if self._device.type == "cuda":
             torch.cuda.synchronize(self._device)  # after a fault on the device, this ends a helper
             torch.cuda.empty_cache()
+
+    def _functions_of(self, entry: Entry) -> list[Callable[..., object]]:
+        """Give its kernel and its reference as they were declared, or else the test."""
+        case = self._case_of(entry)
+        functions = [case.kernel, case.reference] if case else [self._tests.get(entry.id)]
+        return [declared_as(one) for one in functions if one is not None]
 
     def _case_of(self, entry: Entry) -> Case | None:
         return next((one for one in self._files.get(entry.source, ()) if one.id == entry.id), None)

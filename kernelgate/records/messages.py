@@ -127,6 +127,18 @@ def storable(message: str) -> str:
 
 
 @dataclass(frozen=True)
+class Definition:
+    """A function, class or constant that a case reaches."""
+
+    name: str
+    file: str
+    line: int
+    package: str  # "" if it is the project's
+    digest: str  # which comments and layout do not change
+    lines: list[str]
+
+
+@dataclass(frozen=True)
 class Listing:
     """One launch's machine code."""
 

@@ -94,6 +94,20 @@ class Clocks(Struct, frozen=True, kw_only=True):
     throttle_reasons: int  # NVML's bit mask
 
 
+class Miss(Struct, frozen=True):
+    """An output's worst element. Its values are text, since JSON has no NaN or complex number."""
+
+    index: tuple[int, ...]
+    expected: str
+    got: str
+    pattern: str = ""  # among all the elements that are off, such as "only in the last row"
+
+    def __str__(self) -> str:
+        where = f" at {list(self.index)}" if self.index else ""
+        worst = f"worst{where}: expected {self.expected}, got {self.got}"
+        return "; ".join(filter(None, [worst, self.pattern]))
+
+
 class Precision(Struct, frozen=True, kw_only=True):
     """One output. Errors are against float64; the tolerance is against the rounding reference."""
 
@@ -119,6 +133,7 @@ class Precision(Struct, frozen=True, kw_only=True):
     flushes: bool = False  # more draws showed that its one or two such zeros are no chance
     masked: int | None = None  # elements that hold a mask value, such as −1e9
     spread: NonNegative | None = None  # between calls on one input, as from atomic adds; relative
+    worst: Miss | None = None  # against float64; None also if there is no error
 
 
 class QuantisationError(Struct, frozen=True, kw_only=True):
@@ -138,6 +153,16 @@ class Launch(Struct, frozen=True, kw_only=True):
     registers: int
     spill_bytes: int
     shared_bytes: int
+
+
+class Package(Struct, frozen=True):
+    version: str
+    digest: str = ""  # of its files, which tells it from a stranger's package of that name
+
+
+class SourceFile(Struct, frozen=True, omit_defaults=True):
+    definitions: str  # that a kernel reaches, as NAME:DIGEST with spaces between
+    package: str = ""  # if it is not the project's
 
 
 class CaseResult(Struct, frozen=True, kw_only=True):
@@ -171,6 +196,8 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     source_digest: str = ""  # of the files that define the kernel, and of all that they import
     own_source_digest: str = ""  # of only the definitions that the kernel reaches
     reference_digest: str = ""  # the same for the reference
+    source_files: dict[str, SourceFile] = {}  # the kernel's, to name a definition that changed
+    packages: dict[str, Package] = {}  # installed ones whose code it used, besides its run's
     launches: list[Launch] = []  # up to 16 different ones
     work_digest: str = ""  # of all that the device was given to do; empty if some is unknown
     native_digest: str = ""  # in its place, of launches, source and binaries that are not Triton's
@@ -199,9 +226,11 @@ class Retrial(Struct, frozen=True, kw_only=True):
     time: Timing | None = None
     interval: Interval | None = None  # None in a record from before retrials were sampled
     obstacle: str = ""
+    restored: dict[str, str] = {}  # the baseline's versions that its commit was given
+    unrestored: str = ""  # why, if they could not be installed
 
     def __post_init__(self) -> None:
-        _make_publishable(self, "obstacle")
+        _make_publishable(self, "obstacle", "unrestored")
 
 
 class NightStep(Struct, frozen=True, kw_only=True):

@@ -1,14 +1,17 @@
 """What to do about a judgement. Each command stands apart, so that it can be copied."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict
+from kernelgate.gate.reasons import Why
 from kernelgate.records.schema import Commit
 from kernelgate.records.toolchains import toolchain_of
 from kernelgate.report.attention import needing_attention
 
+_NO_PACKAGES = "runtime", "driver"
 _FAULTS = Verdict.WRONG, Verdict.CRASHED
 _LOSSES = Verdict.SLOWER, Verdict.DRIFT, Verdict.MORE_MEMORY, Verdict.MORE_HOST_COST
 
@@ -29,11 +32,13 @@ def steps_against_baseline(
     accept, worst, steps = accept_command(run, store), _worst_case(judgement), []
     ours, theirs = toolchain_of(judgement.run).label, judgement.borrowed_from
     if worst and worst.verdict in (*_FAULTS, *_LOSSES):
-        if theirs:
+        store_flag = _store_flag(store)
+        if not judgement.run.device.is_host:
+            explain = _command("explain", *store_flag, *_positional(worst.id))
+            steps.append(NextStep("To see what changed in the worst:", explain))
+            steps += _bisecting(worst, store_flag)
+        elif theirs:
             steps.append(NextStep(f"To see if {ours} is the cause, measure with {theirs.label}."))
-        elif not judgement.run.device.is_host:
-            bisect = _command("bisect", *_store_flag(store), *_positional(worst.id))
-            steps.append(NextStep("To find the commit behind the worst:", bisect))
     if worst is None:
         steps += _after_a_pass(judgement, accept_command(run, store, "First baseline"), accept)
     elif advice := _when_to_accept(worst.verdict):
@@ -47,17 +52,33 @@ def steps_against_baseline(
     return steps
 
 
-def steps_between_commits(judgement: Judgement, old: Commit, new: Commit) -> list[NextStep]:
+def steps_between_commits(
+    judgement: Judgement, old: Commit, new: Commit, side_flags: Sequence[str] = ()
+) -> list[NextStep]:
     worst = _worst_case(judgement)
     if worst is None or worst.verdict not in (*_FAULTS, *_LOSSES):
         return []
     if worst.is_shared:
         advice = "The base has this loss too, as after an upgrade of a package. If it is meant,"
         return [NextStep(f"{advice} run `bench` and accept it:", accept_command(None, None))]
-    bisect = _command(
-        "bisect", f"--good={old.id[:12]}", f"--bad={new.id[:12]}", *_positional(worst.id)
-    )
-    return [NextStep("To find the commit behind the worst:", bisect)]
+    ends = old.id[:12], new.id[:12]
+    explain = _command("explain", *side_flags, *_positional(worst.id), *ends)
+    commits = [f"--good={ends[0]}", f"--bad={ends[1]}"] if old.id != new.id else None
+    return [NextStep("To see what changed in the worst:", explain), *_bisecting(worst, commits)]
+
+
+def _bisecting(worst: CaseVerdict, among_commits: Sequence[object] | None) -> list[NextStep]:
+    """Search the commits, if there are any, and the releases of a package that changed."""
+    steps = []
+    if among_commits is not None and not worst.is_only_upgraded:
+        bisect = _command("bisect", *among_commits, *_positional(worst.id))
+        steps.append(NextStep("To find the commit behind it:", bisect))
+    upgrades = [one.facts["upgrade"] for one in worst.changed if one.why is Why.PACKAGE]
+    for name, before, now in [one for one in upgrades if one.name not in _NO_PACKAGES][:1]:
+        releases = f"--package={name}", f"--good={before}", f"--bad={now}"
+        bisect = _command("bisect", *releases, *_positional(worst.id))
+        steps.append(NextStep(f"To find the release of {name} behind it:", bisect))
+    return steps
 
 
 def _worst_case(judgement: Judgement) -> CaseVerdict | None:

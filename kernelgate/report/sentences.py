@@ -7,10 +7,11 @@ from typing import Any
 
 from kernelgate.gate.costs import Cost
 from kernelgate.gate.drift import Drift
-from kernelgate.gate.reasons import Reason, Remark, TimeStep, Why
+from kernelgate.gate.reasons import Reason, Remark, TimeStep, Upgrade, Why
 from kernelgate.report.units import describe_step
 
 _MOST_NAMES = 3
+_SPELLINGS = {"triton": "Triton", "python": "Python"}
 _BITS = "{output}: other bits; relative L2 error {before:.3g} → {now:.3g}"
 _NO_FIGURE = "Accept a run of the baseline's code, or this one"
 # One that begins with a comma or a colon continues the sentence before it.
@@ -45,13 +46,16 @@ TEMPLATES = {
     Why.TOO_NOISY: "too noisy to decide: the machine is busy",
     Why.TIME_STEP: "{step} ({step.change:+z.1%})",
     Why.RETRIED: "in turn with the baseline's commit on this card, {found:sentence}",
+    Why.RETRIED_WITH_ITS_PACKAGES: "in turn with the baseline's commit and its {versions} on this "
+    "card, {found:sentence}",
+    Why.NOT_RESTORED: "both sides had today's packages, since {text}",
     Why.RETRIED_WITH_ZERO: "measured again, a time was zero",
     Why.CARD_IS_THROTTLED: ": the card is throttled",
     Why.CARD_IS_SLOW: ": the card is busy or slow",
     Why.CAUSE_IS_OUTSIDE: ": the cause is outside the repository",
     Why.CAUSE_IS_THE_CARD: ": the difference is the card's",
-    Why.CAUSE_IS_CARD_OR_TOOLCHAIN: ": the cause is the card or the toolchain",
-    Why.CAUSE_IS_THE_TOOLCHAIN: ": the cause is the toolchain",
+    Why.CAUSE_IS_CARD_OR_UPGRADE: ": the cause is the card or {upgrades}",
+    Why.CAUSE_IS_THE_UPGRADE: ": the cause is {upgrades}",
     Why.SUSPECT_NOT_CLEARED: "its code changed, and it could not be measured again, since {text}",
     Why.CARD_NOT_RULED_OUT: "this may be the card's, and it was not measured again, since {text}",
     Why.FIRST_VERDICT_STANDS: "not measured again, since {text}, so the first verdict stands",
@@ -60,6 +64,7 @@ TEMPLATES = {
     Why.COST_ON_A_SLOWER_HOST: "{cost} ({cost.change:growth} after allowing for a slower host, "
     "threshold {cost.threshold:share})",
     Why.DRIFT: "{output}: {drift}",
+    Why.WORST_ELEMENT: "{worst}",
     Why.OTHER_BITS: "{output}: other bits",
     Why.OTHER_BITS_WITHIN_THRESHOLD: _BITS + " ({change:+z.1%}, allowed {allowed:+.1%})",
     Why.OTHER_BITS_WITHIN_SPREAD: _BITS + ", which is within what it varies by from call to call",
@@ -81,7 +86,9 @@ TEMPLATES = {
     Why.LOOSENED: "{limit} {before:limit} → {now:limit} for {cases:some}",
     Why.LOOSENING_NEEDS_ACCEPTING: "To loosen them, run `kernelgate bench`, and commit a "
     "`kernelgate accept --case ID`.",
+    Why.PACKAGE: "{upgrade}",
     Why.KERNEL_SOURCE: "kernel source",
+    Why.DEFINITIONS: "kernel source ({names:some} in {file})",
     Why.OTHER_CODE_IN_FILES: "other code in its files",
     Why.SOURCE_FILES: "source files",
     Why.CONFIGURATION: "autotuned configuration of {kernel} {before} → {now}",
@@ -147,6 +154,8 @@ class _Words(Formatter):
                 return self.vformat(TEMPLATES[why], (), facts)
             case TimeStep():
                 return describe_step(*value)
+            case Upgrade(name, before, now):
+                return f"{_SPELLINGS.get(name, name)} {before} → {now}"
             case Cost(metric, before, now):
                 return f"{metric.name} {metric.show(before)} → {metric.show(now)} {metric.unit}"
             case Drift(figure, _, None):

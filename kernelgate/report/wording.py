@@ -12,6 +12,9 @@ INTERPRETER_NOTE = (
     "These cases ran in Triton's interpreter. Their precision is real and is gated, but their "
     "times are not."
 )
+WITHOUT_A_GPU = (
+    "Time was not judged, since no GPU is in use. Nor were the results of cases that need one."
+)
 STATUS_STYLES = {Status.PASSED: "green", Status.FAILED: "red", Status.UNJUDGED: "yellow"}
 UNCHECKED = "unchecked"
 QUANTISATION_TITLE = "Output against input: the price of the quantised format, which is not gated"

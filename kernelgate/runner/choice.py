@@ -29,14 +29,16 @@ def with_methods(entries: Sequence[Entry], methods: Mapping[str, str]) -> list[E
     return sorted(held, key=lambda entry: entry.method == TRACED)
 
 
-def case_named(worker: Worker, path: Path, case_id: str) -> Entry:
-    assert worker.commit
+def case_named(
+    worker: Worker, path: Path, case_id: str, *, even_if_it_needs_a_gpu: bool = False
+) -> Entry:
+    assert worker.checkout
     for entry in worker.list_cases(path):
         if entry.id == case_id:
-            if not (entry.interpretable or worker.rig.device.is_gpu):
+            if not (even_if_it_needs_a_gpu or entry.interpretable or worker.rig.device.is_gpu):
                 raise CannotJudge(f"{case_id} needs a GPU, and none is in use")
             return entry
-    raise CannotJudge(f"{worker.commit.label} has no case with the id {case_id!r}")
+    raise CannotJudge(f"{worker.checkout.label} has no case with the id {case_id!r}")
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Choice:
             project_path=stable_name(self.project_path) if self.project_path else "",
         )
 
-    def entries(self, worker: Worker) -> list[Entry]:
+    def entries(self, worker: Worker, *, even_if_it_needs_a_gpu: bool = False) -> list[Entry]:
         entries = worker.list_cases(self.path)
         if self.requires_gpu:
             require_gpu(worker)
@@ -69,7 +71,7 @@ class Choice:
             raise NothingChosen(
                 f"no group is named {self.group!r}. The groups: {', '.join(sorted(groups))}"
             )
-        on_gpu = worker.rig.device.is_gpu
+        on_gpu = even_if_it_needs_a_gpu or worker.rig.device.is_gpu
         entries = [
             entry
             for entry in entries

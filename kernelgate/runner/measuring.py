@@ -85,7 +85,7 @@ def measure_side(side: Side, request: Request, shown: set[str]) -> Measurement:
     has_failed = measurement.result.outcome != "ok" and not measurement.is_skipped
     if has_failed and worker.output not in {"", *shown}:
         shown.add(worker.output)
-        where = f" at {worker.commit.label}" if worker.commit else ""
+        where = f" at {worker.checkout.label}" if worker.checkout else ""
         for line in ("", f"{entry.id}{where} printed:", *worker.output.splitlines()):
             print(printable(line), file=sys.stderr)
     return measurement

@@ -3,15 +3,18 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from kernelgate.errors import CannotJudge
+from kernelgate.errors import CannotInstall, CannotJudge
 from kernelgate.gate.code import reproduces
-from kernelgate.gate.judgement import CaseVerdict, Verdict
+from kernelgate.gate.judgement import CaseVerdict, Status, Verdict, status_of
 from kernelgate.gate.pairs import Pair
+from kernelgate.gate.reasons import Upgrade
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.privacy import publishable
 from kernelgate.project import path_named
@@ -22,6 +25,7 @@ from kernelgate.records.schema import Acceptance, Baseline, CaseResult, Interval
 from kernelgate.records.store import new_run_id
 from kernelgate.runner.commits.checkout import require_repository
 from kernelgate.runner.commits.origin import commit_of_baseline
+from kernelgate.runner.environments.accepted import restorable, undoing
 from kernelgate.runner.measuring import measure_cases
 from kernelgate.runner.paired.sampling import Sampler
 from kernelgate.runner.worker.process import Worker, worker_at
@@ -41,11 +45,13 @@ def confirm(
     `worker` and `path` are those that made it.
     """
     pairs = pair_up(run, baseline)
-    suspects: dict[str, list[Pair]] = defaultdict(list)
+    suspects: dict[tuple[str, str], list[Pair]] = defaultdict(list)
     for case in judge(run, baseline, settings).cases:
         pair = pairs.get(case.id)
-        if pair and _is_suspect(case, pair) and (pair.is_unsettled or not only_unsettled):
-            suspects[pair.origin.commit.id if pair.origin.commit else ""].append(pair)
+        if pair and _is_suspect(case, pair) and (_is_unsettled(case, pair) or not only_unsettled):
+            commit_id = pair.origin.commit.id if pair.origin.commit else ""
+            # Two runs of one commit may have had other packages.
+            suspects[commit_id, pair.origin_run_id if pair.upgrades() else ""].append(pair)
     if not suspects:
         return run
     found: dict[str, Retrial | CaseResult] = {}
@@ -75,6 +81,16 @@ def _is_suspect(case: CaseVerdict, pair: Pair) -> bool:
     return pair.has_other_code and (is_near or not pair.on_same_card)
 
 
+def _is_unsettled(case: CaseVerdict, pair: Pair) -> bool:
+    """Whether its time cannot tell the card's effect from that of an edit or an upgrade."""
+    is_worse = case.speed is not None and status_of(case.speed.verdict) is not Status.PASSED
+    return pair.is_unsettled or (is_worse and pair.on_another_card and bool(_restorable(pair)))
+
+
+def _restorable(pair: Pair) -> list[Upgrade]:
+    return restorable(pair.upgrades(), pair.before)
+
+
 def _retry_all(
     pairs: list[Pair],
     worker: Worker,
@@ -86,9 +102,15 @@ def _retry_all(
     assert isinstance(origin, Acceptance)
     accepted = [pair.before for pair in pairs]
     commit = commit_of_baseline(repository, origin, accepted, settings.case_timeout_s)
-    with worker_at(repository, commit, settings.case_timeout_s) as old_worker:
+    with ExitStack() as stack:
+        start = partial(worker_at, repository, commit, settings.case_timeout_s)
+        try:
+            wanted = undoing([one for pair in pairs for one in _restorable(pair)], accepted)
+            old_worker, unrestored = stack.enter_context(start(wanted)), ""
+        except CannotInstall as error:
+            old_worker, unrestored = stack.enter_context(start()), _summary(str(error))
         old_entries = {entry.id: entry for file in files for entry in old_worker.list_cases(file)}
-        if old_worker.rig != worker.rig:
+        if replace(old_worker.rig, versions=worker.rig.versions) != worker.rig:
             raise CannotJudge(f"a second process was given {old_worker.rig.device.label}")
         shared = [pair for pair in pairs if pair.now.id in old_entries.keys() & entries.keys()]
         for pair in pairs:
@@ -106,10 +128,8 @@ def _retry_all(
         in_turn = measure_cases(cases, requests.WITHOUT_PEERS, title)
         first = list(itertools.starmap(sampler.sampled, zip(cases, in_turn, strict=True)))
         for pair, (old, new) in zip(shared, sampler.confirm(cases, first), strict=True):
-            yield (
-                pair,
-                _as_retrial(pair, old.result, new.result, sampler.intervals.get(pair.now.id)),
-            )
+            interval = sampler.intervals.get(pair.now.id)
+            yield pair, _as_retrial(pair, old.result, new.result, interval, unrestored)
 
 
 def _as_timed(entry: Entry, pair: Pair) -> Entry:
@@ -117,20 +137,30 @@ def _as_timed(entry: Entry, pair: Pair) -> Entry:
 
 
 def _as_retrial(
-    pair: Pair, old: CaseResult, new: CaseResult, interval: Interval | None
+    pair: Pair, old: CaseResult, new: CaseResult, interval: Interval | None, unrestored: str
 ) -> Retrial | CaseResult:
     if new.outcome != "ok":
         return new  # a kernel that is right only sometimes is not right
     if old.outcome != "ok":
         return _thwarted(pair, f"at the baseline's commit it is {old.outcome} ({old.message})")
-    if not reproduces(old, pair.before, with_its_toolchain=not pair.toolchain_changes()):
-        return _thwarted(pair, "the baseline's commit does not give the baseline's code here")
+    restored = [] if unrestored else _restorable(pair)
+    if not reproduces(old, pair.before, with_its_toolchain=restored == pair.upgrades()):
+        lack = "the baseline's commit does not give the baseline's code here"
+        return _thwarted(pair, unrestored or lack)
     return Retrial(
-        baseline_run_id=pair.origin_run_id, baseline_time=old.time, time=new.time, interval=interval
+        baseline_run_id=pair.origin_run_id,
+        baseline_time=old.time,
+        time=new.time,
+        interval=interval,
+        restored={one.name: one.before for one in restored},
+        unrestored=unrestored if _restorable(pair) else "",
     )
 
 
 def _thwarted(pair: Pair, obstacle: str) -> Retrial:
-    lines = publishable(obstacle).strip().splitlines()
-    summary = " ".join(dict.fromkeys([lines[0], lines[-1]]))  # a traceback ends in its cause
-    return Retrial(baseline_run_id=pair.origin_run_id, obstacle=summary[:500])
+    return Retrial(baseline_run_id=pair.origin_run_id, obstacle=_summary(obstacle))
+
+
+def _summary(obstacle: str) -> str:
+    lines = [line.strip() for line in publishable(obstacle).strip().splitlines()]
+    return " ".join(dict.fromkeys([lines[0], lines[-1]]))[:500]  # a traceback ends in its cause

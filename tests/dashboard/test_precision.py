@@ -51,6 +51,7 @@ def test_every_recorded_figure_can_be_charted(store):
         "flushes",
         "masked",
         "spread",
+        "worst",
         "digest",
     }
     assert values.keys() == set(Precision.__struct_fields__) - others

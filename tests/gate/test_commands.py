@@ -171,10 +171,10 @@ def test_users_text_stays_text(measure, tmp_path, capsys):
     measure(case, commit=commit(subject=AWKWARD_TEXT))
     main(["gate", "--markdown=r.md", "--junit=r.xml"])
     shown = capsys.readouterr().out
-    assert (shown.count(AWKWARD_TEXT), "\x1b" in shown) == (4, False)
+    assert (shown.count(AWKWARD_TEXT), "\x1b" in shown) == (5, False)
     main(["gate", "--verbose"])
     shown = capsys.readouterr().out
-    assert (shown.count(AWKWARD_TEXT), "\x1b" in shown) == (9, False)
+    assert (shown.count(AWKWARD_TEXT), "\x1b" in shown) == (10, False)
     html = MarkdownIt("js-default", {"html": True}).render((tmp_path / "r.md").read_text())
     assert html.count(AWKWARD_TEXT.replace("<", "&lt;").replace(">", "&gt;")) == 6
     assert html.count("<td") == html.count("</th>")

@@ -93,9 +93,9 @@ def test_a_noisy_baseline_widens_the_threshold_and_a_noisy_night_never_passes():
         (20.0, 19.0, {}, "faster", Why.TIME_STEP),
         (20.7, 20.7, SECOND, "pass", Why.CAUSE_IS_THE_CARD),
         (22.0, 22.0, SECOND, "not comparable", Why.CARD_IS_SLOW),
-        (20.7, 20.7, NEW_DRIVER, "slower", Why.CAUSE_IS_THE_TOOLCHAIN),
-        (22.0, 22.0, SECOND | NEW_DRIVER, "slower", Why.CAUSE_IS_THE_TOOLCHAIN),
-        (20.7, 20.7, SECOND | NEW_DRIVER, "not comparable", Why.CAUSE_IS_CARD_OR_TOOLCHAIN),
+        (20.7, 20.7, NEW_DRIVER, "slower", Why.CAUSE_IS_THE_UPGRADE),
+        (22.0, 22.0, SECOND | NEW_DRIVER, "slower", Why.CAUSE_IS_THE_UPGRADE),
+        (20.7, 20.7, SECOND | NEW_DRIVER, "not comparable", Why.CAUSE_IS_CARD_OR_UPGRADE),
         (20.0, 0.0, {}, "not comparable", Why.RETRIED_WITH_ZERO),
     ],
 )

@@ -134,10 +134,10 @@ def test_a_pass_that_was_made_easier_needs_attention(before, now):
     ("now", "changes", "commands"),
     [
         (result(), {}, []),
-        (result(us=30.0), {}, ["bisect", "accept"]),
-        (result(us=30.0), UPGRADED, ["", "accept"]),
-        (result(us=30.0), {"commit": commit(dirty=True)}, ["", "bisect", "accept"]),
-        (result(outcome="wrong"), {}, ["bisect"]),
+        (result(us=30.0), {}, ["explain", "bisect", "accept"]),
+        (result(us=30.0), UPGRADED, ["explain", "bisect", "bisect", "accept"]),
+        (result(us=30.0), {"commit": commit(dirty=True)}, ["", "explain", "bisect", "accept"]),
+        (result(outcome="wrong"), {}, ["explain", "bisect"]),
         (result(us=15.0), {}, ["accept"]),
         (result(), UPGRADED, ["accept"]),
     ],
@@ -150,6 +150,6 @@ def test_the_next_step_suits_the_worst_verdict(now, changes, commands):
 @pytest.mark.parametrize("case_id", ["a b; rm $HOME", "--good=x", "it's"])
 def test_a_suggested_command_keeps_the_id_and_the_store(case_id):
     judgement = judged([result(case_id)], [result(case_id, us=30.0)])
-    bisect, _ = steps_against_baseline(judgement, None, Path("my store"))
-    _, options = parse(shlex.split(bisect.command)[1:])
-    assert (options.case, options.store) == (case_id, Path("my store"))
+    *finding, _ = steps_against_baseline(judgement, None, Path("my store"))
+    parsed = [parse(shlex.split(step.command)[1:])[1] for step in finding]
+    assert [(one.case, one.store) for one in parsed] == [(case_id, Path("my store"))] * 2

@@ -74,7 +74,7 @@ def test_p99_allows_one_element_in_a_hundred(moved, passes, device):
     outputs = {"out": Tolerance(rtol=0, atol=1, p99=0.25)}
     problems = check(device, kernel=slightly_off, outputs=outputs).problems
     expected = "out: the p99 error against the reference is 0.5, above 0.25"
-    assert problems == ([] if passes else [expected])
+    assert [one.partition("; worst at")[0] for one in problems] == ([] if passes else [expected])
 
 
 @pytest.mark.parametrize("p99", [-1, math.nan, math.inf])
@@ -98,7 +98,7 @@ def test_an_error_ratio_bounds_the_error_by_the_references_own(error, passes, de
         "y: expected a relative L2 error against float64 of at most 2 times the reference's 0.01, "
         "got 0.021"
     )
-    assert problems == ([] if passes else [expected])
+    assert [one.partition("; worst at")[0] for one in problems] == ([] if passes else [expected])
 
 
 @pytest.mark.parametrize("ratio", [-1, math.nan, math.inf])
@@ -118,7 +118,8 @@ def test_a_failure_gives_max_p99_mean_and_the_count(device):
         out[:4] += torch.tensor([4.0, 3, 2, 1], device=device)
 
     assert check(device, kernel=off_in_four_places).problems == [
-        "out: 4 outside tolerance (rtol 0.001, atol 0.001) among 200 elements; "
+        "out: 4 outside tolerance (rtol 0.001, atol 0.001) among 200 elements; worst at [0]: "
+        "expected -0.457005, got 3.543; those outside tolerance are only in elements 0 to 3; "
         "error against float64: max 4, p99 2, mean 0.05"
     ]
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from kernelgate import kernels
-from kernelgate.measure.identity.own_source import _Walk, own_source_digest
+from kernelgate.measure.identity.own_source import own_source_digest, walk_from
 
 FILES = {
     "mine/__init__.py": "",
@@ -101,8 +101,7 @@ def test_a_move_to_another_file_does_not_count(digest_of):
 
 
 def test_a_built_in_kernel_has_its_device_code_and_neither_its_neighbour_nor_the_launcher():
-    walk = _Walk()
-    walk.reach(kernels.decode_attention)
+    walk = walk_from(kernels.decode_attention)
     names = {getattr(node, "name", "") for node in walk.nodes}
     assert names >= {"decode_attention", "attention_kernel", "row_start", "schedule_for"}
     assert names.isdisjoint({"fmha_multihead_decode_raw", "launch", "replayed", "rotate"})

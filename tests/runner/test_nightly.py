@@ -28,7 +28,11 @@ def test_a_quiet_night_passes_is_recorded_and_measures_nothing_twice(project):
 def test_a_slowdown_is_confirmed_explained_and_recorded(project):
     project.change("Slower", us=20.6)
     code, case = night(project)
-    assert (code, case["verdict"], case["changed"]) == (1, "slower", ["kernel source"])
+    assert (code, case["verdict"], case["changed"]) == (
+        1,
+        "slower",
+        ["kernel source (MICROSECONDS in src/mine.py)"],
+    )
     assert "in turn with the baseline's commit on this card, time +3.00% (95%" in case["reason"]
     assert "Changed with it: kernel source" in project.report("report.md")
     assert project.runs()[-1].retrials[CASE].baseline_time.median_us == 20

@@ -21,7 +21,11 @@ def test_compare_measures_the_commits_and_leaves_the_repository_alone(project, t
     before = project.contents()
     code, output = project.kernelgate("compare", "HEAD~1", "HEAD", f"--json={tmp_path}/r.json")
     (case,) = json.loads((tmp_path / "r.json").read_text())["cases"]
-    assert (code, case["verdict"], case["changed"]) == (1, "slower", ["kernel source"]), output
+    assert (code, case["verdict"], case["changed"]) == (
+        1,
+        "slower",
+        ["kernel source (MICROSECONDS in src/mine.py)"],
+    ), output
     assert case["time_change"] == pytest.approx(0.05)
     assert AWKWARD_TEXT in output
     assert "uncommitted changes, which were not measured" in output

@@ -17,6 +17,7 @@ from kernelgate.errors import CannotJudge
 from kernelgate.measure import internals
 from kernelgate.measure.adapters.benchmarked import Benchmarked
 from kernelgate.measure.cases.arguments import seed_generators
+from kernelgate.measure.cases.case import Case
 from kernelgate.privacy import publishable
 from kernelgate.pytest_items import (
     MARKER,
@@ -150,6 +151,19 @@ def measure_inside(
         print(printed if measured[0].result.outcome == "crashed" else "", end="", file=sys.stderr)
         return measured[0]
     return _failure(entry, session, printed) or entry.skipped("it never calls `benchmark`")
+
+
+def case_of_test(source: Path, test_id: str, device: torch.device) -> Case:
+    """Run the test up to its call of `benchmark`, and keep that call. Its fixtures then end."""
+    entry, cases = Entry(test_id, source, "", 0, (), interpretable=True), []
+
+    def keep(call: Benchmarked) -> Measurement:
+        cases.append(call.checked_case() or call.timed_case())
+        return Measurement(entry.result_so_far())
+
+    if (result := measure_inside(entry, device, keep).result).outcome != "ok":
+        raise CannotJudge(f"{test_id}: {result.message}")
+    return cases[0]
 
 
 def _failure(entry: Entry, session: _Session, printed: str) -> Measurement | None:

@@ -11,7 +11,7 @@ from kernelgate.measure.cases.calls import call_seeded
 from kernelgate.measure.correctness.checking import check_into
 from kernelgate.measure.findings import Findings, attempt
 from kernelgate.measure.identity.autotuning import noting_configurations
-from kernelgate.measure.identity.own_source import own_source_digest
+from kernelgate.measure.identity.naming import identify_into, noting_packages
 from kernelgate.measure.timing.steps import time_into
 from kernelgate.records.messages import Entry, Measurement
 from kernelgate.records.methods import TRACED
@@ -56,4 +56,6 @@ def _check_into(findings: Findings, call: Benchmarked, device: torch.device) -> 
     findings.add(unchecked=True, input_digest=call.layout_digest(), configurations={})
     with noting_configurations(findings.result.configurations):
         call_seeded("benchmarked function", call.timed_case().kernel, {}, device)
-    findings.add(own_source_digest=own_source_digest(call.function))
+    identify_into(findings, call.timed_case())
+    with noting_packages(findings):
+        call_seeded("benchmarked function", call.timed_case().kernel, {}, device)

@@ -3,15 +3,17 @@
 import torch
 from msgspec.structs import replace
 
-from kernelgate.measure.cases.calls import declared_as
+from kernelgate.measure.cases.arguments import make_arguments
+from kernelgate.measure.cases.calls import call_seeded
 from kernelgate.measure.cases.case import Case
+from kernelgate.measure.cases.tensors import TensorFactory
 from kernelgate.measure.correctness.configurations import check_configurations
 from kernelgate.measure.correctness.first_call import Check, check_case
 from kernelgate.measure.correctness.flushing import flushed_outputs
 from kernelgate.measure.correctness.later_calls import check_later_calls, spreads_of
 from kernelgate.measure.findings import Findings, Wrong
 from kernelgate.measure.identity.autotuning import noting_configurations
-from kernelgate.measure.identity.own_source import own_source_digest
+from kernelgate.measure.identity.naming import identify_into, noting_packages
 
 
 def check_into(findings: Findings, case: Case, device: torch.device) -> None:
@@ -23,23 +25,20 @@ def check_into(findings: Findings, case: Case, device: torch.device) -> None:
         outputs=check.outputs,
         quantisation_errors=check.quantisation_errors,
         random=check.is_random,
-        # After the calls, which may import more.
-        own_source_digest=own_source_digest(declared_as(case.kernel)),
         unchecked=case.reference is None,
     )
-    problems = check.problems
-    if case.reference is not None:
-        reference = declared_as(case.reference)
-        name = getattr(reference, "__name__", "")
-        findings.add(reference_digest=own_source_digest(reference) or name)
-        problems = problems or _check_further(findings, check, device)
-    if problems:
+    identify_into(findings, case)
+    if case.reference is None and not check.problems:
+        with noting_packages(findings):
+            call_seeded("kernel", case.kernel, make_arguments(case, TensorFactory(device)), device)
+    elif problems := check.problems or _check_further(findings, check, device):
         raise Wrong(*problems)
 
 
 def _check_further(findings: Findings, check: Check, device: torch.device) -> list[str]:
     """Give the problems of a case whose first call was right."""
-    later = check_later_calls(check.case, device, check.outputs)
+    with noting_packages(findings):
+        later = check_later_calls(check.case, device, check.outputs)
     spreads = spreads_of(check.case, device, later.varying)
     flushed = [] if later.problems else flushed_outputs(check.case, device, check.outputs)
     findings.add(

@@ -15,6 +15,7 @@ from kernelgate.measure.correctness.errors import (
     measure_quantisation,
     p99_difference,
 )
+from kernelgate.measure.correctness.misses import worst_outside
 from kernelgate.records.schema import LOST_ERROR, Precision, QuantisationError
 
 
@@ -73,14 +74,18 @@ class Comparison:
             return [self.mismatch]
         name, tolerance = self.name, tolerance_of(self.case, self.name)
         if precision.outside_tolerance:
-            return [describe_error(name, precision)]
+            worst = worst_outside(self.ours, self.theirs, tolerance.rtol, tolerance.atol)
+            return [describe_error(name, precision, worst)]
+        where = f"; {precision.worst}" if precision.worst else ""
         most = tolerance.p99
         if most is not None and (p99 := p99_difference(self.ours, self.theirs)) > most:
-            return [f"{name}: the p99 error against the reference is {p99:g}, above {most:g}"]
+            return [
+                f"{name}: the p99 error against the reference is {p99:g}, above {most:g}{where}"
+            ]
         ratio, ours, theirs = tolerance.error_ratio, precision.rel_l2, precision.eager_rel_l2
         if ratio is None or (ours is not None and theirs is not None and ours <= ratio * theirs):
             return []
         return [
             f"{name}: expected a relative L2 error against float64 of at most {ratio:g} times the "
-            f"reference's {describe_figure(theirs)}, got {describe_figure(ours)}"
+            f"reference's {describe_figure(theirs)}, got {describe_figure(ours)}{where}"
         ]

@@ -12,6 +12,7 @@ from kernelgate.measure.cases.tensors import TensorFactory
 from kernelgate.measure.correctness.comparison import Comparison
 from kernelgate.measure.correctness.elements import count_numbers, count_outside
 from kernelgate.measure.correctness.later_calls import expected_outputs
+from kernelgate.measure.correctness.misses import worst_outside
 from kernelgate.measure.identity.autotuning import forcing_configuration
 
 
@@ -41,6 +42,7 @@ def _problem(found: Comparison) -> str:
     tolerance = tolerance_of(found.case, found.name)
     if count := count_outside(found.ours, found.theirs, tolerance.rtol, tolerance.atol):
         return (
-            f"{found.name}: {count} of {count_numbers(found.ours)} elements are outside tolerance"
+            f"{found.name}: {count} of {count_numbers(found.ours)} elements are outside tolerance; "
+            f"{worst_outside(found.ours, found.theirs, tolerance.rtol, tolerance.atol)}"
         )
     return ""

@@ -50,16 +50,17 @@ def difference(first: Tensor, second: Tensor) -> Tensor:
     return numbers_of(first) - numbers_of(second)
 
 
-def count_outside(actual: Tensor, reference: Tensor, rtol: float, atol: float) -> int:
+def is_outside(actual: Tensor, reference: Tensor, rtol: float, atol: float) -> Tensor:
     """Where the reference is NaN or infinite, `actual` must be the same."""
+    ours, theirs = numbers_of(actual), numbers_of(reference)
+    is_near = difference(actual, reference).abs() <= atol + rtol * theirs.abs()
+    is_same = (ours == theirs) | (ours.isnan() & theirs.isnan())
+    return ~torch.where(theirs.isfinite(), is_near, is_same)
 
-    def count(actual: Tensor, reference: Tensor) -> Tensor:
-        ours, theirs = numbers_of(actual), numbers_of(reference)
-        is_near = difference(actual, reference).abs() <= atol + rtol * theirs.abs()
-        is_same = (ours == theirs) | (ours.isnan() & theirs.isnan())
-        return (~torch.where(theirs.isfinite(), is_near, is_same)).sum()
 
-    return int(sum(count(*pieces) for pieces in pieces_of(actual, reference)))
+def count_outside(actual: Tensor, reference: Tensor, rtol: float, atol: float) -> int:
+    pieces = pieces_of(actual, reference)
+    return int(sum([is_outside(ours, theirs, rtol, atol).sum() for ours, theirs in pieces]))
 
 
 def count_numbers(tensor: Tensor) -> int:

@@ -73,6 +73,10 @@ class ErrorSums:
         return math.sqrt(total / max(self.count, 1))
 
     @property
+    def root_mean_square(self) -> float:
+        return math.sqrt(self._sums["squared error"] / max(self.count, 1))
+
+    @property
     def mean_rel(self) -> float:
         return self._sums["relative"] / max(self._sums["sized"], 1)
 

@@ -18,7 +18,8 @@ from kernelgate.measure.correctness.elements import (
     pieces_of,
 )
 from kernelgate.measure.correctness.error_sums import ErrorSums, Largest
-from kernelgate.records.schema import Precision, QuantisationError
+from kernelgate.measure.correctness.misses import largest_error
+from kernelgate.records.schema import Miss, Precision, QuantisationError
 
 
 def measure_precision(
@@ -74,6 +75,9 @@ def measure_precision(
         flushed=flushed,
         masked=masked,
         digest=digest_of(actual),
+        worst=largest_error(actual, reference, truth, eager.root_mean_square, least_mask)
+        if own.max_abs
+        else None,
     )
 
 
@@ -105,14 +109,14 @@ def describe_figure(value: float | None) -> str:
     return "not finite" if value is None else f"{value:.3g}"
 
 
-def describe_error(name: str, precision: Precision) -> str:
+def describe_error(name: str, precision: Precision, worst: Miss | None) -> str:
     most, p99, mean = map(
         describe_figure, (precision.max_abs, precision.p99_abs, precision.mean_abs)
     )
     return (
         f"{name}: {precision.outside_tolerance} outside tolerance (rtol {precision.rtol:g}, atol "
-        f"{precision.atol:g}) among {precision.elements} elements; error against float64: max "
-        f"{most}, p99 {p99}, mean {mean}"
+        f"{precision.atol:g}) among {precision.elements} elements; {worst}; error against "
+        f"float64: max {most}, p99 {p99}, mean {mean}"
     )
 
 

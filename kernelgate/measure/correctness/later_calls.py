@@ -29,6 +29,7 @@ from kernelgate.measure.correctness.elements import (
     same_bits,
 )
 from kernelgate.measure.correctness.errors import digest_of
+from kernelgate.measure.correctness.misses import worst_outside
 from kernelgate.records.schema import Precision
 
 # The tolerance was chosen for the first inputs, and a right kernel may just miss it on others. A
@@ -158,7 +159,8 @@ def _problems(
         if count := count_outside(actual[name], expected[name], rtol, atol):
             problems.append(
                 f"{name}: {count} of {count_numbers(actual[name])} elements are far outside "
-                "tolerance, though the first call was right"
+                "tolerance, though the first call was right; "
+                f"{worst_outside(actual[name], expected[name], rtol, atol)}"
             )
     return problems
 

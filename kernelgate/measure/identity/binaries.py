@@ -28,13 +28,16 @@ _SOURCE_NAME = re.compile(
 
 def binaries_digest(kernels: Iterable[str]) -> str | None:
     """Hash the libraries that hold the kernels. Give `None` if one is in no library."""
-    digests = set()
-    for kernel in {name for name in kernels if not _OF_THE_TOOLCHAIN.match(name)}:
-        holders = [path for path in loaded_libraries() if _holds(path, kernel)]
-        if not holders:
-            return None
-        digests |= set(map(code_digest, holders))
-    return " ".join(sorted(digests))
+    holders = libraries_holding(kernels).values()
+    digests = {code_digest(library) for own in holders for library in own}
+    return " ".join(sorted(digests)) if all(holders) else None
+
+
+def libraries_holding(kernels: Iterable[str]) -> dict[str, list[Path]]:
+    return {
+        kernel: [path for path in loaded_libraries() if _holds(path, kernel)]
+        for kernel in {name for name in kernels if not _OF_THE_TOOLCHAIN.match(name)}
+    }
 
 
 @functools.cache

@@ -4,7 +4,6 @@ Every side would load that one copy, and so the commits' differences would never
 """
 
 import functools
-import json
 import os
 import re
 import sys
@@ -13,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path, PurePosixPath
-from urllib.parse import unquote, urlparse
 
+from kernelgate.distributions import source_folder
 from kernelgate.errors import CannotJudge
 from kernelgate.measure.identity.binaries import loaded_libraries, source_names_in
 from kernelgate.project import is_in_site_packages
@@ -107,11 +106,9 @@ class InstalledCopies:
 
     def _distributions(self) -> Iterator[tuple[metadata.Distribution, Path]]:
         for distribution in metadata.distributions():
-            with suppress(ValueError, KeyError):
-                origin = json.loads(distribution.read_text("direct_url.json") or "")
-                source = Path(unquote(urlparse(origin["url"]).path)).resolve()
-                if "dir_info" in origin and source.is_relative_to(self._repository):
-                    yield distribution, source
+            source = source_folder(distribution)
+            if source and source.is_relative_to(self._repository):
+                yield distribution, source
         # A wheel does not say where it was built. The worker's folder is the project's.
         with suppress(OSError, KeyError, ValueError, metadata.PackageNotFoundError):
             name = tomllib.loads(Path("pyproject.toml").read_text("utf-8-sig"))["project"]["name"]

@@ -15,7 +15,7 @@ from kernelgate.measure import internals
 from kernelgate.measure.cases.arguments import Arguments
 from kernelgate.measure.cases.calls import Call, Staged, bind
 from kernelgate.measure.identity.assembly import assembly_hash
-from kernelgate.measure.identity.binaries import binaries_digest
+from kernelgate.measure.identity.binaries import binaries_digest, libraries_holding
 from kernelgate.measure.identity.graph_nodes import Node, nodes_of
 from kernelgate.measure.timing.graph import Effort, prepare_calls, prepared_stream
 from kernelgate.measure.timing.trace import trace_calls
@@ -40,10 +40,18 @@ class Work(NamedTuple):
         """Hash the work, or give "" unless it is all Triton's."""
         return work_digest(self.triton) if 0 < len(self.triton) == len(self.nodes) else ""
 
+    @property
+    def libraries(self) -> set[str]:
+        """Name the files that hold its kernels, short of Triton's and PyTorch's."""
+        return {str(path) for own in libraries_holding(self._native).values() for path in own}
+
+    @property
+    def _native(self) -> set[str]:
+        return {node.name for node in self.nodes} - {launch.kernel for launch, _ in self.triton}
+
     def native_digest(self, source_digest: str) -> str:
         """Hash other work. Its arguments cannot be read, so the code that makes them stands in."""
-        seen = {launch.kernel for launch, _ in self.triton}
-        binaries = binaries_digest(node.name for node in self.nodes if node.name not in seen)
+        binaries = binaries_digest(self._native)
         if self.digest or not self.nodes or binaries is None:
             return ""
         parts = work_digest(self.triton), sorted(map(tuple, self.nodes)), binaries, source_digest

@@ -14,31 +14,45 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from kernelgate.measure.identity.source_files import is_source
+from kernelgate.measure.identity.source_files import class_of, is_source
 from kernelgate.ownership import is_launcher
 from kernelgate.project import is_in_site_packages
 
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 
+_Choice = Callable[[ModuleType], bool]
+
 
 def own_source_digest(function: Callable[..., Any]) -> str:
     """Hash the function's own source, or give "" if that is unreadable or PyTorch's."""
-    walk = _Walk()
-    walk.reach(function)
-    outlines = "".join([*sorted(set(map(_kept_outline, walk.nodes))), *sorted(walk.bound)])
+    walk = walk_from(function)
+    outlines = "".join([*sorted(set(map(outline_of, walk.nodes))), *sorted(walk.bound)])
     return hashlib.sha256(outlines.encode()).hexdigest()[:16] if walk.nodes else ""
 
 
-class _Walk:
-    def __init__(self) -> None:
-        self.nodes: set[ast.AST] = set()
+def walk_from(function: Callable[..., Any], enters: _Choice = lambda module: False) -> "Walk":
+    """Follow names through the project, the function's package, and what `enters` chooses."""
+    walk = Walk(enters)
+    walk.reach(function)
+    return walk
+
+
+class Walk:
+    def __init__(self, enters: _Choice) -> None:
+        self.nodes: dict[ast.AST, ModuleType] = {}
         self.bound: set[str] = set()  # the numbers and texts in closures and partial calls
+        self.touched: set[ModuleType | None] = set()  # also the modules at which it stopped
+        self._enters = enters
         self._values: dict[int, object] = {}
         self._names: set[tuple[ModuleType, str]] = set()
         self._package = ""  # the kernel's, which counts even if it is installed
+
+    @property
+    def files(self) -> set[str]:
+        return {str(one.__file__) for one in self.touched if one and is_source(one)}
 
     def reach(self, value: object) -> None:
         if id(value) in self._values or isinstance(value, ModuleType):
@@ -48,6 +62,8 @@ class _Walk:
             self._follow(sys.modules.get(value.__module__), value.__qualname__.split(".")[:1])
         elif isinstance(value, FunctionType) and not hasattr(value, "__wrapped__"):
             self._visit_function(value)
+        elif isinstance(value, BuiltinFunctionType):
+            self.touched.add(sys.modules.get(value.__module__))
         for part in _parts_of(value):
             if isinstance(part, int | float | str):
                 self.bound.add(repr(part))
@@ -55,6 +71,7 @@ class _Walk:
 
     def _visit_function(self, function: FunctionType) -> None:
         module = sys.modules.get(function.__globals__.get("__name__", ""))
+        self.touched.add(module)
         if module is None or not self._counts(module):
             return
         if not self._package:
@@ -69,7 +86,7 @@ class _Walk:
     def _visit(self, module: ModuleType, node: ast.AST) -> None:
         if node in self.nodes:
             return
-        self.nodes.add(node)
+        self.nodes[node] = module
         for source, path in _names_used_by(node):
             self._follow(_imported_from(module, source) if source else module, path)
 
@@ -77,6 +94,7 @@ class _Walk:
         """Visit what a name such as `helpers.double` means in a module."""
         if module is None or path[0] not in vars(module):
             return
+        self.touched.add(module)
         name, value = path[0], vars(module)[path[0]]
         if isinstance(value, ModuleType):
             if path[1:]:
@@ -88,7 +106,7 @@ class _Walk:
                     for alias in statement.names:
                         if (alias.asname or alias.name) == name:
                             self._follow(_imported_from(module, statement), [alias.name])
-                elif name in _names_bound_by(statement):
+                elif name in names_bound_by(statement):
                     self._visit(module, statement)
             self.reach(value)
 
@@ -101,6 +119,7 @@ class _Walk:
             and (
                 self._package in ("", name.partition(".")[0])
                 or not is_in_site_packages(Path(str(module.__file__)))
+                or self._enters(module)
             )
         )
 
@@ -111,6 +130,8 @@ def _parts_of(value: object) -> Iterator[object]:
         yield from (value.func, *value.args, *value.keywords.values())
     elif inspect.ismethod(value):
         yield from (value.__func__, value.__self__)
+    elif owner := class_of(value):
+        yield owner
     elif isinstance(value, dict | list | tuple):
         yield from filter(callable, value.values() if isinstance(value, dict) else value)
     elif isinstance(value, FunctionType) and hasattr(value, "__wrapped__"):
@@ -157,20 +178,20 @@ def _loose_statements(tree: ast.Module) -> Iterator[ast.stmt]:
     used = {node.id for node in names if isinstance(node.ctx, ast.Load)} | {"CASES", "__all__"}
     for statement in tree.body:
         if isinstance(statement, ast.Assign | ast.AnnAssign) and used.isdisjoint(
-            _names_bound_by(statement)
+            names_bound_by(statement)
         ):
             yield statement
 
 
 @functools.cache
-def _names_bound_by(node: ast.AST) -> frozenset[str]:
+def names_bound_by(node: ast.AST) -> frozenset[str]:
     if isinstance(node, _DEFINITIONS):
         return frozenset([node.name])
     if isinstance(node, ast.Name):
         return frozenset([node.id] if isinstance(node.ctx, ast.Store) else [])
     if isinstance(node, ast.comprehension):
         return frozenset()
-    return frozenset().union(*map(_names_bound_by, ast.iter_child_nodes(node)))
+    return frozenset().union(*map(names_bound_by, ast.iter_child_nodes(node)))
 
 
 @functools.cache
@@ -199,7 +220,7 @@ def _dotted_name(node: ast.AST) -> list[str]:
 
 
 @functools.cache
-def _kept_outline(node: ast.AST) -> str:
+def outline_of(node: ast.AST) -> str:
     """Many cases share a kernel, and outlining it for each would add seconds to a run."""
     return _outline(node)
 

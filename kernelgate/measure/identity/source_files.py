@@ -5,8 +5,8 @@ import hashlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import MethodType, ModuleType
-from typing import Any, TypeGuard
+from types import BuiltinMethodType, MethodType, ModuleType
+from typing import Any
 
 from kernelgate.ownership import is_framework, is_harness
 from kernelgate.project import is_in_site_packages
@@ -17,7 +17,7 @@ def source_digest(function: Callable[..., Any]) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     # The `apply` of an autograd function is PyTorch's, and its class is the user's.
-    start = _module_of(function.__self__ if _is_of_a_class(function) else function)
+    start = _module_of(class_of(function) or function)
     if start is None or not is_source(start):
         return ""
     package = start.__name__.partition(".")[0]
@@ -35,8 +35,11 @@ def source_digest(function: Callable[..., Any]) -> str:
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
-def _is_of_a_class(function: Any) -> TypeGuard[MethodType]:
-    return isinstance(function, MethodType) and isinstance(function.__self__, type)
+def class_of(function: object) -> type | None:
+    """Give the class that a class method is bound to, be it written in Python or in C."""
+    is_bound = isinstance(function, MethodType | BuiltinMethodType)
+    owner = getattr(function, "__self__", None) if is_bound else None
+    return owner if isinstance(owner, type) else None
 
 
 def _module_of(value: object) -> ModuleType | None:

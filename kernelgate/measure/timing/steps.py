@@ -14,6 +14,7 @@ from kernelgate.measure.correctness.later_calls import check_timed_calls
 from kernelgate.measure.environment import read_clocks
 from kernelgate.measure.findings import Findings, Wrong
 from kernelgate.measure.identity.launches import captured_work, traced_work
+from kernelgate.measure.identity.naming import add_packages
 from kernelgate.measure.identity.own_source import own_source_digest
 from kernelgate.measure.timing.costs import host_costs, host_times, peak_bytes
 from kernelgate.measure.timing.graph import Placements, summarise
@@ -139,6 +140,7 @@ class TimeTrial:
             own = own_source_digest(declared_as(self.kernel))
             source = own or self._findings.result.source_digest
             self._findings.add(native_digest=work.native_digest(source))
+            add_packages(self._findings, work.libraries)
 
     def _measure_costs(self) -> None:
         arguments = self._placements[0][0]

@@ -1,89 +1,113 @@
-"""Finding the commit that made a case slower, less precise or wrong."""
+"""Finding the commit, or the release of a package, that made a case worse."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from kernelgate.errors import CannotJudge
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.judgement import CaseVerdict, Status, Verdict
 from kernelgate.gate.symptoms import shows_fault
 from kernelgate.gate.verdicts import judge
-from kernelgate.records.git import describe_commit, git
+from kernelgate.records.git import git
 from kernelgate.records.schema import Commit, Selection
 from kernelgate.runner.choice import case_named
-from kernelgate.runner.commits.checkout import is_ancestor
+from kernelgate.runner.environments.environment import Wanted
 from kernelgate.runner.paired.sampling import Sampler
 from kernelgate.runner.worker.process import worker_at
 from kernelgate.settings import Settings
 
+_Step = TypeVar("_Step")
+
+
+class Candidate(NamedTuple):
+    label: str
+    commit: Commit
+    wanted: Wanted
+
+
+class Culprit(NamedTuple):
+    candidate: Candidate
+    case: CaseVerdict
+    unmeasured: Sequence[Candidate] = ()  # earlier ones that may be the culprit instead
+
 
 @dataclass(frozen=True)
-class Culprit:
-    commit: Commit
-    case: CaseVerdict
-    unmeasured: list[Commit]  # ancestors of it that may be the culprit instead
+class Bisection:
+    """Measures each candidate in turn with the good one. A bad one that passes is the result."""
 
+    case_id: str
+    path: Path
+    repository: Path
+    settings: Settings
+    tell: Callable[[Candidate, CaseVerdict], None]
 
-def bisect(
-    case_id: str,
-    path: Path,
-    repository: Path,
-    good: Commit,
-    bad: Commit,
-    settings: Settings,
-    tell: Callable[[Commit, CaseVerdict], None],
-) -> Culprit:
-    """Every commit is measured in turn with `good`. If `bad` does not fail, it is the result."""
-    if not is_ancestor(repository, good.id, bad.id):
-        raise CannotJudge(f"{good.label} is not an ancestor of {bad.label}")
-    with worker_at(repository, good, settings.case_timeout_s) as good_worker:
-        good_side = good_worker, [case_named(good_worker, path, case_id)]
+    def among_commits(
+        self, good: str, bad: str, candidate_of: Callable[[str], Candidate]
+    ) -> Culprit:
+        def between(cleared: Sequence[str], faulty: str) -> list[str]:
+            # Git ranks the commits by how evenly each divides the rest, merges included.
+            limits = [faulty, *(f"^{commit_id}" for commit_id in cleared)]
+            ranked = git(self.repository, "rev-list", "--bisect-all", *limits, "--").splitlines()
+            return [line.split()[0] for line in ranked if not line.startswith(faulty)]
 
-        def judge_commit(commit: Commit) -> CaseVerdict:
-            sampler = Sampler(settings)
+        return self._narrow(good, bad, between, candidate_of)
+
+    def along(self, candidates: Sequence[Candidate]) -> Culprit:
+        """The first is the good one, and the last the bad one."""
+
+        def between(cleared: Sequence[int], faulty: int) -> list[int]:
+            start = max(cleared)
+            return sorted(range(start + 1, faulty), key=lambda x: abs(2 * x - start - faulty))
+
+        return self._narrow(0, len(candidates) - 1, between, candidates.__getitem__)
+
+    def _narrow(
+        self,
+        good: _Step,
+        bad: _Step,
+        between: Callable[[Sequence[_Step], _Step], list[_Step]],
+        candidate_of: Callable[[_Step], Candidate],
+    ) -> Culprit:
+        with self._judging_against(candidate_of(good)) as judge_one:
+            known = judge_one(candidate_of(bad))
+            if known.status is not Status.FAILED:
+                return Culprit(candidate_of(bad), known)
+            symptom, cleared, skipped = known.verdict, [good], set()
+            while untried := [one for one in between(cleared, bad) if one not in skipped]:
+                case = judge_one(candidate_of(untried[0]))
+                match shows_fault(case, symptom):
+                    case True:
+                        bad, known = untried[0], case
+                    case False:
+                        cleared.append(untried[0])
+                    case None:
+                        skipped.add(untried[0])
+        return Culprit(candidate_of(bad), known, list(map(candidate_of, between(cleared, bad))))
+
+    @contextmanager
+    def _judging_against(self, good: Candidate) -> Iterator[Callable[[Candidate], CaseVerdict]]:
+        seconds, case_id = self.settings.case_timeout_s, self.case_id
+
+        def judge_one(candidate: Candidate) -> CaseVerdict:
+            sampler = Sampler(self.settings)
             try:
-                with worker_at(repository, commit, settings.case_timeout_s) as worker:
-                    sides = [good_side, (worker, [case_named(worker, path, case_id)])]
+                with worker_at(self.repository, candidate.commit, seconds, candidate.wanted) as new:
+                    sides = [good_side, (new, [case_named(new, self.path, case_id)])]
                     before, now = sampler.compare(sides, Selection(path="", keyword=case_id))
                 if skipped := before.skipped | now.skipped:
                     raise CannotJudge(skipped[case_id])
-                (case,) = judge(
-                    now, as_baseline(before), settings, intervals=sampler.intervals
-                ).cases
+                baseline = as_baseline(before)
+                (case,) = judge(now, baseline, self.settings, intervals=sampler.intervals).cases
                 if (start := before.cases[0]).outcome != "ok":
                     raise CannotJudge(f"at {good.label} it is {start.outcome}: {start.message}")
             except CannotJudge as error:
                 case = CaseVerdict(case_id, Verdict.NOT_COMPARABLE, (str(error),))
-            tell(commit, case)
+            self.tell(candidate, case)
             return case
 
-        last = judge_commit(bad)
-        if last.status is not Status.FAILED:
-            return Culprit(bad, last, [])
-        return _narrow(repository, good, Culprit(bad, last, []), judge_commit)
-
-
-def _narrow(
-    repository: Path, good: Commit, known: Culprit, judge_commit: Callable[[Commit], CaseVerdict]
-) -> Culprit:
-    symptom, cleared, skipped = known.case.verdict, [good.id], set()
-    while True:
-        # Git ranks the commits by how evenly each divides the rest, merges included.
-        limits = [known.commit.id, *(f"^{commit_id}" for commit_id in cleared)]
-        ranked = git(repository, "rev-list", "--bisect-all", *limits, "--").splitlines()
-        others = [line.split()[0] for line in ranked if not line.startswith(known.commit.id)]
-        untried = [commit_id for commit_id in others if commit_id not in skipped]
-        if not untried:
-            return Culprit(
-                known.commit, known.case, [describe_commit(repository, one) for one in others]
-            )
-        commit = describe_commit(repository, untried[0])
-        case = judge_commit(commit)
-        match shows_fault(case, symptom):
-            case True:
-                known = Culprit(commit, case, [])
-            case False:
-                cleared.append(commit.id)
-            case None:
-                skipped.add(commit.id)
+        with worker_at(self.repository, good.commit, seconds, good.wanted) as old:
+            good_side = old, [case_named(old, self.path, case_id)]
+            yield judge_one

@@ -19,15 +19,16 @@ _SHOWN_LINES = 20
 _DONE = "built"
 
 
-def run_build_command(command: str, folder: Path, what: str) -> None:
+def run_build_command(command: str, folder: Path, what: str, packages: Path | None = None) -> None:
     print_line(f"Building {what}")
     # So that its `python` is the one that will import the result.
     search = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    modules = os.pathsep.join(filter(None, [str(packages), os.environ.get("PYTHONPATH")]))
     done = subprocess.run(
         command,
         shell=True,  # it is the project's own command line
         cwd=folder,
-        env=os.environ | {"PATH": search},
+        env=os.environ | {"PATH": search} | ({"PYTHONPATH": modules} if packages else {}),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

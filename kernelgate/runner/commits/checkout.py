@@ -3,8 +3,8 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelgate.errors import CannotJudge
@@ -13,6 +13,7 @@ from kernelgate.records.git import describe_commit, git, repository_of
 from kernelgate.records.schema import Commit
 from kernelgate.records.store import Store, store_for_writing
 from kernelgate.runner.commits.building import cached_build, run_build_command
+from kernelgate.runner.environments.environment import TODAYS, Environment, Wanted, environment_with
 from kernelgate.runner.worker.redirect import Redirect
 from kernelgate.settings import read_settings
 
@@ -26,6 +27,16 @@ class Checkout:
     commit: Commit
     repository: Path
     copy: Path
+    environment: Environment = field(default_factory=Environment)
+
+    @property
+    def label(self) -> str:
+        return " with ".join(filter(None, [self.commit.label, self.environment.label]))
+
+    @property
+    def title(self) -> str:
+        own = f" (with {self.environment.label})" if self.environment.versions else ""
+        return f"{self.commit.label} {self.commit.subject}{own}"
 
     @property
     def project(self) -> Path:
@@ -52,7 +63,7 @@ class Checkout:
         """Make this process import the copy's code."""
         os.chdir(self.project)
         os.environ[EXTENSIONS_VARIABLE] = str(self.extensions)
-        return Redirect(self.repository, self.copy)
+        return Redirect(self.repository, self.copy, self.environment.folder)
 
     def outside(self, path: Path) -> Path:
         is_ours = path.is_relative_to(self.copy)
@@ -108,7 +119,7 @@ def commits_in(repository: Path, revisions: str) -> list[Commit]:
 
 
 @contextmanager
-def checked_out(repository: Path, commit: Commit) -> Iterator[Checkout]:
+def checked_out(repository: Path, commit: Commit, wanted: Wanted = TODAYS) -> Iterator[Checkout]:
     """Built by today's `build_command`, if there is one. Older commits may lack the setting."""
     command = read_settings(project_root()).build_command
 
@@ -117,18 +128,21 @@ def checked_out(repository: Path, commit: Commit) -> Iterator[Checkout]:
         return Checkout(commit, repository, (folder / "copy" / repository.name).resolve())
 
     def build(folder: Path) -> None:
-        checkout = checkout_in(folder)
-        _copy_files(repository, commit.id, checkout.copy)
-        _copy_submodules(repository, commit.id, checkout.copy)
-        run_build_command(command, checkout.project, commit.label)
+        built = replace(checkout_in(folder), environment=environment)
+        _copy_files(repository, commit.id, built.copy)
+        _copy_submodules(repository, commit.id, built.copy)
+        run_build_command(command, built.project, built.label, environment.folder)
 
-    if command:
-        with cached_build((commit.id, command, project_root()), build) as built:
-            yield checkout_in(built)
-        return
-    with tempfile.TemporaryDirectory(prefix="kernelgate-", ignore_cleanup_errors=True) as folder:
-        _copy_files(repository, commit.id, checkout_in(Path(folder)).copy)
-        yield checkout_in(Path(folder))
+    with ExitStack() as stack:
+        scratch = tempfile.TemporaryDirectory(prefix="kernelgate-", ignore_cleanup_errors=True)
+        checkout = checkout_in(Path(stack.enter_context(scratch)))
+        if wanted.pins.requirements or not command:  # a pin may name a wheel that the commit holds
+            _copy_files(repository, commit.id, checkout.copy)
+        environment = stack.enter_context(environment_with(wanted, checkout.project))
+        if command:
+            inputs = commit.id, command, project_root(), *environment.digests
+            checkout = checkout_in(stack.enter_context(cached_build(inputs, build)))
+        yield replace(checkout, environment=environment)
 
 
 def _copy_files(repository: Path, commit_id: str, copy: Path) -> None:

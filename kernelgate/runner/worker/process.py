@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing import Pipe
@@ -18,10 +18,11 @@ import msgspec
 
 from kernelgate.errors import CannotJudge, NeedsFreshProcess, NothingChosen
 from kernelgate.project import PACKAGE, stable_name
-from kernelgate.records.messages import Entry, Measurement, Peers, PeerTimes, Rig
+from kernelgate.records.messages import Definition, Entry, Measurement, Peers, PeerTimes, Rig
 from kernelgate.records.requests import Request
 from kernelgate.records.schema import ALL_PEERS, COMPILED, Commit
 from kernelgate.runner.commits.checkout import EXTENSIONS_VARIABLE, Checkout, checked_out
+from kernelgate.runner.environments.environment import TODAYS, Wanted
 
 _START_SECONDS = 600  # importing torch from a cold network disk takes minutes
 _SERVE = sys.executable, "-Pum", "kernelgate.runner.worker.serve"
@@ -43,11 +44,16 @@ class _Process:
         self._connection, theirs = Pipe()
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed with the process)
         self._shown = 0
-        where = (checkout.repository, checkout.copy, checkout.commit.id) if checkout else ()
-        if checkout:
-            variables = {EXTENSIONS_VARIABLE: str(checkout.extensions), **variables}
+        where: list[object] = []
         # It must find the modules that this process would, and this very kernelgate.
         search = [*(str(Path(entry).resolve()) for entry in sys.path), str(PACKAGE.parent)]
+        if checkout:
+            own = [str(checkout.environment.folder)] if checkout.environment.folder else []
+            where, search = (
+                [checkout.commit.id, checkout.repository, checkout.copy, *own],
+                own + search,
+            )
+            variables = {EXTENSIONS_VARIABLE: str(checkout.extensions), **variables}
         with theirs:
             self._process = subprocess.Popen(
                 [*launcher, *_SERVE, str(theirs.fileno()), *map(str, where)],
@@ -134,7 +140,7 @@ class Worker:
         """`path` is the work tree's, even for a checkout."""
         checkout = self.checkout
         if checkout and not checkout.inside(path).exists():
-            raise NothingChosen(f"{checkout.commit.label} has no {stable_name(path)}")
+            raise NothingChosen(f"{checkout.label} has no {stable_name(path)}")
         if self._process is None and (obstacle := self._restart()):
             raise CannotJudge(obstacle)
         theirs = checkout.inside(path) if checkout else path
@@ -155,6 +161,14 @@ class Worker:
     def source_digests(self) -> dict[str, str]:
         """Give the digest of each case that has been listed, by id."""
         return dict(self._ask_or_refuse("source_digests"))
+
+    def definitions_of(self, entry: Entry, in_packages: Collection[str]) -> list[Definition]:
+        if self._process is None:  # the case's check may have crashed it
+            self.reload()
+        return list(self._ask_or_refuse("definitions_of", entry, in_packages))
+
+    def packages_named_by(self, entry: Entry) -> dict[str, str]:
+        return dict(self._ask_or_refuse("packages_named_by", entry))
 
     def measure(self, entry: Entry, request: Request) -> Measurement:
         if entry.own_id:
@@ -279,6 +293,11 @@ Side = tuple[Worker, Entry]
 
 
 @contextmanager
-def worker_at(repository: Path, commit: Commit, case_seconds: float) -> Iterator[Worker]:
-    with checked_out(repository, commit) as checkout, Worker(case_seconds, checkout) as worker:
+def worker_at(
+    repository: Path, commit: Commit, case_seconds: float, wanted: Wanted = TODAYS
+) -> Iterator[Worker]:
+    with (
+        checked_out(repository, commit, wanted) as checkout,
+        Worker(case_seconds, checkout) as worker,
+    ):
         yield worker

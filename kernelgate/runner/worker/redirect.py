@@ -7,16 +7,18 @@ from pathlib import Path
 from kernelgate.errors import CannotJudge
 from kernelgate.ownership import UNDER_TEST, is_harness
 from kernelgate.project import IS_INSTALLED, is_in_site_packages
+from kernelgate.runner.worker.own_packages import OwnPackages
 
 
 class Redirect:
-    def __init__(self, repository: Path, copy: Path) -> None:
+    def __init__(self, repository: Path, copy: Path, packages: Path | None = None) -> None:
         self._repository, self._copy = repository, copy
         # Those found to be no leak. Thousands are loaded, and every request looks for leaks.
         self._sound_files: set[str] = set()
         # An editable install, or PYTHONPATH, would otherwise lead back to the work tree.
         sys.path[:] = [str(self._moved(Path(entry).resolve())) for entry in sys.path]
         sys.meta_path.insert(0, self)
+        self._packages = OwnPackages(packages) if packages else None
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name in UNDER_TEST and not IS_INSTALLED:
@@ -25,6 +27,8 @@ class Redirect:
 
     def refuse_leaks(self) -> None:
         """Measuring the work tree's code under another commit's name would be a silent pass."""
+        if self._packages:
+            self._packages.refuse_leaks()
         for name, module in list(sys.modules.items()):
             file = getattr(module, "__dict__", {}).get("__file__")
             if not isinstance(file, str) or file in self._sound_files:

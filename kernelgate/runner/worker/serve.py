@@ -1,4 +1,4 @@
-"""The worker process. Its arguments are `SOCKET [REPOSITORY COPY COMMIT]`."""
+"""The worker process. Its arguments are `SOCKET [COMMIT REPOSITORY COPY [PACKAGES]]`."""
 
 import ctypes
 import faulthandler
@@ -18,7 +18,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def serve(connection: Connection, checkout: Sequence[str]) -> None:
-    folders = [Path(name) for name in checkout[:2]]
+    folders = [Path(name) for name in checkout[1:]]
     redirect = Redirect(*folders) if checkout else None
     # Importing torch makes many objects that stay. Searching them slows the start and the exit.
     gc.disable()
@@ -26,7 +26,7 @@ def serve(connection: Connection, checkout: Sequence[str]) -> None:
     from kernelgate.measure.service import Service
 
     service = Service()
-    installed = InstalledCopies(folders[0], folders[1].parent, checkout[2]) if checkout else None
+    installed = InstalledCopies(folders[0], folders[1].parent, checkout[0]) if checkout else None
     gc.freeze()
     gc.enable()
     sys.dont_write_bytecode = True  # the cases can be in site-packages

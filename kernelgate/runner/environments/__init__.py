@@ -1,0 +1,1 @@
+"""Giving one side of a comparison other releases of some packages."""
