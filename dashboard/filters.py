@@ -9,7 +9,18 @@ from kernelgate.console import printable
 from kernelgate.report.markdown import markdown_text
 
 # These mean the same on every page, and so travel between pages.
-_SHARED = ("card", "case", "commits", "uncommitted")
+_FOR_ANY_CASE = "commits", "uncommitted"
+_SHARED = "card", "toolchain", "case", *_FOR_ANY_CASE
+# By filter, those that a change of it puts back to their defaults, even if they would still apply.
+_RESETS = {
+    "card": ("toolchain", "a_toolchain", "run", "a", "b", "cases", "page"),
+    "toolchain": ("run", "a", "b"),
+    "a_card": ("a_toolchain", "a", "b"),
+    "a_toolchain": ("a", "b"),
+    "case": ("output",),
+    "sweep": ("along", "with"),
+    "search": ("page",),
+}
 
 
 class Filters:
@@ -22,6 +33,8 @@ class Filters:
         if st.session_state.get("place") != place:
             st.session_state["place"], st.session_state["held"] = place, {}
         self._held: dict[str, Any] = st.session_state["held"]
+        # After another choice, such as of a card, some of the earlier ones no longer apply.
+        self._follows_a_choice = st.session_state.pop("has chosen", False)
 
     def one(
         self,
@@ -30,10 +43,10 @@ class Filters:
         options: Mapping[str, str] | Iterable[str],
         default: str | None = None,
         *,
-        resets: Sequence[str] = (),
+        width: int | None = None,
         resolve: Callable[[str], str | None] = lambda _: None,
     ) -> str:
-        """`options` lead from values to what is shown. `resets` are filters that depend on it.
+        """`options` lead from values to what is shown.
 
         `resolve` gives the value that a link means by another name.
         """
@@ -47,10 +60,11 @@ class Filters:
             label,
             list(labels),
             format_func=lambda key: printable(labels[key]),
-            **self._bind(name, value, resets),
+            width=width or "stretch",
+            **self._bind(name, value),
         )
         if asked is not None and asked != value:
-            _warn_of_unknown(asked)
+            self._drop_or_warn(name, [asked])
         return value
 
     def several(
@@ -60,8 +74,8 @@ class Filters:
         asked = st.query_params.get_all(name) if name in st.query_params else held
         values = [one for one in dict.fromkeys(asked) if one in options][:most]
         st.multiselect(label, options, max_selections=most, **self._bind(name, values))
-        for unknown in filter(None, set(asked) - set(options)):
-            _warn_of_unknown(unknown)
+        if unknown := sorted(set(asked) - {"", *options}):
+            self._drop_or_warn(name, unknown)
         return values
 
     def tab(self, name: str, labels: Mapping[str, str]) -> str:
@@ -88,20 +102,30 @@ class Filters:
         st.text_input(label, max_chars=200, **self._bind(name, value))
         return value
 
-    def shared(self, **changes: str) -> dict[str, str]:
+    def shared(self) -> dict[str, str]:
         """Give the filters that a link to another page keeps."""
-        return {
-            name: st.query_params[name] for name in _SHARED if name in st.query_params
-        } | changes
+        return {name: st.query_params[name] for name in _SHARED if name in st.query_params}
 
-    def _bind(self, name: str, value: Any, resets: Sequence[str] = ()) -> dict[str, Any]:
+    def for_any_case(self) -> dict[str, str]:
+        return {name: one for name, one in self.shared().items() if name in _FOR_ANY_CASE}
+
+    def _drop_or_warn(self, name: str, unknown: Sequence[str]) -> None:
+        if self._follows_a_choice:
+            st.query_params[name] = self.chosen[name]
+            return
+        for asked in unknown:
+            st.warning(f"{markdown_text(asked[:200])} is not among the choices here.")
+
+    def _bind(self, name: str, value: Any) -> dict[str, Any]:
         key = f"filter-{name}"
         st.session_state[key], self.chosen[name] = value, _in_url(value)
 
         def write() -> None:
             # Defaults too, since they move as runs arrive, and a shared link should not.
             values = self.shared() | self.chosen | {name: _in_url(st.session_state[key])}
+            resets = _RESETS.get(name, ())
             st.query_params.from_dict({one: values[one] for one in values if one not in resets})
+            st.session_state["has chosen"] = True
 
         return {"key": key, "on_change": write}
 
@@ -110,7 +134,3 @@ def _in_url(value: str | bool | list[str]) -> str | list[str]:
     if isinstance(value, bool):
         return "on" if value else "off"
     return value or ""
-
-
-def _warn_of_unknown(asked: str) -> None:
-    st.warning(f"{markdown_text(asked[:200])} is not among the choices here.")

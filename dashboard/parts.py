@@ -1,7 +1,6 @@
 """Pieces that several pages show."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 import streamlit as st
 
@@ -49,12 +48,3 @@ def about_case(series: Series) -> dict[str, str]:
 def warn_if_uncommitted(run: StoredRun, side: str = "This") -> None:
     if not run.is_committed:
         st.warning(f"{side} is from a **{run.origin}**, and is no committed result.")
-
-
-def age_of(moment: datetime) -> str:
-    minutes = (datetime.now(UTC) - moment).total_seconds() / 60
-    if minutes < -5:
-        return "in the future"
-    if minutes < 120:
-        return f"{max(minutes, 0):.0f} min ago"
-    return f"{minutes / 60:.0f} h ago" if minutes < 48 * 60 else f"{minutes // 1440:.0f} days ago"

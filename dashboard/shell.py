@@ -1,4 +1,4 @@
-"""What surrounds every page: reading the store, the sidebar, and noticing new runs."""
+"""What surrounds every page: reading the store, the menu, and noticing new runs."""
 
 import time
 from pathlib import Path
@@ -8,11 +8,11 @@ import streamlit as st
 from streamlit.navigation.page import StreamlitPage
 
 from kernelgate.console import printable
-from kernelgate.dashboard.content.columns import TABLE_STYLE
-from kernelgate.dashboard.content.verdicts import UNREAD_CARD
+from kernelgate.dashboard.content.html import SHARED_STYLE
+from kernelgate.dashboard.content.status_lines import status_html, unread_line
 from kernelgate.dashboard.data.archive import Archive, Snapshot
 from kernelgate.dashboard.filters import Filters
-from kernelgate.dashboard.view import View
+from kernelgate.dashboard.view import Visit
 from kernelgate.errors import CannotJudge
 from kernelgate.history.standing import worst_first
 from kernelgate.project import project_root
@@ -20,29 +20,28 @@ from kernelgate.records.store import Store, local_stores
 from kernelgate.report.markdown import markdown_text
 
 _PAGES = {
-    "overview": ("Overview", ":material/fact_check:"),
-    "speed": ("Speed over commits", ":material/speed:"),
-    "precision": ("Precision drift", ":material/target:"),
-    "sweeps": ("Sweeps", ":material/stacked_line_chart:"),
-    "compare": ("Compare", ":material/compare_arrows:"),
-    "headroom": ("Headroom", ":material/memory:"),
+    "overview": "Overview",
+    "changes": "Changes",
+    "speed": "Speed",
+    "precision": "Precision",
+    "sweeps": "Sweeps",
+    "compare": "Compare",
+    "headroom": "Headroom",
 }
-_OF_ONE_CARD = "run", "a", "b", "cases", "operation", "sweep", "along", "with"  # filters
 _LOOK_EVERY_S = 5
 _AGES_HOLD_FOR_S = 600
 _MAX_WARNINGS = 3
-_STYLE = Path(__file__).with_name("app.css").read_text(encoding="utf-8") + TABLE_STYLE
+_STYLE = Path(__file__).with_name("app.css").read_text(encoding="utf-8") + SHARED_STYLE
 
 
 def show_app(chosen_store: Path | None) -> None:
-    # A page's own icon would be the tab's too, which Streamlit fetches from a font service.
     pages = [
         st.Page(Path(__file__).parent / "views" / f"{name}.py", title=title)
-        for name, (title, _) in _PAGES.items()
+        for name, title in _PAGES.items()
     ]
     # Streamlit's own menu would drop the filters from the URL.
     page = st.navigation(pages, position="hidden")
-    st.set_page_config(f"{page.title} · kernelgate", layout="wide", initial_sidebar_state=320)
+    st.set_page_config(f"{page.title} · kernelgate", layout="wide")
     st.html(f"<style>{_STYLE}</style>")
     archive = _archive(project_root(chosen_store), chosen_store)
     snapshot = None
@@ -64,27 +63,24 @@ def _show_page(
     is_chosen: bool,
 ) -> None:
     filters = Filters(page.title)
-    with st.sidebar:
-        st.title("kernelgate")
-        for one, (_, icon) in zip(pages, _PAGES.values(), strict=True):
-            st.page_link(one, icon=icon, query_params=filters.shared())
+    # Not in a sidebar, which on a phone either hides the card's name or covers the page.
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", key="menu"):
+        st.markdown("**kernelgate**", width="content")
+        for one in pages:
+            st.page_link(one, query_params=filters.shared())
+    with st.container(key="problems"):  # always, so that a warning does not reset the tables
         _follow(archive, snapshot, time.monotonic())
-    with st.container():  # always, so that a warning does not move the page and reset its tables
         _show_problems(snapshot)
     if not snapshot.cards:
-        if not snapshot.problems:
+        if snapshot.unread_cards:
+            st.html(status_html(map(unread_line, snapshot.unread_cards), None))
+        elif not snapshot.problems:
             _say_how_to_start(snapshot.store, is_chosen)
         return
-
-    cards = {card.device.label: card for card in worst_first(snapshot.cards)}
-    with st.sidebar:
-        label = filters.one("card", "Card", list(cards), resets=_OF_ONE_CARD)
-    View(snapshot, list(cards.values()), cards[label], filters).make_current()
+    Visit(snapshot, worst_first(snapshot.cards), filters).make_current()
     page.run()
-    with st.sidebar.expander("Link to this view"):
-        st.code(
-            f"{st.context.url or ''}?{urlencode(filters.chosen, doseq=True)}", None, wrap_lines=True
-        )
+    address = f"{st.context.url or ''}?{urlencode(filters.chosen, doseq=True)}"
+    st.expander("Link to this view").code(address, None, wrap_lines=True)
 
 
 @st.cache_resource(show_spinner=False)
@@ -103,9 +99,6 @@ def _follow(archive: Archive, shown: Snapshot, shown_at: float) -> None:
 
 
 def _show_problems(snapshot: Snapshot) -> None:
-    for folder in snapshot.unread_cards:
-        verdict = f"**Could not judge** {markdown_text(folder)}. {UNREAD_CARD}"
-        st.warning(verdict, icon=":material/help:")
     problems = snapshot.problems
     for problem in problems[:_MAX_WARNINGS]:
         st.warning(f"Left out: {markdown_text(problem)}")

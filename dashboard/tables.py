@@ -1,8 +1,9 @@
 """Tables on a page of the app."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from urllib.parse import quote
 
 import pandas as pd
 import streamlit as st
@@ -11,6 +12,7 @@ from kernelgate.dashboard.charts.names import short_names
 from kernelgate.dashboard.content.columns import (
     TREND_REACH,
     Column,
+    LinkTo,
     Row,
     as_csv,
     as_html,
@@ -32,6 +34,8 @@ def show_table(
     rows: Sequence[Row],
     columns: Mapping[str, Column],
     about: Mapping[str, str],
+    link_to: LinkTo | None = None,
+    grouped: Callable[[Sequence[Row]], Mapping[str, Sequence[Row]]] = lambda rows: {"": rows},
 ) -> None:
     """`about` says what all the rows are of. It goes into the CSV's name, and into each line."""
     if not rows:
@@ -39,9 +43,9 @@ def show_table(
     used = used_columns(rows, columns)
     # The server does not know the screen's width, so a style sheet shows one of these two.
     with st.container(key=f"wide-{name}"):
-        _show_grid(rows, used)
+        _show_grid(rows, used, link_to)
     with st.container(key=f"narrow-{name}"):
-        st.html(as_html({"": rows[:_MAX_NARROW_ROWS]}, used))
+        st.html(as_html(grouped(rows[:_MAX_NARROW_ROWS]), used, link_to))
         if len(rows) > _MAX_NARROW_ROWS:
             st.caption(f"These are {_MAX_NARROW_ROWS} of {len(rows)} rows. The CSV has all.")
     titles = [title for title, column in used.items() if column.kind != "trend"]
@@ -58,7 +62,7 @@ def show_table(
     )
 
 
-def _show_grid(rows: Sequence[Row], columns: Mapping[str, Column]) -> None:
+def _show_grid(rows: Sequence[Row], columns: Mapping[str, Column], link_to: LinkTo | None) -> None:
     cells: dict[str, list[Any]] = {title: [row.get(title) for row in rows] for title in columns}
     configs = {title: _config(column) for title, column in columns.items()}
     long_times = []
@@ -67,10 +71,17 @@ def _show_grid(rows: Sequence[Row], columns: Mapping[str, Column]) -> None:
         if column.kind == "verdict":
             cells[title] = [[str(cell)] if cell else [] for cell in values]
         elif column.kind == "case":
-            cells[title] = list(map(short_names(values).__getitem__, values))
-            width = _CHARACTER_PIXELS * (max(map(len, cells[title])) + 2)
-            configs[title] = st.column_config.TextColumn(width=width, pinned=True)
-            if cells[title] != values:
+            assert link_to
+            names = list(map(short_names(values).__getitem__, values))
+            # A link's text can only be a part of its address.
+            cells[title] = [
+                f"{link_to(x)}#{quote(one)}" for x, one in zip(rows, names, strict=True)
+            ]
+            width = _CHARACTER_PIXELS * (max(map(len, names)) + 2)
+            configs[title] = st.column_config.LinkColumn(
+                width=width, pinned=True, display_text="#(.*)$"
+            )
+            if names != values:
                 cells["Whole id"], configs["Whole id"] = values, _config(text())
         elif (
             column.kind == "time" and unit_for(max(filter(None, values), default=0)) != MICROSECONDS

@@ -16,6 +16,8 @@ WIDTH = 120  # of what is printed to be read in a log
 
 def printable(text: str) -> str:
     """Put the text on one line, without control characters that a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(character if character.isprintable() else " " for character in text)
 
 

@@ -1,5 +1,6 @@
 """Where a project and its cases are, and the names by which records know them."""
 
+import functools
 import os
 from pathlib import Path, PurePosixPath
 
@@ -31,9 +32,10 @@ def stable_name(path: Path) -> str:
     return path.as_posix()
 
 
+@functools.lru_cache(maxsize=1024)  # many cases share a file
 def covers(chosen: str, file: str) -> bool:
     """Whether asking for a path includes a file, both by their stable names."""
-    built_in = stable_name(BUILT_IN_SUITE)
+    built_in = BUILT_IN_SUITE.relative_to(PACKAGE.parent).as_posix()
     # A project's root does not hold the built-in suite, though the names suggest so.
     if PurePosixPath(file).is_relative_to(built_in):
         return chosen in (built_in, file)

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 
 from kernelgate.dashboard.charts.styles import GREY, Row, Spec, quantity
 from kernelgate.dashboard.data.timeline import Timeline
@@ -12,6 +13,7 @@ _LINEAR_RANGE = 20
 CASE_ROW_PIXELS = 31
 
 
+@lru_cache(maxsize=8)  # so nobody may change what it gives
 def commit_axis(timeline: Timeline) -> Spec:
     """Numeric, so that thousands of commits need neither a band nor a label each."""
     shown = timeline.shown

@@ -5,7 +5,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from kernelgate.dashboard.charts import styles
-from kernelgate.dashboard.charts.styles import Spec, by_mark, chart, layer, quantity, tooltip
+from kernelgate.dashboard.charts.styles import (
+    POINTS,
+    Spec,
+    by_mark,
+    chart,
+    layer,
+    quantity,
+    tooltip,
+)
 from kernelgate.dashboard.data.headroom import Headroom
 from kernelgate.report.units import describe_time
 
@@ -49,6 +57,6 @@ def bandwidth_chart(cases: Sequence[Headroom]) -> Spec:
     details = tooltip({"case": "Case", "text": "Kernel", "copy": "Copy"})
     layers = [
         layer("copy", curve, {"type": "line"}, x=x, y=y, color=colour),
-        layer("points", points, dot, x=x, y=y, color=colour, shape=shape, tooltip=details),
+        layer(POINTS, points, dot, x=x, y=y, color=colour, shape=shape, tooltip=details),
     ]
-    return chart(layers, 360)
+    return chart(layers, 360, is_picked_by=("text", "case"))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kernelgate.dashboard.charts import styles
 from kernelgate.dashboard.charts.axes import CASE_ROW_PIXELS, case_axis
-from kernelgate.dashboard.charts.names import short_names
+from kernelgate.dashboard.charts.names import IN_A_CHART, short_names
 from kernelgate.dashboard.charts.styles import Spec, by_mark, chart, layer, quantity, tooltip
 from kernelgate.dashboard.data.comparison import Difference
 from kernelgate.report.units import describe_step
@@ -19,7 +19,7 @@ _LEAST_REACH = 5
 def changes_chart(differences: Sequence[Difference]) -> Spec:
     timed = [(one, 100 * one.time_change) for one in differences if one.time_change is not None]
     largest = sorted(timed, key=lambda pair: -abs(math.log1p(pair[1] / 100)))[:MAX_BARS]
-    names = short_names(one.case_id for one, _ in largest)
+    names = short_names((one.case_id for one, _ in largest), IN_A_CHART)
     rows = [
         {
             "case": one.case_id,
@@ -34,7 +34,7 @@ def changes_chart(differences: Sequence[Difference]) -> Spec:
     ends = [-_LEAST_REACH, _LEAST_REACH, *(change for _, change in timed)]
     colour, _ = by_mark({_LONGER: (styles.ORANGE, "square"), _SHORTER: (styles.BLUE, "square")})
     bars = layer(
-        "bars",
+        styles.BARS,
         rows,
         {"type": "bar"},
         x=quantity(
@@ -50,4 +50,4 @@ def changes_chart(differences: Sequence[Difference]) -> Spec:
     # A short bar lies far from its name, and its track leads the eye there.
     track = {"type": "rect", "color": styles.GREY, "opacity": 0.12}
     tracks = layer("tracks", rows, track, y=case_axis(names.values()))
-    return chart([tracks, bars], CASE_ROW_PIXELS * len(rows))
+    return chart([tracks, bars], CASE_ROW_PIXELS * len(rows), is_picked_by=("text", "case"))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from kernelgate.dashboard.charts import styles
 from kernelgate.dashboard.charts.axes import CASE_ROW_PIXELS, case_axis, commit_axis
-from kernelgate.dashboard.charts.names import short_names
+from kernelgate.dashboard.charts.names import IN_A_CHART, short_names
 from kernelgate.dashboard.charts.styles import Row, Spec, by_mark, chart, layer, tooltip
 from kernelgate.dashboard.data.drift_map import DriftRow, State, Stretch
 from kernelgate.dashboard.data.series import Kind
@@ -22,7 +22,7 @@ _STYLES: dict[str, tuple[str, str]] = {
 
 def heat_map(timeline: Timeline, rows: Sequence[DriftRow], link_to: Callable[[str], str]) -> Spec:
     """`link_to` gives the address that a click on a case's cell opens."""
-    names = short_names(row.case_id for row in rows)
+    names = short_names((row.case_id for row in rows), IN_A_CHART)
     links = {case_id: link_to(case_id) for case_id in names}
 
     def cell(row: DriftRow, stretch: Stretch) -> Row:
@@ -50,7 +50,7 @@ def heat_map(timeline: Timeline, rows: Sequence[DriftRow], link_to: Callable[[st
     ]
     colour, shape = by_mark(_STYLES | {Kind.BITS: ("currentColor", "diamond")}, orient="top")
     x = commit_axis(timeline)
-    x["axis"] |= {"orient": "top"}  # where the worst cases are
+    x = x | {"axis": x["axis"] | {"orient": "top"}}  # where the worst cases are
     common = {
         "y": case_axis(names.values()),
         "color": colour,

@@ -4,14 +4,18 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from itertools import cycle
 from typing import NamedTuple
 
 from kernelgate.dashboard.charts.axes import commit_axis, error_axis, time_axis
-from kernelgate.dashboard.charts.names import short_names
+from kernelgate.dashboard.charts.names import IN_A_CHART, short_names
 from kernelgate.dashboard.charts.styles import (
     BASELINE,
     EAGER,
+    LINE_STYLES,
     NOISE,
+    POINTS,
     SERIES_STYLES,
     THRESHOLD,
     TOLERANCE,
@@ -24,15 +28,17 @@ from kernelgate.dashboard.charts.styles import (
     styles_of,
     tooltip,
 )
-from kernelgate.dashboard.data.series import Event, Sample
+from kernelgate.dashboard.data.series import Event, Sample, Series
 from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.gate.comparability import Conditions, comparable_series
-from kernelgate.records.stored_run import Origin
+from kernelgate.records.stored_run import Origin, StoredRun
+from kernelgate.records.toolchains import toolchain_of
 
 # A chart is some 1,000 pixels wide. Past this many commits, neighbours share a slot.
 MAX_SLOTS = 200
 _MAX_STEMS = 30  # more would hide the data
 _LANE_PIXELS = 13
+_PICKED_BY = "text", "commit"
 _RUN_DETAILS = {"commit": "Commit", "origin": "Run", "measured": "Measured"}
 
 
@@ -49,7 +55,7 @@ class Level(NamedTuple):
 
 
 def history_chart(
-    timeline: Timeline,
+    series: Series,
     title: str,
     points: Sequence[Point],
     levels: Sequence[Level],
@@ -58,13 +64,16 @@ def history_chart(
     unit: str = "",
     is_error: bool = False,
 ) -> Spec:
+    timeline, labels = series.timeline, series.labels
     slots = MAX_SLOTS // 2 if is_error else MAX_SLOTS  # errors' charts stand in pairs
-    dots = _thinned([_dot(point, unit) for point in points], timeline, slots)
-    line = _thinned(_medians(points, Origin.COMMITTED, is_error), timeline, slots)
+    dots = _thinned([_dot(point, unit, labels) for point in points], timeline, slots)
+    lines = series.error_lines if is_error else series.time_lines
+    line = _thinned(_medians(points, lines, labels, Origin.COMMITTED), timeline, slots)
     has_noise = any(point.noise for point in points)
-    band = [row | {"mark": NOISE} for row in line if has_noise]
+    band = [row | {"mark": NOISE} for row in line] if has_noise else []
     rules, flags = _rules(levels), _flags(events, timeline, slots // 3)
-    colour, shape = by_mark(styles_of([*dots, *band, *rules, *flags]))
+    own = dict(zip(sorted({*labels.values()}, key=_by_number), cycle(LINE_STYLES)))
+    colour, shape = by_mark(own | styles_of([*dots, *band[:1], *rules, *flags]))
     x = commit_axis(timeline)
     y = (error_axis if is_error else time_axis)(title, [*dots, *band, *rules])
     stretch = {"field": "stretch", "type": "nominal"}
@@ -105,78 +114,79 @@ def history_chart(
         _dots(dots, x, y, colour, shape, _RUN_DETAILS | {"text": "Value"}),
         layer("events", flags, above, x=x, color=colour, shape=shape, tooltip=happened),
     ]
-    return chart(layers, 220)
+    return chart(layers, 220, is_picked_by=_PICKED_BY if dots else ())
 
 
 def cases_chart(timeline: Timeline, title: str, points: Mapping[str, Sequence[Point]]) -> Spec:
     """One line for each case, through the medians of its committed runs."""
-    names = short_names(points)
-    rows = [
-        row
-        | {
-            "case": case_id,
-            "commit": timeline.describe(row["place"]),
-            "text": f"{row['value']:.4g}",
-        }
-        for case_id, of_case in points.items()
-        for row in _thinned(_medians(of_case, names[case_id], False), timeline, MAX_SLOTS // 4)
-    ]
+    names, rows = short_names(points, IN_A_CHART), []
+    for case_id, own in points.items():
+        results = [(run.head, result) for (_, run, result), *_ in own]
+        numbers = comparable_series(results, Conditions.of_time)
+        lines = {run.id: number for (run, _), number in zip(results, numbers, strict=True)}
+        for row in _thinned(_medians(own, lines, {}, names[case_id]), timeline, MAX_SLOTS // 4):
+            commit = timeline.describe(row["place"])
+            rows.append(row | {"case": case_id, "commit": commit, "text": f"{row['value']:.4g}"})
     colour, shape = by_mark(dict(zip(names.values(), SERIES_STYLES, strict=False)))
     x, y = commit_axis(timeline), quantity("value", title, scale={"zero": False})
     stretch = {"field": "stretch", "type": "nominal"}
     details = {"case": "Case", "commit": "Commit", "text": "Value"}
     line = layer("line", rows, {"type": "line"}, x=x, y=y, color=colour, detail=stretch)
-    return chart([line, _dots(rows, x, y, colour, shape, details)], 420)
+    return chart([line, _dots(rows, x, y, colour, shape, details)], 420, is_picked_by=_PICKED_BY)
 
 
 def _dots(
     rows: list[Row], x: Spec, y: Spec, colour: Spec, shape: Spec, details: dict[str, str]
 ) -> Spec:
     mark = {"type": "point", "filled": True, "opacity": 1, "size": 55 if len(rows) < 120 else 22}
-    dots = layer(
-        "points", rows, mark, x=x, y=y, color=colour, shape=shape, tooltip=tooltip(details)
-    )
-    # So that hovering anywhere shows the nearest run.
-    nearest = {"type": "point", "on": "pointerover", "nearest": True}
-    return dots | {"params": [{"name": "nearest", "select": nearest}]}
+    return layer(POINTS, rows, mark, x=x, y=y, color=colour, shape=shape, tooltip=tooltip(details))
 
 
-def _dot(point: Point, unit: str) -> Row:
+def _dot(point: Point, unit: str, labels: Mapping[str, str]) -> Row:
     place, run, result = point.sample
-    card = result.card_id or run.head.card_id
+    outcome = "" if result.outcome == "ok" else f" ({result.outcome})"
     return {
         "place": place,
         "value": point.value,
-        "mark": run.origin,
-        "text": f"{point.value:.5g}{unit}"
-        + (f" ({result.outcome})" if result.outcome != "ok" else ""),
+        "mark": labels.get(run.head.id, run.origin),
+        "text": f"{point.value:.5g}{unit}{outcome}",
+        **_about(run, result.card_id),
+    }
+
+
+@lru_cache(maxsize=4096)  # each chart of each case asks again
+def _about(run: StoredRun, own_card: str) -> Row:
+    card, toolchain = own_card or run.head.card_id, toolchain_of(run.head)
+    origin = [run.origin, toolchain.label if toolchain.release else "", card and f"card {card}"]
+    return {
         "commit": f"{run.commit_label} {run.subject}".strip(),
-        "origin": run.origin + (f", card {card}" if card else ""),
+        "origin": ", ".join(filter(None, origin)),
         "measured": run.measured,
     }
 
 
-def _medians(points: Sequence[Point], mark: str, across_methods: bool) -> list[Row]:
+def _medians(
+    points: Sequence[Point], lines: Mapping[str, int], labels: Mapping[str, str], mark: str
+) -> list[Row]:
     """Only comparable results share a stretch of line, or their step would read as the kernel's."""
     groups = defaultdict(list)
-    counted = [
-        one for one in points if one.sample.run.is_committed and one.sample.result.outcome == "ok"
-    ]
-    results = [(point.sample.run.head, point.sample.result) for point in counted]
-    conditions = Conditions.of_error if across_methods else Conditions.of_time
-    for stretch, point in zip(comparable_series(results, conditions), counted, strict=True):
-        groups[point.sample.place, stretch].append(point)
-    return [
-        {
-            "place": place,
-            "stretch": stretch,
-            "mark": mark,
-            "value": statistics.median(point.value for point in group),
-            "low": max(min(point.value - point.noise / 2 for point in group), 0),
-            "high": max(point.value + point.noise / 2 for point in group),
-        }
-        for (place, stretch), group in groups.items()
-    ]
+    for (place, run, _), value, noise in points:
+        if (stretch := lines.get(run.head.id)) is not None:
+            label = labels.get(run.head.id, mark)
+            groups[place, stretch, label].append((value, value - noise / 2, value + noise / 2))
+    rows = []
+    for (place, stretch, label), group in groups.items():
+        value, low, high = group[0]
+        if group[1:]:
+            values, lows, highs = zip(*group, strict=True)
+            value, low, high = statistics.median(values), min(lows), max(highs)
+        ends = {"low": max(low, 0), "high": high}
+        rows.append({"place": place, "stretch": stretch, "mark": label, "value": value, **ends})
+    return rows
+
+
+def _by_number(label: str) -> tuple[int, str]:
+    return len(label), label  # so that 3.10 follows 3.9
 
 
 def _thinned(rows: list[Row], timeline: Timeline, slots: int) -> list[Row]:
@@ -220,10 +230,11 @@ def _flags(events: Sequence[Event], timeline: Timeline, slots: int) -> list[Row]
         kinds += [] if first.kind in kinds else [first.kind]
         flags.append(
             {
-                "place": first.place,
+                # Between the two runs, if it is not known which commit made it.
+                "place": (first.since + first.place) / 2 if first.span else first.place,
                 "lane": kinds.index(first.kind),
                 "mark": first.kind,
-                "commit": timeline.describe(first.place),
+                "commit": f"one of {first.span}" if first.span else timeline.describe(first.place),
                 "text": first.text + (f" (and {len(others)} more)" if others else ""),
             }
         )

@@ -1,6 +1,6 @@
 """How each kind of mark looks. No two differ by colour alone, and all show on both themes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kernelgate.dashboard.data.series import Kind
@@ -46,7 +46,16 @@ SERIES_STYLES = [
     (SKY, "triangle-down"),
     (PURPLE, "cross"),
     (GREY, "triangle-right"),
+]  # Of toolchains, which share a chart with the marks above.
+LINE_STYLES = [
+    (BLUE, "circle"),
+    (ORANGE, "square"),
+    (PURPLE, "triangle-up"),
+    (SKY, "diamond"),
+    (GREY, "circle"),
 ]
+POINTS, BARS = "points", "bars"  # the names of the layers that a pointer picks from
+
 _SYMBOL_PIXELS, _CHARACTER_PIXELS = 34, 6  # of an entry in a legend
 _LEGEND = {
     "orient": "bottom",
@@ -92,10 +101,27 @@ def layer(name: str, rows: list[Row], mark: Spec, **encoding: Any) -> Spec:
     return {"name": name, "data": {"values": rows}, "mark": mark, "encoding": encoding}
 
 
-def chart(layers: list[Spec], height: int, **more: Any) -> Spec:
-    """`height` is that of the plot, whatever the axes and legends need."""
-    return {
-        "layer": [one for one in layers if one["data"]["values"]],
-        "height": height,
-        "autosize": {"type": "fit-x", "contains": "padding"},
-    } | more
+def chart(layers: list[Spec], height: int, is_picked_by: Sequence[str] = ()) -> Spec:
+    """`height` is that of the plot, whatever the axes and legends need.
+
+    A finger opens no tooltip. So the fields `is_picked_by` of the mark that was last pointed at
+    stand above the chart.
+    """
+    drawn = [one for one in layers if one["data"]["values"]]
+    spec = {"layer": drawn, "height": height, "autosize": {"type": "fit-x", "contains": "padding"}}
+    picked = next((one for one in drawn if one["name"] in (POINTS, BARS)), None)
+    if not (picked and is_picked_by):
+        return spec
+    select: Spec = {"type": "point", "on": "pointerover, pointerdown", "fields": list(is_picked_by)}
+    select |= {"nearest": picked["name"] == POINTS, "clear": False, "toggle": False}
+    picked["params"] = [{"name": "picked", "select": select}]
+    readout = " + ' · ' + ".join(f"picked.{field}[0]" for field in is_picked_by)
+    text = {"expr": f"picked.{is_picked_by[0]} ? {readout} : ' '"}
+    look = {
+        "anchor": "start",
+        "frame": "group",
+        "fontSize": 13,
+        "fontWeight": "normal",
+        "offset": 0,
+    }
+    return spec | {"title": {"text": text, "limit": {"expr": "width"}} | look}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import cycle
 
 from kernelgate.dashboard.charts.styles import (
+    POINTS,
     SERIES_STYLES,
     Spec,
     by_mark,
@@ -40,9 +41,9 @@ def sweep_chart(line: Line, peers: Mapping[str, str]) -> Spec:
     details = tooltip({"case": "Case", "mark": "Of", "text": "Time"})
     layers = [
         layer("line", rows, {"type": "line"}, x=x, y=y, color=colour),
-        layer("points", rows, dot, x=x, y=y, color=colour, shape=shape, tooltip=details),
+        layer(POINTS, rows, dot, x=x, y=y, color=colour, shape=shape, tooltip=details),
     ]
-    return chart(layers, 400)
+    return chart(layers, 400, is_picked_by=("text", "mark", "case"))
 
 
 def _size_axis(title: str, sizes: Sequence[float]) -> Spec:

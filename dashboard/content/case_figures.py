@@ -1,5 +1,6 @@
 """One case's charts over commits, each with what a reader must know to read it rightly."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,13 +13,14 @@ from kernelgate.dashboard.content.columns import Row, text
 from kernelgate.dashboard.content.peers import in_peer_order, peer_name
 from kernelgate.dashboard.data.error_figures import ErrorFigure
 from kernelgate.dashboard.data.series import Event, Kind, Sample, Series
-from kernelgate.gate.figures import figures_of
+from kernelgate.gate.drift import find_drift
+from kernelgate.gate.figures import speedups_of
 from kernelgate.gate.metrics import Metric
 from kernelgate.gate.speed import time_flaw
 from kernelgate.records.schema import COPY, CaseResult, Device
 from kernelgate.report.units import unit_for
 
-EVENT_COLUMNS = {"Commit": text(), "Event": text(), "Details": text(760), "Subject": text()}
+EVENT_COLUMNS = {"Commit": text(), "Event": text(), "Details": text(), "Subject": text()}
 ERROR_NOTE = (
     "Errors are against float64, and eager PyTorch's is recorded as relative L2 error. An element "
     "may be atol + rtol·|reference| from the rounding reference. The line is one of those two "
@@ -48,8 +50,10 @@ def time_figure(series: Series, events: Sequence[Event]) -> Figure:
         accepted = result.time.median_us / unit.us
         levels += _gate_levels(places, accepted, accepted * (1 + threshold))
     title = f"{'Host time' if device.is_host else 'Time'} ({unit.name}; lower is faster)"
-    chart = history_chart(series.timeline, title, points, levels, events, unit=f" {unit.name}")
-    return Figure(chart, _notes_on_the_end(series.shown, points, "a valid time"))
+    chart = history_chart(series, title, points, levels, events, unit=f" {unit.name}")
+    judged = f"The baseline is the one that judges {series.toolchain.label}."
+    whose = [judged] if series.labels and levels else []
+    return Figure(chart, [*_notes_on_the_end(series.shown, points, "a valid time"), *whose])
 
 
 def speedup_figure(series: Series, peer: str, events: Sequence[Event]) -> Figure:
@@ -67,7 +71,7 @@ def speedup_figure(series: Series, peer: str, events: Sequence[Event]) -> Figure
             "The gate judges the kernel's time, so change points and the threshold are those of "
             "the time. A speedup also moves when the peer does."
         )
-    chart = history_chart(series.timeline, speedup_title(peer), points, levels, events, unit="×")
+    chart = history_chart(series, speedup_title(peer), points, levels, events, unit="×")
     return Figure(chart, notes)
 
 
@@ -78,7 +82,7 @@ def cost_figure(series: Series, metric: Metric, events: Sequence[Event]) -> Figu
         return Figure(None, [f"No run in these commits recorded this case's {metric.name}."])
     card, timeline, levels = series.card, series.timeline, []
     notes = _notes_on_the_end(series.shown, points, f"the {metric.name}")
-    result = card.accepted.get(series.case_id)
+    result = series.accepted
     if result and series.acceptances and (accepted := metric.value(result)) is not None:
         start = max(timeline.place_of(series.acceptances[-1]), timeline.shown.start)
         growth = accepted * card.settings.for_case(series.case_id, metric.setting)
@@ -87,7 +91,7 @@ def cost_figure(series: Series, metric: Metric, events: Sequence[Event]) -> Figu
         if metric.yardstick(result):
             notes.append("On a slower host than the baseline's, the gate raises this threshold.")
     title = f"{metric.name.capitalize()} ({metric.unit}; lower is better)"
-    chart = history_chart(timeline, title, points, levels, events, unit=f" {metric.unit}")
+    chart = history_chart(series, title, points, levels, events, unit=f" {metric.unit}")
     return Figure(chart, notes)
 
 
@@ -106,21 +110,39 @@ def error_figure(
         else:
             points.append(Point(sample, value))
     levels = list(_levels(EAGER, samples, lambda result: figure.eager(result, name)))
+    notes = _notes_on_the_end(series.shown, points, "this figure")
     if with_tolerance:
-        levels += _levels(TOLERANCE, samples, lambda result: figure.tolerated(result, name))
+        # A term of zero is no limit by itself: the other term, or the rounding, allows the error.
+        levels += _levels(TOLERANCE, samples, lambda result: figure.tolerated(result, name) or None)
+        if figure.tolerated(samples[-1].result, name) == 0:
+            notes.append(f"Its {figure.tolerance} is 0, so there is no line for the tolerance.")
     title = f"{figure.label} ({figure.unit})"
-    chart = history_chart(series.timeline, title, points, levels, marks, is_error=True)
-    return Figure(chart, _notes_on_the_end(series.shown, points, "this figure"))
+    chart = history_chart(series, title, points, levels, marks, is_error=True)
+    return Figure(chart, notes)
 
 
 def outputs_of(series: Series, figure: ErrorFigure) -> dict[str, tuple[str, list[Sample]]]:
-    """List the outputs by name and dtype, since another dtype gets another chart."""
+    """List the outputs by name and dtype, each of which gets a chart. The worst comes first."""
     outputs: dict[tuple[str, str], list[Sample]] = defaultdict(list)
     for sample in series.shown:
         for name in figure.outputs(sample.result):
             checked = sample.result.outputs.get(name)
             outputs[name, checked.dtype if checked else "unchecked"].append(sample)
-    return {f"{name} ({dtype})": (name, found) for (name, dtype), found in outputs.items()}
+    ordered = sorted(outputs.items(), key=lambda one: -_growth(series, one[0][0], one[1]))
+    return {f"{name} ({dtype})": (name, found) for (name, dtype), found in ordered}
+
+
+def _growth(series: Series, name: str, samples: Sequence[Sample]) -> float:
+    """Give the largest factor by which it has drifted from its baseline, or from its first run."""
+    checked = [one for sample in samples if (one := sample.result.outputs.get(name))]
+    if not checked:
+        return 0
+    before = series.accepted.outputs.get(name, checked[0]) if series.accepted else checked[0]
+    threshold = series.card.settings.for_case(series.case_id, "error_threshold")
+    if any(one.outside_tolerance for one in checked):
+        return math.inf
+    drifts = (find_drift(now, before, threshold) for now in checked)
+    return max((drift.factor for drift in drifts if drift), default=1)
 
 
 def why_no_errors(series: Series) -> str:
@@ -133,9 +155,13 @@ def event_rows(series: Series, events: Iterable[Event]) -> list[Row]:
     """The newest first."""
     stops = series.timeline.stops
     return [
-        {"Commit": stops[place].commit_label, "Event": kind.value, "Details": details}
-        | {"Subject": stops[place].subject}
-        for place, kind, details, _ in sorted(set(events), reverse=True)
+        {
+            "Commit": event.span or stops[event.place].commit_label,
+            "Event": event.kind.value,
+            "Details": event.text,
+            "Subject": "" if event.span else stops[event.place].subject,
+        }
+        for event in sorted(set(events), reverse=True)
     ]
 
 
@@ -152,8 +178,7 @@ def speedups(samples: Sequence[Sample], peer: str, device: Device) -> Iterator[P
 
 
 def speedup_of(result: CaseResult, peer: str, device: Device) -> float | None:
-    figures = figures_of(result, device)
-    return figures.share_of_copy_speed if peer == COPY else figures.speedups.get(peer)
+    return speedups_of(result, device).get(peer)
 
 
 def speedup_title(peer: str) -> str:

@@ -22,32 +22,38 @@ from kernelgate.gate.judgement import CaseVerdict, Status
 from kernelgate.gate.metrics import COSTS
 from kernelgate.history.card_history import CardHistory
 from kernelgate.history.standing import Standing
+from kernelgate.records.schema import is_test
 from kernelgate.report.short_table import operation_of
 from kernelgate.report.wording import UNCHECKED, explain
 
-OPERATION_COLUMNS = {
-    "Operation": text(),
+GROUP_COLUMNS = {
+    "Operation or file": text(),
     "Verdicts": text(),
     "Median % of copy": number("%.0f", "Of its cases' speeds, as shares of a plain copy's"),
     "Lowest % of copy": number("%.0f"),
 }
 
 
-def by_operation(rows: Sequence[Row]) -> dict[str, list[Row]]:
+def group_of(case_id: str) -> str:
+    """Tests go by their file, since a project may have hundreds of test functions."""
+    return case_id.partition("::")[0] if is_test(case_id) else operation_of(case_id)
+
+
+def by_group(rows: Sequence[Row]) -> dict[str, list[Row]]:
     groups = defaultdict(list)
     for row in rows:
-        groups[operation_of(row["Case"])].append(row)
+        groups[group_of(row["Case"])].append(row)
     return groups
 
 
-def operation_rows(rows: Sequence[Row]) -> list[Row]:
+def group_rows(rows: Sequence[Row]) -> list[Row]:
     summaries: list[Row] = []
-    for operation, group in by_operation(rows).items():
+    for name, group in by_group(rows).items():
         counts = Counter(row["Verdict"] for row in group)
         shares = [row["% of copy"] for row in group if row.get("% of copy")]
         summaries.append(
             {
-                "Operation": operation,
+                "Operation or file": name,
                 "Verdicts": ", ".join(f"{count} {verdict}" for verdict, count in counts.items()),
                 "Median % of copy": statistics.median(shares) if shares else None,
                 "Lowest % of copy": min(shares, default=None),
@@ -56,13 +62,15 @@ def operation_rows(rows: Sequence[Row]) -> list[Row]:
     return summaries
 
 
-def case_table(card: CardHistory, standing: Standing) -> tuple[list[Row], dict[str, Column]]:
-    """What needs attention first, and then the others by operation."""
+def case_table(
+    card: CardHistory, standing: Standing, *, with_trends: bool = True
+) -> tuple[list[Row], dict[str, Column]]:
+    """What needs attention first, and then the others by group."""
 
     def group(case: CaseVerdict) -> tuple[bool, str]:
-        return (True, operation_of(case.id)) if case.status is Status.PASSED else (False, "")
+        return (True, group_of(case.id)) if case.status is Status.PASSED else (False, "")
 
-    rows = [_row(card, standing, case) for case in sorted(standing.cases, key=group)]
+    rows = [_row(card, standing, case, with_trends) for case in sorted(standing.cases, key=group)]
     peers = in_peer_order(peer for row in rows for peer in row.get("speedups", ()))
     for row in rows:
         row |= {_versus(peer): ratio for peer, ratio in row.get("speedups", {}).items()}
@@ -96,13 +104,17 @@ def case_table(card: CardHistory, standing: Standing) -> tuple[list[Row], dict[s
 
 def note_on_borrowed_peers(rows: Sequence[Row]) -> str:
     count = sum(bool(row.get("Peers from")) for row in rows)
-    return bool(count) * (
+    if not count:
+        return ""
+    return (
         f"Cases whose run timed no peers: {count}. Their speedups hold its time against the peers "
         "of the commit under “Peers from”, which had the same inputs and toolchain."
     )
 
 
-def _row(card: CardHistory, standing: Standing, case: CaseVerdict) -> dict[str, Any]:
+def _row(
+    card: CardHistory, standing: Standing, case: CaseVerdict, with_trends: bool
+) -> dict[str, Any]:
     run, onset, device = standing.sources[case.id], standing.onsets.get(case.id), card.device
     row = {
         "Case": case.id,
@@ -115,7 +127,7 @@ def _row(card: CardHistory, standing: Standing, case: CaseVerdict) -> dict[str, 
     }
     if case.result is None:
         return row
-    figures, trend = figures_of(case.result, device), trend_of(card, run, case.result)
+    figures, trend = figures_of(case.result, device), trend_of(card, run, case.result, with_trends)
     share, of_matmul = figures.share_of_copy_speed, figures.share_of_matmul_speed
     return row | {
         "Host µs" if device.is_host else "µs": figures.time_us,
@@ -129,7 +141,7 @@ def _row(card: CardHistory, standing: Standing, case: CaseVerdict) -> dict[str, 
         "TFLOP/s": figures.tflop_per_s,
         "% of matmul": of_matmul and 100 * of_matmul,
         "Method": ", ".join(figures.time_marks),
-        "Precision": UNCHECKED * figures.unchecked,
+        "Precision": UNCHECKED if figures.unchecked else "",
         **{metric.title: getattr(figures, metric.key) for metric in COSTS},
         "L2": "warm" if case.result.rotation and case.result.rotation.warm else "",
         "Peers from": trend.peers_from.commit_label if trend.peers_from else "",

@@ -4,7 +4,6 @@ import csv
 import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from markupsafe import Markup
@@ -14,8 +13,8 @@ from kernelgate.gate.judgement import status_of
 from kernelgate.report.units import describe_time
 
 Row = Mapping[str, Any]
+LinkTo = Callable[[Row], str]  # gives the address of a row's case
 
-TABLE_STYLE = Path(__file__).with_name("table.css").read_text(encoding="utf-8")
 # In per cent. Were each sparkline scaled to fit, noise would look like a regression.
 TREND_REACH = 10
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -75,10 +74,12 @@ def as_csv(titles: Sequence[str], rows: Sequence[Row]) -> bytes:
 def as_html(
     groups: Mapping[str, Sequence[Row]],
     columns: Mapping[str, Column],
-    name_html: Callable[[str], str] = str,
+    link_to: LinkTo | None = None,
 ) -> Markup:
     """The first column names each row. On a narrow screen, its figures stand under that name."""
     used = used_columns([row for rows in groups.values() for row in rows], columns)
+    if not used:
+        return Markup()
     name, *titles = (title for title, column in used.items() if column.kind != "trend")
     labels = {x: without_unit(x) if used[x].kind == "time" else x for x in (name, *titles)}
     return render(
@@ -88,7 +89,7 @@ def as_html(
         name=name,
         titles=titles,
         labels=labels,
-        name_html=name_html,
+        link_to=link_to if used[name].kind == "case" else None,
         status_of=status_of,
     )
 

@@ -9,7 +9,7 @@ from kernelgate.errors import CannotJudge
 from kernelgate.history.card_history import CardHistory
 from kernelgate.history.unread_runs import UnreadRun, unread_runs
 from kernelgate.project import project_root
-from kernelgate.records.history import HistoryReader, RunFiles
+from kernelgate.records.history import HistoryReader, Map, RunFiles
 from kernelgate.records.schema import Device
 from kernelgate.records.store import Store, store_for_reading, store_for_writing
 from kernelgate.records.stored_run import Stamp, StoredRun, stamp_of
@@ -20,6 +20,7 @@ MAX_HISTORY_BYTES = 4 * 2**30  # some two million case results
 
 @dataclass(frozen=True)
 class Snapshot:
+    project: Path
     store: Store
     cards: list[CardHistory]
     damaged: dict[Path, str]  # why, for each run that could not be read
@@ -40,15 +41,19 @@ class Archive:
         self._reader = HistoryReader(self._project, self._store, *local)
         self._lock = threading.Lock()
         self._files: tuple[RunFiles, dict[Path, Stamp]] | None = None
-        self._snapshot = Snapshot(self._store, [], {}, [])
+        self._snapshot = Snapshot(self._project, self._store, [], {}, [])
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, each: Map = map) -> Snapshot:
         """The very same object, until something changes on disk."""
         with self._lock:
             files = self._list_files()
             if files != self._files:
-                self._snapshot, self._files = self._read(files[0]), files
+                self._snapshot, self._files = self._read(files[0], each), files
             return self._snapshot
+
+    def size(self) -> int:
+        """Give the bytes of all its runs."""
+        return self._reader.list_files().size
 
     def is_current(self, snapshot: Snapshot) -> bool:
         return snapshot is self._snapshot and self._list_files() == self._files
@@ -59,14 +64,14 @@ class Archive:
         rules = {path: stamp_of(path) for path in (self._project / "pyproject.toml", *baselines)}
         return self._reader.list_files(), rules
 
-    def _read(self, listing: RunFiles) -> Snapshot:
+    def _read(self, listing: RunFiles, each: Map) -> Snapshot:
         if listing.size > MAX_HISTORY_BYTES:
             raise CannotJudge(
                 f"the runs take {listing.size / 2**30:.1f} GiB, and the limit is "
                 f"{MAX_HISTORY_BYTES >> 30} GiB. Move older ones out of {self._store.root}, and "
                 "open them with --store."
             )
-        history = self._reader.read(listing)
+        history = self._reader.read(listing, each)
         # As for the gate, a project that has no baselines gets the package's. Never its runs.
         baselines = store_for_reading(self._chosen)
         damaged = [path for path in history.damaged if str(path) in listing.committed]
@@ -79,7 +84,9 @@ class Archive:
             for device, runs in by_device.items()
         ]
         judged = {_folder_of(card.device) for card in cards if card.committed}
-        return Snapshot(self._store, cards, history.damaged, sorted(unread.keys() - judged))
+        return Snapshot(
+            self._project, self._store, cards, history.damaged, sorted(unread.keys() - judged)
+        )
 
     def _card(
         self, device: Device, runs: list[StoredRun], baselines: Store, unread: list[UnreadRun]

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from kernelgate.history.card_history import CardHistory
 from kernelgate.records.history import commit_order
 from kernelgate.records.schema import CaseResult, Run
 from kernelgate.records.stored_run import Origin, StoredRun
+from kernelgate.records.toolchains import Toolchain, toolchain_of
 from kernelgate.report.sentences import each_in_words, words
 from kernelgate.settings import Settings
 
@@ -71,13 +72,37 @@ class Difference:
         return math.inf if self.is_fault else max(of_time, self.error.size)
 
 
-def sides_of(card: CardHistory) -> dict[str, Side]:
-    """List the sides in commit order. Local, committed and dirty runs never share one."""
-    groups = defaultdict(list)
+def sides_of(card: CardHistory, toolchain: Toolchain, *, strictly: bool) -> dict[str, Side]:
+    """List the toolchain's sides in commit order and, unless `strictly`, those before its upgrade.
+
+    Local, committed and dirty runs never share a side.
+    """
+    groups, track = defaultdict(list), set() if strictly else set(card.tracks.get(toolchain, ()))
     for run in card.runs:
-        local = "-local" if run.origin is Origin.LOCAL else ""
-        groups[run.head.id if run.origin is Origin.DIRTY else run.commit_key + local].append(run)
+        if run in track or toolchain_of(run.head) == toolchain:
+            local = "-local" if run.origin is Origin.LOCAL else ""
+            key = run.head.id if run.origin is Origin.DIRTY else run.commit_key + local
+            groups[key].append(run)
     return {key: Side(card, runs) for key, runs in groups.items()}
+
+
+def with_other_toolchains(card: CardHistory, sides: Mapping[str, Side]) -> dict[str, Side]:
+    """Add the commits that only another toolchain has measured, which a link may name."""
+    others = (sides_of(card, one, strictly=True) for one in card.toolchains)
+    every = {key: side for own in (*others, sides) for key, side in own.items()}
+    return dict(sorted(every.items(), key=lambda pair: card.places[pair[1].runs[0]]))
+
+
+def newest(sides: Mapping[str, Side]) -> str:
+    """Give the key of the last committed side, or else of the last one."""
+    committed = [key for key, side in sides.items() if side.last.is_committed]
+    return (committed or list(sides) or [""])[-1]
+
+
+def keys_side_by_side(of_a: Mapping[str, Side], of_b: Mapping[str, Side]) -> tuple[str, str]:
+    """Choose the newest commit that both have measured, or else the newest of each."""
+    shared = newest({key: side for key, side in of_b.items() if key in of_a})
+    return (shared, shared) if shared else (newest(of_a), newest(of_b))
 
 
 def differences(a: Side, b: Side) -> list[Difference]:
@@ -93,7 +118,8 @@ def differences(a: Side, b: Side) -> list[Difference]:
             is_lost = case_id in lost
             found.append(replace(only, verdict=Verdict.MISSING, is_fault=True) if is_lost else only)
         else:
-            time_us, verdict = _time_us(of_b[case_id], case_id), Verdict.NEW * (case_id in added)
+            time_us = _time_us(of_b[case_id], case_id)
+            verdict = Verdict.NEW if case_id in added else ""
             found.append(Difference(case_id, b_us=time_us, verdict=verdict, note="only in B"))
     return sorted(found, key=lambda one: (one.verdict != Verdict.MISSING, -one.size))
 

@@ -15,6 +15,7 @@ from kernelgate.gate.reasons import Why
 from kernelgate.history.card_history import CardHistory
 from kernelgate.records.schema import CaseResult, Precision, Run
 from kernelgate.records.stored_run import StoredRun
+from kernelgate.records.toolchains import Toolchain
 from kernelgate.report.sentences import words
 
 MAX_COLUMNS = 120
@@ -55,20 +56,24 @@ class DriftRow:
     bit_changes: list[Stretch]  # the columns in which the bits differ from the run before
 
     @property
-    def urgency(self) -> tuple[int, int]:
-        return self.stretches[-1].shade.rank, max(one.shade.rank for one in self.stretches)
+    def urgency(self) -> tuple[int, int, float, float]:
+        last, worst = self.stretches[-1].shade, max(one.shade for one in self.stretches)
+        return last.rank, worst.rank, last.growth, worst.growth
 
 
-def drift_map(card: CardHistory, commits: int | None) -> tuple[Timeline, list[DriftRow]]:
-    """Make the map from committed runs, with the worst case first."""
-    timeline = Timeline(card.committed, commits)
+def drift_map(
+    card: CardHistory, toolchain: Toolchain, commits: int | None
+) -> tuple[Timeline, list[DriftRow]]:
+    """Make the map from the toolchain's committed runs, with the worst case first."""
+    runs = card.tracks.get(toolchain, [])
+    timeline = Timeline(runs, commits)
     shown = timeline.shown
     width = math.ceil(len(shown) / MAX_COLUMNS) or 1
     columns = [shown[start : start + width] for start in range(0, len(shown), width)]
-    by_run = [(timeline.place(run.head.id) - shown.start) // width for run in card.committed]
+    by_run = [(timeline.place(run.head.id) - shown.start) // width for run in runs]
     rows = [
-        _row(case_id, _shades(card, case_id, spans, by_run), columns)
-        for case_id, spans in sorted(_spans_of_equal_bits(card.committed).items())
+        _row(case_id, _shades(card, toolchain, case_id, spans, by_run), columns)
+        for case_id, spans in sorted(_spans_of_equal_bits(runs).items())
     ]
     checked = [row for row in rows if row.stretches]
     return timeline, sorted(checked, key=lambda row: row.urgency, reverse=True)
@@ -106,10 +111,10 @@ def _row(case_id: str, shades: Iterable[tuple[int, Shade, bool]], columns: list[
 
 
 def _shades(
-    card: CardHistory, case_id: str, spans: list[slice], by_run: list[int]
+    card: CardHistory, toolchain: Toolchain, case_id: str, spans: list[slice], by_run: list[int]
 ) -> Iterator[tuple[int, Shade, bool]]:
     """Shade against the baseline or, for inputs that it lacks, the first run with them."""
-    accepted = card.accepted.get(case_id)
+    accepted = card.accepted_with(toolchain).get(case_id)
     head = card.runs[0].head  # any run names the card
     references = {Conditions.of_error(head, accepted): accepted} if accepted else {}
     threshold = card.settings.for_case(case_id, "error_threshold")
@@ -117,7 +122,7 @@ def _shades(
     checked = None
     # From the last that is hidden, to know whether the first that is shown has other bits.
     for span in spans[max(hidden - 1, 0) :]:
-        result, changed_at = card.committed[span.start].case(case_id), None
+        result, changed_at = card.tracks[toolchain][span.start].case(case_id), None
         if result.outputs:
             if checked and outputs_with_other_bits(head, result, checked):
                 changed_at = by_run[span.start]

@@ -1,11 +1,17 @@
 """The cases of a sweep, as lines of time against size."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kernelgate.gate.speed import time_flaw
-from kernelgate.records.schema import CaseResult, Device
+from kernelgate.records.schema import CaseResult, Device, Parameter
+
+# Such cases form a sweep without being declared as one: matmul-4096, or test_matmul[4096].
+_NAME_AND_NUMBER = re.compile(r"(?P<name>[^\[]+)[-\[](?P<number>\d{1,15})\]?")
 
 
 class Line(NamedTuple):
@@ -16,32 +22,42 @@ class Line(NamedTuple):
 
 
 def sweeps_of(results: Iterable[CaseResult], device: Device) -> dict[str, list[CaseResult]]:
-    """List the sweeps in which a parameter varies. Only right results with a valid time count."""
-    sweeps = defaultdict(list)
+    """Only right results with a valid time count."""
+    sweeps, namesakes = defaultdict(list), defaultdict(list)
     for result in results:
-        if result.sweep and result.outcome == "ok" and not time_flaw(result, device):
+        if result.outcome != "ok" or time_flaw(result, device):
+            continue
+        if result.sweep and result.parameters:
             sweeps[result.sweep].append(result)
-    return {name: cases for name, cases in sweeps.items() if varying_parameters(cases)}
+        elif named := _NAME_AND_NUMBER.fullmatch(result.id):
+            parameters = {"the number in its name": int(named["number"])}
+            namesakes[named["name"]].append(replace(result, parameters=parameters))
+    return {name: cases for name, cases in namesakes.items() if cases[1:]} | sweeps
 
 
-def varying_parameters(cases: Sequence[CaseResult]) -> list[str]:
-    """Numbers first, and of those the one with the most values."""
-    values = defaultdict(set)
-    for case in cases:
-        for name, value in case.parameters.items():
-            values[name].add(value)
-    varying = [name for name, found in values.items() if len(found) > 1]
-    return sorted(varying, key=lambda name: (not _are_sizes(values[name]), -len(values[name])))
+def axes_of(cases: Sequence[CaseResult]) -> list[str]:
+    """List the parameters that vary, or all if none does. Numbers with many values come first."""
+    values = _values_of(cases)
+    names = [name for name, found in values.items() if len(found) > 1] or list(values)
+    return sorted(names, key=lambda name: (not _are_sizes(values[name]), -len(values[name])))
 
 
 def lines_along(parameter: str, cases: Sequence[CaseResult]) -> dict[str, Line]:
     """Make a line for each value of the other parameters. Bytes stand in for a non-number."""
-    others = [name for name in varying_parameters(cases) if name != parameter]
+    others = [x for x, found in _values_of(cases).items() if len(found) > 1 and x != parameter]
     groups = defaultdict(list)
     for case in cases:
         if parameter in case.parameters:
             groups[", ".join(f"{x}={case.parameters.get(x)}" for x in others)].append(case)
     return {label: _line(parameter, group) for label, group in groups.items()}
+
+
+def _values_of(cases: Sequence[CaseResult]) -> dict[str, set[Parameter]]:
+    values = defaultdict(set)
+    for case in cases:
+        for name, value in case.parameters.items():
+            values[name].add(value)
+    return values
 
 
 def _line(parameter: str, cases: list[CaseResult]) -> Line:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from functools import lru_cache
 
 from kernelgate.records.history import commit_order
 from kernelgate.records.schema import Acceptance
@@ -19,6 +20,11 @@ class Timeline:
         self._places = {key: place for place, key in enumerate(firsts)}
         self._by_run = {run.head.id: self._places[run.commit_key] for run in runs}
         self.shown = range(len(self.stops))[-commits if commits else 0 :]
+
+    @staticmethod
+    @lru_cache(maxsize=8)  # most cases have the same runs
+    def of(runs: tuple[StoredRun, ...], commits: int | None) -> "Timeline":
+        return Timeline(runs, commits)
 
     def place(self, run_id: str) -> int:
         return self._by_run[run_id]

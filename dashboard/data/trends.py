@@ -2,8 +2,9 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -26,7 +27,9 @@ class Trend:
     peers_from: StoredRun | None  # if not from the run itself
 
 
-def trend_of(card: CardHistory, run: StoredRun, result: CaseResult) -> Trend:
+def trend_of(card: CardHistory, run: StoredRun, result: CaseResult, with_lines: bool) -> Trend:
+    if not with_lines:  # then earlier runs are read only until one has peers
+        return Trend([], [], *_speedups(run, result, _earlier(card, run, result)))
     earlier = list(_earlier(card, run, result))
     times, errors = defaultdict(list), defaultdict(list)
     for source, case in reversed([(run, result), *earlier]):
@@ -54,10 +57,10 @@ def _earlier(
 
 
 def _speedups(
-    run: StoredRun, now: CaseResult, earlier: list[tuple[StoredRun, CaseResult]]
+    run: StoredRun, now: CaseResult, earlier: Iterable[tuple[StoredRun, CaseResult]]
 ) -> tuple[dict[str, float], StoredRun | None]:
     """A borrowed peer's time is held against today's, so that a slowdown since then shows."""
-    for source, case in [(run, now), *earlier]:
+    for source, case in chain([(run, now)], earlier):
         if Pair(now, case, run.head, source.head).upgrades():
             break
         if case.peers.keys() - {COPY}:

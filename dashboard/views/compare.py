@@ -1,41 +1,53 @@
-"""Two commits, or two cards, with the largest change first."""
+"""Two commits, toolchains or cards, with the largest change first."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 
 import streamlit as st
 
 from kernelgate.dashboard.charts.changes import changes_chart
-from kernelgate.dashboard.content.columns import CASE, VERDICT, number, text, time
+from kernelgate.dashboard.content.columns import text
+from kernelgate.dashboard.content.comparison_table import (
+    VERDICT_NOTE,
+    caveat_of,
+    comparison_table,
+    summary_of,
+)
 from kernelgate.dashboard.data.comparison import (
-    Difference,
     Side,
     differences,
-    is_newer,
+    keys_side_by_side,
+    newest,
     runs_between,
     sides_of,
+    with_other_toolchains,
 )
 from kernelgate.dashboard.parts import about_card, show_chart, show_text, warn_if_uncommitted
 from kernelgate.dashboard.tables import show_table
-from kernelgate.dashboard.view import RUN_DIGITS, View, key_named
+from kernelgate.dashboard.view import RUN_DIGITS, View, Visit, key_named
+from kernelgate.history.standing import standing_of
 from kernelgate.records.stored_run import StoredRun
+from kernelgate.records.toolchains import toolchain_of
 from kernelgate.report.wording import INTERPRETER_NOTE
 
 _SAME = "same"
 
 
-def show(view: View) -> None:
-    st.header("Compare", anchor=False)
+def show(visit: Visit) -> None:
+    view = visit.open("Compare")
     a, b = _choose_sides(view)
     warn_if_uncommitted(a.last, "A")
     warn_if_uncommitted(b.last, "B")
     if a.card.device.is_interpreter or b.card.device.is_interpreter:
         st.info(INTERPRETER_NOTE)
-    if a == b:
-        st.info("A and B are the same. Choose another commit or card for one of them.")
-    if is_newer(a, b):
-        st.info("**A is newer than B**, so what is slower here has become faster since.")
+    if caveat := caveat_of(a, b):
+        st.info(caveat)
     found = differences(a, b)
-    _show_differences(found, a, b)
+    show_text(summary_of(found, a, b))
+    rows, columns = comparison_table(found, a, b)
+    show_table("comparison", rows, columns, {"A": _source(a), "B": _source(b)}, view.link_to)
+    if any(one.verdict for one in found):
+        st.caption(VERDICT_NOTE)
     if any(one.time_change for one in found):
         show_chart(changes_chart(found))
     st.subheader("What changed around it", anchor=False)
@@ -44,83 +56,63 @@ def show(view: View) -> None:
 
 
 def _choose_sides(view: View) -> tuple[Side, Side]:
-    """B is on the sidebar's card. A is by default the commit before it, or the same one."""
-    card_column, a_column, b_column = st.columns([2, 3, 3])
-    sides = sides_of(view.card)
-    with b_column:
-        b_key = _choose_key(view, "b", "B, on the sidebar's card", sides, _newest(sides))
-    b = sides[b_key]
-    cards = {_SAME: view.card} | {card.device.label: card for card in view.cards}
+    """B has the page's card and toolchain. If A has them too, it is by default one earlier."""
+    b_column, a_column, card_column, toolchain_column = st.columns([3, 3, 2, 1.5])
+    cards = {_SAME: view.card} | {card.device.label: card for card in view.visit.cards}
     with card_column:
-        names = {label: label for label in cards} | {_SAME: "The same as B's"}
-        label = view.filters.one("a_card", "A's card", names, resets=("a",))
-    if cards[label] is view.card:
-        earlier = list(sides)[: list(sides).index(b_key)]
-        default = _newest({key: sides[key] for key in earlier}) or b_key
-    else:
-        sides = sides_of(cards[label])
-        default = b_key if b_key in sides else _newest(sides)
+        card = cards[view.filters.one("a_card", "A's card", _offering(cards))]
+    usual = view.toolchain if view.toolchain in card.toolchains else standing_of(card).toolchain
+    toolchains = {_SAME: usual} | {one.label: one for one in card.toolchains}
+    toolchain = usual
+    if card.toolchains[1:]:
+        with toolchain_column:
+            toolchain = toolchains[
+                view.filters.one("a_toolchain", "A's toolchain", _offering(toolchains))
+            ]
+    is_one_line = (card, toolchain) == (view.card, view.toolchain)
+    of_a, of_b = (
+        sides_of(*one, strictly=not is_one_line)
+        for one in ((card, toolchain), (view.card, view.toolchain))
+    )
+    a_default, b_default = keys_side_by_side(of_a, of_b)
+    own = set(of_b)
+    if is_one_line:
+        of_a = of_b = with_other_toolchains(card, of_b)
+    with b_column:
+        b_key = _choose_key(view, "b", "B, which is judged", of_b, b_default)
+    if is_one_line:
+        earlier = list(of_b)[: list(of_b).index(b_key)]
+        a_default = newest({key: of_b[key] for key in earlier if key in own}) or b_key
+    elif b_key in of_a:
+        a_default = b_key
     with a_column:
-        return sides[_choose_key(view, "a", "A", sides, default)], b
+        return of_a[_choose_key(view, "a", "A", of_a, a_default)], of_b[b_key]
+
+
+def _offering(labels: Iterable[str]) -> dict[str, str]:
+    return {label: label for label in labels} | {_SAME: "As B's"}
 
 
 def _choose_key(view: View, name: str, label: str, sides: dict[str, Side], default: str) -> str:
     runs = {key: side.last for key, side in reversed(sides.items())}
-    labels = {key: _describe(run) for key, run in runs.items()}
+    labels = {
+        key: _describe(run, with_toolchain=bool(view.card.toolchains[1:]))
+        for key, run in runs.items()
+    }
     return view.filters.one(name, label, labels, default, resolve=lambda x: key_named(x, runs))
 
 
-def _describe(run: StoredRun) -> str:
+def _describe(run: StoredRun, *, with_toolchain: bool) -> str:
     mark = "" if run.is_committed else f" ({run.origin}, {run.head.id[-RUN_DIGITS:]})"
+    mark += f" ({toolchain_of(run.head).label})" if with_toolchain else ""
     return f"{run.commit_label}{mark} {run.subject[:80]}"
 
 
-def _newest(sides: dict[str, Side]) -> str:
-    committed = [key for key, side in sides.items() if side.last.is_committed]
-    return (committed or list(sides) or [""])[-1]
-
-
-def _show_differences(found: Sequence[Difference], a: Side, b: Side) -> None:
-    a_time, b_time = (
-        f"{name} {'host µs' if side.card.device.is_host else 'µs'}"
-        for name, side in (("A", a), ("B", b))
-    )
-    rows = [
-        {
-            "Case": one.case_id,
-            "Verdict": str(one.verdict),
-            a_time: one.a_us,
-            b_time: one.b_us,
-            "Time %": one.time_change and 100 * one.time_change,
-            "Output": one.error.output,
-            "A error": one.error.a,
-            "B error": one.error.b,
-            "Error %": one.error.change and 100 * one.error.change,
-            "Changed with it": ", ".join(one.changed),
-            "Note": one.note,
-        }
-        for one in found
-    ]
-    columns = {
-        "Case": CASE,
-        "Verdict": VERDICT,
-        **dict.fromkeys([a_time, b_time], time()),
-        "Time %": number("%+.1f", "From A to B; above zero is slower"),
-        "Output": text(help="The one whose error changed most"),
-        **dict.fromkeys(["A error", "B error"], number("%.2e", "Relative L2, against float64")),
-        "Error %": number("%+.1f", "From A to B; above zero is less precise"),
-        **dict.fromkeys(["Changed with it", "Note"], text()),
-    }
-    show_table("comparison", rows, columns, {"A": _source(a), "B": _source(b)})
-    if any(one.verdict for one in found):
-        st.caption(
-            "Verdicts are the gate's, with A as the baseline. Cards of one model differ by a few "
-            "per cent; `kernelgate compare` measures both commits on one."
-        )
-
-
 def _source(side: Side) -> str:
-    return f"{side.last.commit_label}, {side.last.origin}, {side.card.device.label}"
+    run = side.last
+    return ", ".join(
+        [run.commit_label, run.origin, side.card.device.label, toolchain_of(run.head).label]
+    )
 
 
 def _show_surroundings(a: Side, b: Side) -> None:
@@ -154,19 +146,26 @@ def _surroundings(side: Side) -> dict[str, str]:
 
 
 def _show_commits_between(a: Side, b: Side) -> None:
-    reasons = {one.run_id: one.reason for each in b.card.baselines for one in each.acceptances}
-    commits: dict[str, dict[str, str]] = {}
+    reasons: dict[str, dict[str, None]] = defaultdict(dict)  # a run can be accepted case by case
+    for acceptance in (one for each in b.card.baselines for one in each.acceptances):
+        reasons[acceptance.run_id][acceptance.reason] = None
+    commits: dict[str, list[StoredRun]] = defaultdict(list)
     for run in reversed(runs_between(a, b)):
-        row = commits.setdefault(
-            run.commit_key, {"Commit": run.commit_label, "Subject": run.subject}
-        )
-        if run.head.id in reasons:
-            row.setdefault("Baseline accepted", reasons[run.head.id])
+        commits[run.commit_key].append(run)
+    rows = [
+        {
+            "Commit": runs[0].commit_label,
+            "Subject": runs[0].subject,
+            "Baseline accepted": " · ".join(x for run in runs for x in reasons[run.head.id])
+            or None,
+        }
+        for runs in commits.values()
+    ]
     if commits:
         st.subheader("Measured commits from one to the other", anchor=False)
         columns = dict.fromkeys(["Commit", "Subject", "Baseline accepted"], text())
-        show_table("commits", list(commits.values()), columns, about_card(b.card))
+        show_table("commits", rows, columns, about_card(b.card))
 
 
 if __name__ == "__main__":
-    show(View.current())
+    show(Visit.current())

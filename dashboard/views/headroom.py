@@ -11,7 +11,7 @@ from kernelgate.dashboard.content.columns import CASE, number, text, time
 from kernelgate.dashboard.data.headroom import headroom_of
 from kernelgate.dashboard.parts import about_card, show_chart, warn_if_uncommitted
 from kernelgate.dashboard.tables import show_table
-from kernelgate.dashboard.view import View
+from kernelgate.dashboard.view import View, Visit
 from kernelgate.errors import CannotJudge
 from kernelgate.history.standing import Standing
 from kernelgate.records.schema import BuildBaseline, CaseResult
@@ -25,8 +25,8 @@ _RESOURCES = {
 _AS_LAUNCHED = {"registers": "Registers", "spill_bytes": "Spill B", "shared_bytes": "Shared B"}
 
 
-def show(view: View) -> None:
-    st.header("Headroom", anchor=False)
+def show(visit: Visit) -> None:
+    view = visit.open("Headroom")
     with st.columns([2, 3])[0]:
         standing = view.choose_standing()
     warn_if_uncommitted(standing.latest)
@@ -86,11 +86,11 @@ def _show_bandwidth(view: View, results: Sequence[CaseResult], standing: Standin
         ),
         **dict.fromkeys(["Commit", "Run"], text()),
     }
-    show_table("headroom", rows, columns, about_card(view.card))
+    show_table("headroom", rows, columns, about_card(view.card), view.link_to)
 
 
 def _show_builds(view: View, triton_of_run: str | None) -> None:
-    store = view.snapshot.store
+    store = view.visit.snapshot.store
     versions = store.built_triton_versions()
     if not versions:
         st.info(
@@ -113,7 +113,7 @@ def _show_builds(view: View, triton_of_run: str | None) -> None:
         commit = build.acceptances[-1].commit if build.acceptances else None
         st.caption(f"From the build baseline{f', accepted at {commit.label}' if commit else ''}.")
         _show_architectures(build)
-        _show_kernels(build, resource)
+        _show_kernels(view, build, resource)
 
 
 def _show_architectures(build: BuildBaseline) -> None:
@@ -137,7 +137,7 @@ def _show_architectures(build: BuildBaseline) -> None:
     show_table("architectures", rows, columns, {"Triton": build.triton})
 
 
-def _show_kernels(build: BuildBaseline, resource: str) -> None:
+def _show_kernels(view: View, build: BuildBaseline, resource: str) -> None:
     """A case may launch one kernel twice, compiled differently. Each launch has its row."""
     launched: Counter[tuple[str, str, str]] = Counter()
     figures: dict[tuple[str, str, int], dict[str, int]] = defaultdict(dict)
@@ -149,7 +149,7 @@ def _show_kernels(build: BuildBaseline, resource: str) -> None:
     archs = sorted({kernel.arch for kernel in build.kernels}, key=_by_age)
     columns = {"Case": CASE, "Kernel": text()}
     columns |= dict.fromkeys(archs, number("%d", _RESOURCES[resource]))
-    show_table(f"kernels-{resource}", rows, columns, {"Triton": build.triton})
+    show_table(f"kernels-{resource}", rows, columns, {"Triton": build.triton}, view.link_to)
 
 
 def _by_age(arch: str) -> tuple[bool, int, str]:
@@ -157,4 +157,4 @@ def _by_age(arch: str) -> tuple[bool, int, str]:
 
 
 if __name__ == "__main__":
-    show(View.current())
+    show(Visit.current())

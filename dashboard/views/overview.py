@@ -1,168 +1,83 @@
 """Did anything get slower or less precise, on which card, at which commit, and why?"""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import streamlit as st
 
-from kernelgate.dashboard.content import case_table, verdicts
-from kernelgate.dashboard.content.columns import Row
-from kernelgate.dashboard.parts import about_card, age_of, show_text, warn_if_uncommitted
+from kernelgate.dashboard.app_links import CASES_ANCHOR
+from kernelgate.dashboard.content import case_table, findings
+from kernelgate.dashboard.content.search import is_found
+from kernelgate.dashboard.content.status_lines import (
+    StatusLine,
+    line_of,
+    lines_of_card,
+    status_html,
+    unread_line,
+)
+from kernelgate.dashboard.parts import about_card, show_text, warn_if_uncommitted
 from kernelgate.dashboard.tables import show_table
-from kernelgate.dashboard.view import View
-from kernelgate.gate.judgement import Status, Verdict
-from kernelgate.history.card_history import CardHistory
-from kernelgate.history.moves import largest_moves
-from kernelgate.history.standing import standing_at, standing_of
-from kernelgate.report.markdown import markdown_text
+from kernelgate.dashboard.view import View, Visit
+from kernelgate.history.standing import standing_at, standings_of
 from kernelgate.report.wording import INTERPRETER_NOTE, conclusion_of
 
-_MAX_FINDINGS, _MAX_LINKS_IN_A_FINDING = 8, 12
 _ALL = ""
-_BANNERS = {
-    Status.FAILED: (st.error, ":material/cancel:"),
-    Status.UNJUDGED: (st.warning, ":material/help:"),
-    Status.PASSED: (st.success, ":material/check_circle:"),
-}
 
 
-def show(view: View) -> None:
-    st.header("Overview", anchor=False)
-    for card in view.cards:
-        if card.committed:
-            _show_banner(card)
-            _show_findings(view, card)
-        elif not card.unread:
-            _say_that_nothing_is_committed(card)
-        _show_newer_uncommitted_run(view, card)
-    st.subheader(f"Cases on {markdown_text(view.card.device.label)}", anchor=False)
-    _show_cases(view)
+def show(visit: Visit) -> None:
+    standings = [(card, one) for card in visit.cards for one in standings_of(card)]
+    found = [x for card, one in standings for x in findings.findings_of(card, one, visit.links)]
+    notes = [note for _, standing in standings for note in findings.notes_of(standing)]
+    st.html(status_html(_lines(visit), datetime.now(UTC)) + findings.findings_html(found, notes))
+    if not standings:
+        st.info("**No committed run** yet. Commit, and run `kernelgate bench --record`.")
+    _show_cases(visit.open("Cases", anchor=CASES_ANCHOR))
 
 
-def _say_that_nothing_is_committed(card: CardHistory) -> None:
-    name = markdown_text(card.device.label)
-    advice = "" if card.device.is_host else " Commit, and run `kernelgate bench --record`."
-    st.info(f"**No committed run** on {name}, only local runs or dirty trees.{advice}")
-
-
-def _show_banner(card: CardHistory) -> None:
-    standing = standing_of(card)
-    run, oldest = standing.latest, verdicts.oldest_measurement(standing)
-    parts = [
-        f"**{conclusion_of(standing.judgement)}** on {markdown_text(card.device.label)}",
-        f"measured {age_of(run.head.measured_at)}",
-    ]
-    if oldest < run.head.measured_at:
-        parts[-1] += f", some cases {age_of(oldest)}"
-    if not card.device.is_interpreter and datetime.now(UTC) - oldest > verdicts.STALE_AFTER:
-        parts.append(":orange-badge[:material/schedule: stale]")
-    parts += [f":gray-badge[{badge}]" for badge in verdicts.badges_of(card)]
-    banner, icon = _BANNERS[standing.judgement.status]
-    commit = markdown_text(f"{run.commit_label} {run.subject}"[:200])
-    banner(f"{' · '.join(parts)}  \nat {commit}", icon=icon)
-
-
-def _show_findings(view: View, card: CardHistory) -> None:
-    standing = standing_of(card)
-    if night := verdicts.describe_night(standing):
-        st.caption(night)
-    for note in verdicts.notes_of(standing):
-        st.caption(markdown_text(note))
-    findings = verdicts.findings_of(standing)
-    rest = sum(len(finding.case_ids) for finding in findings)
-    for finding in findings[:_MAX_FINDINGS]:
-        worst, *others = finding.case_ids[:_MAX_LINKS_IN_A_FINDING]
-        rest -= 1 + len(others)
-        with st.container(border=True, gap="xxsmall"):
-            _link_to_case(view, card, worst, finding.verdict)
-            for line in finding.lines:
-                show_text(line)
-            for case_id in others:
-                _link_to_case(view, card, case_id, finding.verdict)
-    if rest:
-        link = view.filters.shared(card=card.device.label)
-        st.page_link(
-            "views/overview.py", label=f"{rest} more in this card's table", query_params=link
-        )
-
-
-def _link_to_case(view: View, card: CardHistory, case_id: str, verdict: Verdict) -> None:
-    topic = verdicts.topic_of(verdict)
-    query = view.filters.shared(card=card.device.label, case=case_id)
-    st.page_link(
-        "views/precision.py" if topic == "precision" else "views/speed.py",
-        label=f"**{verdict.capitalize()}:** {markdown_text(case_id[:200])}",
-        icon=":material/show_chart:",
-        query_params=query | {"show": "costs"} if topic == "costs" else query,
-    )
-
-
-def _show_newer_uncommitted_run(view: View, card: CardHistory) -> None:
-    """Whoever has just run `bench` looks for that run."""
-    run = card.runs[-1]
-    if not run.is_committed:
-        conclusion = conclusion_of(standing_at(card, run).judgement)
-        age = age_of(run.head.measured_at)
-        st.page_link(
-            "views/overview.py",
-            label=f":gray-badge[{run.origin}] {conclusion} · {run.commit_label} · {age}",
-            query_params=view.filters.shared(card=card.device.label, run=run.head.id),
-        )
+def _lines(visit: Visit) -> Iterator[StatusLine]:
+    yield from map(unread_line, visit.snapshot.unread_cards)
+    for card in visit.cards:
+        yield from lines_of_card(card, visit.links)
+        if not (run := card.runs[-1]).is_committed:  # whoever has just run `bench` looks for it
+            standing = standing_at(card, run)
+            yield line_of(
+                standing, visit.links.cases(card.device, standing.toolchain, run=run.head.id)
+            )
 
 
 def _show_cases(view: View) -> None:
     card = view.card
-    search_column, operation_column, run_column = st.columns([2, 2, 3])
+    search_column, group_column, run_column = st.columns([2, 2, 3])
     with run_column:
         standing = view.choose_standing()
-    is_latest = bool(card.committed) and standing is standing_of(card)
+    is_latest = standing is view.standing and standing.latest.is_committed
     if not is_latest:
         warn_if_uncommitted(standing.latest)
         show_text(f"This run, as the gate judges it today. {conclusion_of(standing.judgement)}")
     if card.device.is_interpreter:
         st.info(INTERPRETER_NOTE)
     rows, columns = case_table.case_table(card, standing)
-    groups = case_table.by_operation(rows)
+    groups = case_table.by_group(rows)
     with search_column:
-        words = view.filters.text("search", "Search names and verdicts").casefold().split()
-    with operation_column:
+        typed = view.filters.text("search", "Search names and verdicts")
+    with group_column:
         options = {_ALL: "All"} | {name: f"{name} ({len(groups[name])})" for name in sorted(groups)}
-        operation = view.filters.one("operation", "Operation", options)
-    found = [
-        row
-        for row in (groups[operation] if operation else rows)
-        if all(word in f"{row['Case']} {row['Verdict']}".casefold() for word in words)
-    ]
-    if rows and not found:
-        st.info("No case matches that.")
-    show_table("cases", found, columns, about_card(card))
+        group = view.filters.one("operation", "Operation or file", options)
+    candidates = groups[group] if group else rows
+    found = [row for row in candidates if is_found(typed, f"{row['Case']} {row['Verdict']}")]
+    if not found:
+        st.info("No case matches that." if rows else "This run has no cases.")
+    show_table("cases", found, columns, about_card(card), view.link_to, case_table.by_group)
     if note := case_table.note_on_borrowed_peers(found):
         st.caption(note)
     left, right = st.columns(2, gap="large")
     with left:
-        _show_operations(card, rows)
+        if summaries := case_table.group_rows(rows):
+            st.subheader("By operation or file", anchor=False)
+            show_table("operations", summaries, case_table.GROUP_COLUMNS, about_card(card))
     if is_latest:
-        with right:
-            _show_moves(view)
-
-
-def _show_operations(card: CardHistory, rows: Sequence[Row]) -> None:
-    summaries, columns = case_table.operation_rows(rows), case_table.OPERATION_COLUMNS
-    if summaries:
-        st.subheader("By operation", anchor=False)
-        show_table("operations", summaries, columns, about_card(card))
-
-
-def _show_moves(view: View) -> None:
-    st.subheader(verdicts.MOVES_TITLE, anchor=False)
-    moves = largest_moves(view.card, standing_of(view.card))
-    with st.container(gap="xxsmall"):
-        for move in moves:
-            _link_to_case(view, view.card, move.case_id, move.verdict)
-            show_text(verdicts.describe_move(move))
-    if not moves:
-        st.caption(verdicts.NO_MOVES)
+        right.html(findings.moves_html(card, view.visit.links))
 
 
 if __name__ == "__main__":
-    show(View.current())
+    show(Visit.current())

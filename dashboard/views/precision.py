@@ -1,7 +1,6 @@
 """A case's error over commits, and a map of all cases."""
 
 from collections.abc import Sequence
-from urllib.parse import urlencode
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
@@ -14,12 +13,13 @@ from kernelgate.dashboard.content.case_figures import (
     why_no_errors,
 )
 from kernelgate.dashboard.content.columns import number, text
+from kernelgate.dashboard.content.search import is_found
 from kernelgate.dashboard.data.drift_map import drift_map
 from kernelgate.dashboard.data.error_figures import ERROR_FIGURES, ErrorFigure
 from kernelgate.dashboard.data.series import Event, Series
 from kernelgate.dashboard.parts import about_case, show_chart, show_events, show_figure
 from kernelgate.dashboard.tables import show_table
-from kernelgate.dashboard.view import View
+from kernelgate.dashboard.view import View, Visit
 from kernelgate.report.markdown import markdown_text
 from kernelgate.report.wording import QUANTISATION_TITLE
 
@@ -28,8 +28,9 @@ _MAX_OUTPUTS = 4
 _ALL = "all"
 
 
-def show(view: View) -> None:
-    tab = view.choose_tab("Precision drift", {"one": "One case", "map": "Heat map of all cases"})
+def show(visit: Visit) -> None:
+    view = visit.open("Precision drift", with_commits=True)
+    tab = view.choose_tab({"one": "One case", "map": "Heat map of all cases"})
     if view.card.device.is_host or not view.card.case_ids:
         st.info("These runs hold no precision figures. pytest-benchmark's files have only times.")
     elif tab == "one":
@@ -41,7 +42,8 @@ def show(view: View) -> None:
 def _show_one_case(view: View) -> None:
     case_column, *controls = st.columns([4, 2.4, 2, 1.4], vertical_alignment="bottom")
     with case_column:
-        series = view.choose_series()
+        case_id = view.choose_case()
+    series = view.series_of(case_id)
     figures = {
         key: figure.label
         for key, figure in ERROR_FIGURES.items()
@@ -79,19 +81,21 @@ def _show_outputs(
                 st.markdown(markdown_text(key))
                 show_figure(error_figure(series, outputs[key], figure, events, with_tolerance))
     if chosen == _ALL and len(outputs) > len(shown):
-        st.info(f"These are {len(shown)} of {len(outputs)} outputs. Choose one to see the others.")
+        st.info(
+            f"These are the worst {len(shown)} of {len(outputs)} outputs. Choose any other above."
+        )
     st.caption(f"{QUANTISATION_TITLE}." if figure.is_quantisation else ERROR_NOTE)
     return figure
 
 
 def _show_map(view: View) -> None:
-    timeline, rows = drift_map(view.card, view.choose_commits())
+    timeline, rows = drift_map(view.card, view.toolchain, view.commits)
     if not rows:
         st.info("No committed run in these commits has a checked output.")
         return
     with st.columns([1, 2])[0]:
         part = view.filters.text("containing", "Cases whose name contains")
-    rows = [row for row in rows if part.casefold() in row.case_id.casefold()]
+    rows = [row for row in rows if is_found(part, row.case_id)]
     if not rows:
         st.info("No case's name contains that.")
         return
@@ -101,10 +105,9 @@ def _show_map(view: View) -> None:
         "cell opens its case."
         + (f" These are {_MAX_MAP_ROWS} of {len(rows)} cases." if len(rows) > _MAX_MAP_ROWS else "")
     )
-    shared = view.filters.shared(card=view.card.device.label)
 
     def link_to(case_id: str) -> str:
-        return f"./precision?{urlencode(shared | {'case': case_id})}"
+        return view.visit.links.case(view.card.device, view.toolchain, case_id, "precision")
 
     show_chart(heat_map(timeline, rows[:_MAX_MAP_ROWS], link_to))
 
@@ -139,4 +142,4 @@ def _show_runs(series: Series, figure: ErrorFigure) -> None:
 
 
 if __name__ == "__main__":
-    show(View.current())
+    show(Visit.current())

@@ -22,7 +22,7 @@ from kernelgate.dashboard.data.series import Sample, Series
 from kernelgate.dashboard.data.timeline import Timeline
 from kernelgate.dashboard.parts import about_case, show_chart, show_events, show_figure
 from kernelgate.dashboard.tables import show_table
-from kernelgate.dashboard.view import View, cases_worth_charting
+from kernelgate.dashboard.view import View, Visit
 from kernelgate.gate.figures import figures_of
 from kernelgate.gate.metrics import COSTS
 from kernelgate.report.wording import INTERPRETER_NOTE
@@ -30,8 +30,9 @@ from kernelgate.report.wording import INTERPRETER_NOTE
 _TABS = {"one": "One case", "several": "Several cases", "costs": "Memory and host cost"}
 
 
-def show(view: View) -> None:
-    tab = view.choose_tab("Speed over commits", _TABS)
+def show(visit: Visit) -> None:
+    view = visit.open("Speed over commits", with_commits=True)
+    tab = view.choose_tab(_TABS)
     if view.card.case_ids:
         {"one": _show_one_case, "several": _show_several_cases, "costs": _show_costs}[tab](view)
     else:
@@ -41,7 +42,8 @@ def show(view: View) -> None:
 def _show_one_case(view: View) -> None:
     case_column, peer_column = st.columns([2, 1])
     with case_column:
-        series = view.choose_series()
+        case_id = view.choose_case()
+    series = view.series_of(case_id)
     if view.card.device.is_interpreter:
         st.info(f"{INTERPRETER_NOTE} They say nothing about a GPU, so they are not charted.")
         _show_runs(series, [])
@@ -59,21 +61,23 @@ def _show_one_case(view: View) -> None:
 
 def _show_costs(view: View) -> None:
     with st.columns([2, 1])[0]:
-        series = view.choose_series()
-    events = series.cost_events()
-    for metric in COSTS:
-        show_figure(cost_figure(series, metric, events))
+        case_id = view.choose_case()
+    series = view.series_of(case_id)
+    events = {metric: series.cost_events(metric) for metric in COSTS}
+    for metric, own in events.items():
+        show_figure(cost_figure(series, metric, own))
+    show_events("cost-events", series, list(chain.from_iterable(events.values())))
     _show_runs(series, [])
 
 
 def _show_several_cases(view: View) -> None:
-    card, commits = view.card, view.choose_commits()
-    if not (card.device.is_gpu and card.committed):
+    card, commits = view.card, view.commits
+    if not (card.device.is_gpu and view.toolchain in card.tracks):
         st.info("Speedups need committed runs on a GPU, and there are none here.")
         return
-    default = cases_worth_charting(card)[:4]
+    default = view.cases_worth_charting()[:4]
     chosen = view.filters.several("cases", "Cases", card.case_ids, default, len(SERIES_STYLES))
-    runs = [run for run in card.committed if any(one in run.cases for one in chosen)]
+    runs = [run for run in card.tracks[view.toolchain] if any(one in run.cases for one in chosen)]
     timeline = Timeline(runs, commits)
     samples = {
         case_id: [
@@ -111,6 +115,7 @@ def _show_runs(series: Series, peers: Sequence[str]) -> None:
             {
                 "Commit": run.commit_label,
                 "Run": run.origin.value,
+                "Toolchain": series.labels.get(run.head.id),
                 "Outcome": result.outcome,
                 "Host µs" if device.is_host else "µs": figures.time_us,
                 "Interpreter ms": figures.interpreter_ms,
@@ -123,7 +128,7 @@ def _show_runs(series: Series, peers: Sequence[str]) -> None:
             }
         )
     columns = {
-        **dict.fromkeys(["Commit", "Run", "Outcome"], text()),
+        **dict.fromkeys(["Commit", "Run", "Toolchain", "Outcome"], text()),
         **dict.fromkeys(["µs", "Host µs", "IQR µs"], time("%.3f")),
         "Interpreter ms": number("%.0f"),
         **{f"vs {peer}": number("%.2f×") for peer in peers},
@@ -134,4 +139,4 @@ def _show_runs(series: Series, peers: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    show(View.current())
+    show(Visit.current())

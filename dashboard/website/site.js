@@ -1,9 +1,11 @@
-// Opens the case that the address names, and keeps the ages true. The page reads without it.
+// Fetches the view that the address names, and keeps the ages true. The verdicts read without it.
 "use strict";
 
 const vegaFile = document.currentScript.dataset.vega;
+const contents = JSON.parse(document.currentScript.dataset.contents);
+const cardFiles = new Map(contents.cards);
 const overview = document.querySelector("#overview");
-const casePage = document.querySelector("#case");
+const view = document.querySelector("#view");
 const darkTheme = matchMedia("(prefers-color-scheme: dark)");
 let vegaLoaded;
 const drawnCharts = [];
@@ -22,22 +24,32 @@ function showAges() {
         time.title ||= time.textContent;
         time.textContent = describeAge(time.dateTime);
     }
+    for (const older of document.querySelectorAll(".older")) {
+        older.hidden = older.lastChild.textContent === older.previousSibling.textContent;
+    }
     for (const badge of document.querySelectorAll(".stale")) {
         badge.hidden = Date.now() <= Date.parse(badge.dataset.after);
     }
 }
 
+// As content/search.py does.
 function search(text) {
-    const words = text.toLowerCase().split(/\s+/);
-    for (const group of overview.querySelectorAll("tbody")) {
+    const punctuation = /[^\p{L}\p{N}]+/gu;
+    const words = text.toLowerCase().split(punctuation);
+    const groups = [...view.querySelectorAll("tbody")];
+    for (const group of groups) {
+        const name = group.querySelector(".group")?.textContent ?? "";
         const rows = [...group.querySelectorAll("tr:not(.group)")];
         for (const row of rows) {
-            const about = `${row.cells[0].textContent} ${row.cells[1].textContent}`.toLowerCase();
-            row.hidden = !words.every(word => about.includes(word));
+            const about = name + row.cells[0].textContent + row.cells[1].textContent;
+            const plain = about.toLowerCase().replace(punctuation, "");
+            row.hidden = !words.every(word => plain.includes(word));
         }
         group.hidden = rows.every(row => row.hidden);
     }
-    for (const moves of overview.querySelectorAll(".moves")) moves.hidden = Boolean(text);
+    const isEmpty = groups.every(group => group.hidden);
+    view.querySelector(".scrolling").hidden = isEmpty;
+    view.querySelector(".no-match").hidden = !isEmpty;
 }
 
 function loadVega() {
@@ -46,7 +58,7 @@ function loadVega() {
     ));
 }
 
-async function fetchCase(file) {
+async function fetchJson(file) {
     const response = await fetch(file);
     if (!response.ok) throw new Error(response.statusText);
     return new Response(response.body.pipeThrough(new DecompressionStream("deflate"))).json();
@@ -68,6 +80,7 @@ function draw(element, chart) {
         view: {stroke: null},
         axis: {...labels, gridColor: "#8883", domain: false, ticks: false, labelFontSize: 11},
         legend: labels,
+        title: {color},
     };
     const tooltip = {theme: darkTheme.matches ? "dark" : "light"};
     // `ast` interprets expressions, since the page's policy forbids compiling them.
@@ -77,51 +90,57 @@ function draw(element, chart) {
 
 function say(text) {
     const notice = Object.assign(document.createElement("div"), {textContent: text});
-    notice.className = "banner unjudged";
-    casePage.replaceChildren(notice);
+    notice.className = "notice";
+    view.replaceChildren(notice);
 }
 
-async function showCase(file, isCurrent) {
-    const [content] = await Promise.all([fetchCase(file), loadVega()]);
+// An address that names no view of a card means its table, and one without a card the worst card.
+async function fileFor(asked) {
+    if (asked.has("changes")) return contents.changes[(Number(asked.get("changes")) || 1) - 1];
+    const cardFile = cardFiles.get(asked.get("card") ?? contents.cards[0]?.[0]);
+    if (!cardFile) return undefined;
+    const views = await fetchJson(cardFile);
+    const kind = ["case", "sweep", "compare", "toolchain"].find(name => asked.has(name));
+    if (!kind) return Object.values(views.toolchain)[0];
+    return Object.hasOwn(views[kind], asked.get(kind)) ? views[kind][asked.get(kind)] : undefined;
+}
+
+async function show(asked, name, isCurrent) {
+    const file = await fileFor(asked);
+    const page = file && await fetchJson(file);
     if (!isCurrent()) return;
-    casePage.innerHTML = content.html; // the export has escaped the users' text in it
+    if (!page) return name ? say(`${name} is not on this site, or not for that card.`) : undefined;
+    view.innerHTML = page.html; // the export has escaped the users' text in it
     showAges();
-    for (const [place, element] of casePage.querySelectorAll(".chart").entries()) {
-        drawnCharts.push(await draw(element, content.charts[place]));
-        await new Promise(resolve => setTimeout(resolve)); // so that it shows before the next
+    if (name && !overview.hidden) view.scrollIntoView();
+    if (page.charts.length) await loadVega();
+    for (const [place, element] of view.querySelectorAll(".chart").entries()) {
         if (!isCurrent()) return;
+        drawnCharts.push(await draw(element, page.charts[place]));
+        await new Promise(resolve => setTimeout(resolve)); // so that it shows before the next
     }
 }
 
 function followAddress() {
     const visit = ++visits;
     const asked = new URLSearchParams(location.hash.slice(1));
-    const isAsked = link => {
-        const named = new URLSearchParams(link.slice(1));
-        return ["card", "case"].every(name => named.get(name) === asked.get(name));
-    };
-    const name = asked.get("case") ?? asked.get("card");
-    const link = [...overview.querySelectorAll("[data-file]")].find(one => isAsked(one.hash));
-    const card = [...overview.querySelectorAll("section")].find(one => isAsked(one.dataset.card));
+    const own = asked.has("changes") ? "Changes" : asked.get("case") ?? asked.get("sweep") ?? asked.get("compare");
     drawnCharts.splice(0).forEach(chart => chart.finalize());
-    casePage.replaceChildren();
-    overview.hidden = Boolean(link);
-    casePage.hidden = !name || Boolean(card);
-    document.title = link ? `${name} · kernelgate` : "kernelgate";
-    if (card) return card.scrollIntoView();
-    if (!name) return;
+    view.replaceChildren();
+    overview.hidden = own !== null;
+    document.title = own === null ? "kernelgate" : `${own} · kernelgate`;
     scrollTo(0, 0);
-    if (!link) return say(`${name} is not on this site, or not for that card.`);
-    showCase(link.dataset.file, () => visit === visits).catch(error => {
+    if (asked.has("case") || asked.has("sweep")) loadVega().catch(console.error); // meanwhile
+    show(asked, own ?? asked.get("card"), () => visit === visits).catch(error => {
         console.error(error);
         if (visit !== visits) return;
         say(location.protocol === "file:"
-            ? "Charts need a file server. In the site's folder, run: python -m http.server"
-            : "This case could not be loaded. The site may have been renewed, so reload the page.");
+            ? "Tables and charts need a file server. In the site's folder, run: python -m http.server"
+            : "This could not be loaded. The site may have been renewed, so reload the page.");
     });
 }
 
-overview.querySelector("input").addEventListener("input", event => search(event.target.value));
+view.addEventListener("input", event => search(event.target.value));
 addEventListener("hashchange", followAddress);
 darkTheme.addEventListener("change", followAddress);
 setInterval(showAges, 60000);

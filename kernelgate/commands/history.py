@@ -45,15 +45,10 @@ def changes(options: Options) -> Status:
 
 def export(options: Options) -> Status:
     from kernelgate.dashboard.data.archive import Archive
-    from kernelgate.dashboard.website.export import write_site
+    from kernelgate.dashboard.website.export import export_site
 
     refuse_wrong_store(options.store)
-    snapshot = Archive(options.store).snapshot()
-    if not (snapshot.damaged or any(card.committed for card in snapshot.cards)):
-        raise CannotJudge(
-            f"no run from a clean tree in {snapshot.store.root}. Run `kernelgate bench --record`."
-        )
-    size = write_site(snapshot, options.folder)
+    snapshot, size = export_site(Archive(options.store), options.folder)
     print_line(f"Wrote {options.folder / 'index.html'}; the site takes {size / 1e6:.1f} MB.")
     return _pass_unless_left_out(snapshot.problems)
 

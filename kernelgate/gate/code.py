@@ -68,7 +68,10 @@ def reproduces(again: CaseResult, accepted: CaseResult, *, with_its_toolchain: b
 
 def source_differences(now: CaseResult, before: CaseResult) -> list[Reason]:
     if differ(now.own_source_digest, before.own_source_digest):
-        return _changed_definitions(now, before) or [Why.KERNEL_SOURCE()]
+        changed = changed_definitions(now, before).items()
+        return [Why.DEFINITIONS(file=x, names=names) for x, names in changed] or [
+            Why.KERNEL_SOURCE()
+        ]
     if differ(now.source_digest, before.source_digest):
         is_known = now.own_source_digest and before.own_source_digest
         return [Why.OTHER_CODE_IN_FILES() if is_known else Why.SOURCE_FILES()]
@@ -93,10 +96,10 @@ def differ(now: str, before: str) -> bool:
     return bool(now and before) and now != before
 
 
-def _changed_definitions(now: CaseResult, before: CaseResult) -> list[Reason]:
+def changed_definitions(now: CaseResult, before: CaseResult) -> dict[str, list[str]]:
     """Name those that were edited, added or removed, by file. One that only moved is the same."""
     if not (now.source_files and before.source_files):
-        return []
+        return {}
     new, old = (
         {one: name for name, file in x.source_files.items() for one in file.definitions.split()}
         for x in (now, before)
@@ -108,10 +111,7 @@ def _changed_definitions(now: CaseResult, before: CaseResult) -> list[Reason]:
         for one in side
         if one not in other
     }
-    return [
-        Why.DEFINITIONS(file=file, names=sorted(x for x in files if files[x] == file))
-        for file in sorted(set(files.values()))
-    ]
+    return {x: sorted(one for one in files if files[one] == x) for x in sorted({*files.values()})}
 
 
 def _compiled_differences(now: list[Launch], before: list[Launch]) -> list[Reason]:

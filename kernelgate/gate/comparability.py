@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from kernelgate.gate.reasons import Reason, Why
 from kernelgate.records.methods import method_of
 from kernelgate.records.schema import Baseline, CaseResult, Device, Run
 from kernelgate.records.toolchains import lines_of
+
+_LEAST_TURNS, _LEAST_SHARE_OF_TURNS = 3, 0.1
 
 
 class Conditions(NamedTuple):
@@ -28,7 +31,8 @@ class Conditions(NamedTuple):
     @classmethod
     def of_error(cls, where: Run | Baseline, result: CaseResult) -> "Conditions":
         """An error does not depend on how the case is timed."""
-        return cls.of_time(where, result)._replace(method="")
+        host = _host_of(where, result.id) if where.device.is_host else ()
+        return cls(where.device, "", result.input_digest, frozenset(result.outputs), host)
 
     def on_any_card(self) -> "Conditions":
         """Leave the device out, for a comparison of two kinds of card."""
@@ -58,18 +62,20 @@ def comparable_series(
     conditions_of: Callable[[Run, CaseResult], Conditions],
 ) -> list[int]:
     """Number one case's results, so that those which form one history share a number."""
-    # Host times also differ between machines of one kind. One that is seen only once, as a hosted
-    # CI runner is, can have no history of its own.
-    visits = Counter(run.card_id for run, _ in results if run.device.is_host)
+    runs = [run for run, _ in results]
+    apart = machines_side_by_side(runs)
     lines: dict[Device, Iterator[int]] = {
-        device: iter(lines_of([run for run, _ in results if run.device == device]))
-        for device in {run.device for run, _ in results}
+        device: iter(lines_of([run for run in runs if run.device == device]))
+        for device in {run.device for run in runs}
     }
     latest: list[tuple[tuple[str, int], Conditions]] = []
-    numbers = []
+    numbers: list[int] = []
     for run, result in results:
-        where = run.card_id * (visits[run.card_id] > 1), next(lines[run.device])
+        where = run.card_id if run.card_id in apart else "", next(lines[run.device])
         now = conditions_of(run, result)
+        if numbers and latest[numbers[-1]] == (where, now):
+            numbers.append(numbers[-1])
+            continue
         fitting = (
             number
             for number, (known, before) in enumerate(latest)
@@ -78,6 +84,18 @@ def comparable_series(
         numbers.append(number := next(fitting, len(latest)))
         latest[number : number + 1] = [(where, now)]
     return numbers
+
+
+def machines_side_by_side(runs: Sequence[Run]) -> set[str]:
+    """Name the hosts that each have a history of their own, since their times differ.
+
+    Those are the ones that keep taking turns. A hosted CI runner's name comes back only by chance.
+    """
+    hosts = [run.card_id for run in runs if run.device.is_host]
+    least = max(_LEAST_TURNS, _LEAST_SHARE_OF_TURNS * len(hosts))
+    regulars = [name for name, count in Counter(hosts).items() if count >= least]
+    turns = Counter(name for name, _ in groupby(one for one in hosts if one in regulars))
+    return set(regulars) if max(turns.values(), default=0) > 1 else set()
 
 
 def _host_of(where: Run | Baseline, case_id: str) -> tuple[str, ...]:

@@ -50,7 +50,7 @@ def figures_of(result: CaseResult | None, device: Device) -> Figures:
         return Figures(time_us=time_us)
     if device.is_interpreter:
         return Figures(interpreter_ms=time_us / 1e3, **untimed)
-    speedups = {name: peer.median_us / time_us for name, peer in result.peers.items()}
+    speedups = speedups_of(result, device)
     rate, matmul_rate = result.flops / time_us / 1e6, result.matmul_tflop_per_s
     return Figures(
         time_us=time_us,
@@ -61,6 +61,13 @@ def figures_of(result: CaseResult | None, device: Device) -> Figures:
         speedups=speedups,
         **untimed,
     )
+
+
+def speedups_of(result: CaseResult, device: Device) -> dict[str, float]:
+    """Give each peer's time over the kernel's, the copy's included."""
+    if not (device.is_gpu and result.time and result.time.median_us) or time_flaw(result, device):
+        return {}
+    return {name: peer.median_us / result.time.median_us for name, peer in result.peers.items()}
 
 
 def _rel_l2_or_infinity(output: Precision) -> float:

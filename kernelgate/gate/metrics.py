@@ -31,6 +31,10 @@ class Metric:
     def title(self) -> str:
         return f"{self.name.capitalize()} {self.unit}"
 
+    @property
+    def depends_on_the_host(self) -> bool:
+        return self.yardstick is not _none
+
     def show(self, value: float) -> str:
         return f"{value:,.{self.digits}f}"
 

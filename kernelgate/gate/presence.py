@@ -14,7 +14,7 @@ def missing_cases(run: Run, baseline: Baseline, is_whole: bool = False) -> list[
     """List what the run lacks. With `is_whole`, it was asked for every case."""
     measured = {case.id for case in run.cases} | run.unmeasured.keys()
     absent, selection = [case for case in baseline.cases if case.id not in measured], run.selection
-    if is_whole:
+    if is_whole or not absent:
         return absent
     if selection.is_filtered:
         return [case for case in absent if case.id in run.skipped]

@@ -21,6 +21,7 @@ class Why(Enum):
     NO_TIME = auto()
     BELOW_THE_FLOOR = auto()
     IN_THE_BASELINE = auto()
+    OLDER_THAN_ITS_BASELINE = auto()
     NOT_RUN = auto()
     SKIPPED = auto()
 
@@ -116,7 +117,6 @@ class Why(Enum):
     PEERS_FAILED = auto()
     TESTS_SKIPPED = auto()
     IDLE_OVERRIDE = auto()
-    BY_TOOLCHAIN = auto()
     NEVER_RUN = auto()
 
     def __call__(self, **facts: Any) -> "Reason":

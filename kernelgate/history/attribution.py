@@ -6,18 +6,20 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from kernelgate.gate.code import package_upgrades
+from kernelgate.gate.metrics import Metric
 from kernelgate.gate.pairs import Pair
 from kernelgate.gate.reasons import Why
 from kernelgate.gate.speed import card_trouble
 from kernelgate.history.change_points import LevelChange, find_steps, noise_of
 from kernelgate.records.schema import CaseResult, Run
 
-CARD = "card"
+CARD, PACKAGE, TOOLCHAIN = "card", "package", "toolchain"
 
 # How many runs on each side may contradict a step, if the code is known to have changed and if not.
 _WITNESSES, _WITNESSES_OF_UNKNOWN_CODE = 3, 10
 _NOISE_FACTOR = 6  # four deviations of a jump between two times
 _LEAST_QUIET_JUMPS, _LEAST_JUMPS = 5, 20  # to tell the noise from
+_HOST_NOISE_FACTOR = 1.5  # on the least step that one run of a host can show
 _MOST_MOVE = 2  # runs, from where the search puts a step to where the code changed
 
 
@@ -31,6 +33,11 @@ def cause_of(pair: Pair, size: float, spread: float) -> str:
     return _name(causes, pair)
 
 
+def cause_of_cost(pair: Pair, metric: Metric) -> str:
+    is_the_host = metric.depends_on_the_host and pair.on_another_card
+    return _name(_known_causes(pair) or ([CARD] if is_the_host else []), pair)
+
+
 def cause_of_error(pair: Pair) -> str:
     """Cards of one kind give the same bits, but an error also moves with its reference."""
     has_other_reference = Why.REFERENCE() in pair.declaration_changes()
@@ -40,8 +47,8 @@ def cause_of_error(pair: Pair) -> str:
 def _known_causes(pair: Pair) -> list[str]:
     causes = ["code"] if pair.code_changed and not pair.is_only_upgraded else []
     packages = package_upgrades(pair.now, pair.before)
-    causes += ["package"] if packages else []
-    return causes + (["toolchain"] if pair.upgrades() != packages else [])
+    causes += [PACKAGE] if packages else []
+    return causes + ([TOOLCHAIN] if pair.upgrades() != packages else [])
 
 
 def _name(causes: list[str], pair: Pair) -> str:
@@ -89,9 +96,10 @@ class TimeSeries:
     def _certain_step(self, place: int, least: float) -> LevelChange | None:
         """One that needs no second run: something changed, and no run nearby contradicts it."""
         pair, changed = self._pairs[place], self._changed[place]
-        # Without digests any commit may have changed the code, and a host's times are too noisy.
-        if changed is False or (changed is None and not pair.run.device.is_gpu):
+        if changed is False:
             return None
+        if changed is None and not pair.run.device.is_gpu:
+            least *= _HOST_NOISE_FACTOR
         if abs(self._jump(place)) <= least or self._is_cards_trouble(place):
             return None
         if pair.on_another_card or not changed:

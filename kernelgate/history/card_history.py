@@ -1,16 +1,29 @@
 """All that is stored about one kind of card."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from kernelgate.gate.judgement import Judgement, Verdict
 from kernelgate.gate.verdicts import judge
 from kernelgate.history.unread_runs import UnreadRun
-from kernelgate.records.schema import Baseline, CaseResult, Device, Run
+from kernelgate.records.history import CommitOrder, commit_order
+from kernelgate.records.schema import Acceptance, Baseline, CaseResult, Device, Run
 from kernelgate.records.stored_run import StoredRun
-from kernelgate.records.toolchains import Toolchain, baseline_among, lines_of, toolchain_of
+from kernelgate.records.toolchains import (
+    Toolchain,
+    baseline_among,
+    baseline_of,
+    lines_of,
+    toolchain_of,
+)
 from kernelgate.settings import Settings
+
+
+class _BaselineIndex(NamedTuple):
+    results: dict[str, CaseResult]
+    acceptances: dict[str, list[Acceptance]]
 
 
 @dataclass(eq=False)
@@ -31,22 +44,24 @@ class CardHistory:
         return {run: place for place, run in enumerate(self.runs)}
 
     @cached_property
-    def lines(self) -> list[list[StoredRun]]:
-        """The committed runs, apart for toolchains that ran side by side. The latest is last."""
+    def tracks(self) -> dict[Toolchain, list[StoredRun]]:
+        """For each toolchain, the committed runs that lead up to its last, across any upgrade."""
         numbers = lines_of([run.head for run in self.committed])
         lines: dict[int, list[StoredRun]] = defaultdict(list)
+        ends = {}
         for number, run in zip(numbers, self.committed, strict=True):
             lines[number].append(run)
-        return sorted(lines.values(), key=lambda line: self.places[line[-1]])
+            ends[toolchain_of(run.head)] = number, len(lines[number])
+        return {one: lines[number][:end] for one, (number, end) in sorted(ends.items())}
 
     @cached_property
-    def baseline(self) -> Baseline | None:
-        """The one that judges the latest run, and that charts show."""
-        return self.baseline_for((self.committed or self.runs)[-1].head)
+    def toolchains(self) -> list[Toolchain]:
+        """Those of all its runs, committed or not."""
+        return sorted({toolchain_of(run.head) for run in self.runs})
 
     @cached_property
-    def accepted(self) -> dict[str, CaseResult]:
-        return {case.id: case for case in self.baseline.cases} if self.baseline else {}
+    def runs_with(self) -> Counter[Toolchain]:
+        return Counter(toolchain_of(run.head) for run in self.committed)
 
     @cached_property
     def case_ids(self) -> list[str]:
@@ -56,15 +71,45 @@ class CardHistory:
     def baseline_for(self, run: Run) -> Baseline | None:
         return baseline_among(self.baselines, run)
 
+    def accepted_with(self, toolchain: Toolchain) -> dict[str, CaseResult]:
+        """Give the cases of the baseline that judges its runs."""
+        return self._index_for(toolchain).results
+
+    def acceptances_of(self, case_id: str, toolchain: Toolchain) -> list[Acceptance]:
+        """List all that changed the case in that baseline, oldest first."""
+        return self._index_for(toolchain).acceptances.get(case_id, [])
+
+    def order_of(self, acceptance: Acceptance) -> CommitOrder:
+        """Give its run's place in the history, or its commit's if the run is gone."""
+        if run := self._runs_by_id.get(acceptance.run_id):
+            return commit_order(run.head)
+        commit, moment = acceptance.commit, acceptance.accepted_at
+        return (commit.date, commit.depth, False, moment) if commit else (moment, 0, False, moment)
+
     def line_of(self, run: StoredRun) -> list[StoredRun]:
         """The committed runs with which it forms one history. It need not be among them."""
-        toolchain = toolchain_of(run.head)
-        latest = self.lines[-1] if self.lines and not self.device.is_host else []
-        return self._lines_by_toolchain.get(toolchain, latest)
+        if (toolchain := toolchain_of(run.head)) in self.tracks or self.device.is_host:
+            return self.tracks.get(toolchain, [])
+        return self.tracks[toolchain_of(self.committed[-1].head)] if self.committed else []
+
+    def _index_for(self, toolchain: Toolchain) -> _BaselineIndex:
+        if toolchain not in self._indexes:
+            baseline = baseline_of(self.baselines, toolchain)
+            index = _BaselineIndex({}, defaultdict(list))
+            index.results.update((case.id, case) for case in (baseline.cases if baseline else ()))
+            for acceptance in baseline.acceptances if baseline else ():
+                for case_id in (*acceptance.cases, *acceptance.untimed_cases):
+                    index.acceptances[case_id].append(acceptance)
+            self._indexes[toolchain] = index  # only now, since browser tabs share a card
+        return self._indexes[toolchain]
 
     @cached_property
-    def _lines_by_toolchain(self) -> dict[Toolchain, list[StoredRun]]:
-        return {toolchain_of(run.head): line for line in self.lines for run in line}
+    def _indexes(self) -> dict[Toolchain, _BaselineIndex]:
+        return {}
+
+    @cached_property
+    def _runs_by_id(self) -> dict[str, StoredRun]:
+        return {run.head.id: run for run in self.runs}
 
     def judge(self, run: Run, as_of: Run | None = None) -> Judgement:
         """Judge the run against the baseline for `as_of`, by default for the run itself."""

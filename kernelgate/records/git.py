@@ -1,9 +1,11 @@
 """Which commit a measurement belongs to."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -13,6 +15,10 @@ from kernelgate.records.schema import Commit
 from kernelgate.records.store import BASELINE_PATTERNS
 
 _MOST_NAMED_FILES = 10
+_HOSTED = re.compile(
+    r"((https?|ssh|git)://)?([^/]*@)?(?P<host>[\w-]+(\.[\w-]+)+)(?P<port>:\d+(?=/))?[:/]"
+    r"(?P<path>\w[\w.~/-]*?)(\.git)?/?"
+)
 
 
 def repository_of(path: Path) -> Path | None:
@@ -44,6 +50,17 @@ def describe_commit(repository: Path, name: str, *, dirty_files: Sequence[str] =
         dirty=bool(dirty_files),
         dirty_files=tuple(dirty_files[:_MOST_NAMED_FILES]),
     )
+
+
+def web_address_of(project: Path) -> str:
+    """Give the address at which its `origin` shows commits, without any login, or else ""."""
+    with suppress(CannotJudge):
+        origin = git(project, "remote", "get-url", "origin") if repository_of(project) else ""
+        if found := _HOSTED.fullmatch(origin.strip()):
+            port = found["port"] if found["port"] and origin.startswith("http") else ""
+            commits = "commits" if found["host"] == "bitbucket.org" else "commit"
+            return f"https://{found['host']}{port}/{found['path']}/{commits}/"
+    return ""
 
 
 def _dirty_files(repository: Path) -> list[str]:

@@ -1,8 +1,10 @@
 """All the runs of a project, in the order of their commits."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from kernelgate.errors import CannotJudge
 from kernelgate.project import project_root
@@ -11,6 +13,9 @@ from kernelgate.records.runs_branch import RunsBranch
 from kernelgate.records.schema import Run
 from kernelgate.records.store import Store
 from kernelgate.records.stored_run import Outline, Stamp, StoredRun, read_outline, stamp_of
+
+CommitOrder = tuple[datetime, int, bool, datetime]
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -49,26 +54,35 @@ class HistoryReader:
         everyday = {one: stamp for store in local for one, stamp in store.items()}
         return RunFiles(committed, everyday, unlisted)
 
-    def read(self, listing: RunFiles) -> History:
-        outlines: dict[str, Outline] = {}
-        damaged = dict(listing.unlisted)
+    def read(self, listing: RunFiles, each: Map = map) -> History:
+        """`each` may share the files that must be read among processes."""
         # In this order, so that a committed copy of a run wins.
-        for file, stamp in [*sorted(listing.local.items()), *sorted(listing.committed.items())]:
-            known = self._outlines.get(file)
-            try:
-                outlines[file] = (
-                    known if known and known.stamp == stamp else read_outline(Path(file), stamp)
-                )
-            except CannotJudge as error:
-                damaged[Path(file)] = str(error)
+        stamps = dict([*sorted(listing.local.items()), *sorted(listing.committed.items())])
+        known = {x: one for x, one in self._outlines.items() if stamps.get(x) == one.stamp}
+        unread = [(file, stamp) for file, stamp in stamps.items() if file not in known]
+        found = known | dict(each(_outline_or_damage, unread))
+        outlines = {x: one for x in stamps if isinstance(one := found[x], Outline)}
+        damaged = listing.unlisted | {Path(x): str(found[x]) for x in stamps if x not in outlines}
         if outlines != self._outlines:
             self._index.write(outlines)
             self._outlines = outlines
-        runs = {
-            outline.head.id: StoredRun(file, outline, is_local=file not in listing.committed)
-            for file, outline in outlines.items()
-        }
+        runs: dict[str, StoredRun] = {}
+        for file, outline in outlines.items():
+            run = StoredRun(file, outline, is_local=file not in listing.committed)
+            namesake = runs.get(run.head.id)
+            if namesake and not namesake.is_local and namesake.whole() != run.whole():
+                damaged[Path(file)] = f"{file} has the id of {namesake.file}, but other contents"
+            else:
+                runs[run.head.id] = run
         return History(sorted(runs.values(), key=lambda run: commit_order(run.head)), damaged)
+
+
+def _outline_or_damage(listed: tuple[str, Stamp]) -> tuple[str, Outline | str]:
+    file, stamp = listed
+    try:
+        return file, read_outline(Path(file), stamp)
+    except CannotJudge as error:
+        return file, str(error)
 
 
 def read_history(store: Store, *local: Store, project: Path | None = None) -> History:
@@ -77,7 +91,7 @@ def read_history(store: Store, *local: Store, project: Path | None = None) -> Hi
     return reader.read(reader.list_files())
 
 
-def commit_order(run: Run) -> tuple[datetime, int, bool, datetime]:
+def commit_order(run: Run) -> CommitOrder:
     # By date before depth, because a shallow clone does not know its depth.
     if run.commit is None:
         return run.measured_at, 0, False, run.measured_at

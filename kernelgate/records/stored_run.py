@@ -61,7 +61,9 @@ def read_outline(path: Path, stamp: Stamp) -> Outline:
     run = parse_run(text := as_text(content, path), path)
     spans, start = array("I"), 0
     for case_text in map(bytes, msgspec.json.decode(text, type=_CaseTexts).cases):
-        spans.extend((start := content.index(case_text, start), len(case_text)))
+        # Only a comma and spaces lie between two cases.
+        start = content.index(b"{" if spans else case_text, start)
+        spans.extend((start, len(case_text)))
         start += len(case_text)
     case_ids = msgspec.msgpack.encode([case.id for case in run.cases])
     bits = b"".join(map(_bits_of, run.cases))

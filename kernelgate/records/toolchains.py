@@ -25,6 +25,7 @@ class Toolchain(NamedTuple):
         return cls(tool, release_of(versions.get("python", ""))[:2])
 
     @classmethod
+    @functools.cache  # a history asks for each run of each case
     def of_triton(cls, version: str) -> "Toolchain":
         return cls("Triton", release_of(version)[:2])
 
@@ -56,7 +57,7 @@ def toolchain_of(record: Measured | Baseline) -> Toolchain:
     )
 
 
-@functools.cache  # a history asks for each run of each case
+@functools.cache
 def release_of(version: str) -> Release:
     """(3, 6, 0) for "3.6.0+git1a2b"."""
     found = re.match(r"\d{1,9}(\.\d{1,9})+", version)
@@ -74,13 +75,18 @@ def distance(held: Release, wanted: Release) -> tuple[bool, bool, Release]:
 
 def baseline_among(baselines: Iterable[Baseline], measured: Measured | Baseline) -> Baseline | None:
     """The one that judges it. The baselines may be of any cards."""
-    wanted = toolchain_of(measured)
+    own = [one for one in baselines if one.device == measured.device]
+    return baseline_of(own, toolchain_of(measured))
+
+
+def baseline_of(baselines: Iterable[Baseline], wanted: Toolchain) -> Baseline | None:
+    """Choose among one card's baselines."""
 
     def rank(baseline: Baseline) -> tuple[bool, bool, bool, Release]:
         held = toolchain_of(baseline)
         return held.tool != wanted.tool, *distance(held.release, wanted.release)
 
-    return min((one for one in baselines if one.device == measured.device), key=rank, default=None)
+    return min(baselines, key=rank, default=None)
 
 
 def lines_of(runs: Sequence[Run]) -> list[int]:
@@ -91,6 +97,8 @@ def lines_of(runs: Sequence[Run]) -> list[int]:
     """
     toolchains = list(map(toolchain_of, runs))
     last = {toolchain: place for place, toolchain in enumerate(toolchains)}
+    if len(last) == 1:
+        return [0] * len(runs)
     numbers: dict[Toolchain, int] = {}
     ends: list[Toolchain] = []  # of each line so far
 

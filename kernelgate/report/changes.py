@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 from kernelgate.console import print_line, print_table
+from kernelgate.gate.metrics import TIME
 from kernelgate.history.changes import Change
+from kernelgate.history.spans import Span
 from kernelgate.records.files import to_json
 from kernelgate.records.schema import FORMAT_VERSION, Commit, Run
 from kernelgate.report.sentences import each_in_words, listed
+from kernelgate.report.units import describe_step
 
 _SUBJECT_CHARACTERS = 50
 
@@ -39,11 +42,21 @@ def changes_json(changes: Sequence[Change]) -> str:
     return to_json({"kind": "changes", "format": FORMAT_VERSION, "changes": steps})
 
 
+def describe_change(change: Change) -> str:
+    before, after, metric = change.before, change.after, change.metric
+    size = f" ({after / before - 1:+.1%})" if before and after is not None else ""
+    if metric and before is not None and after is not None:
+        ends = f"{metric.show(before)} → {metric.show(after)} {metric.unit}"
+        return f"{metric.name}: {describe_step(before, after) if metric is TIME else ends}{size}"
+    errors = ("not finite" if one is None else f"{one:.4g}" for one in (before, after))
+    return f"{change.figure}: {' → '.join(errors)}{size}"
+
+
 def _row(change: Change) -> list[str]:
     pair, before, after = change.pair, change.before, change.after
     return [
         f"{_label(pair.origin.commit)}..{_label(pair.run.commit)}",
-        pair.run.commit.subject[:_SUBJECT_CHARACTERS] if pair.run.commit else "",
+        Span.of(pair).subject[:_SUBJECT_CHARACTERS],
         pair.now.id + _host_label(pair.run),
         change.figure,
         change.cause,

@@ -1,5 +1,6 @@
 """What to do about a judgement. Each command stands apart, so that it can be copied."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,8 @@ from typing import NamedTuple
 
 from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict
 from kernelgate.gate.reasons import Why
+from kernelgate.history.changes import Change
+from kernelgate.history.spans import Span
 from kernelgate.records.schema import Commit
 from kernelgate.records.toolchains import toolchain_of
 from kernelgate.report.attention import needing_attention
@@ -65,6 +68,38 @@ def steps_between_commits(
     explain = _command("explain", *side_flags, *_positional(worst.id), *ends)
     commits = [f"--good={ends[0]}", f"--bad={ends[1]}"] if old.id != new.id else None
     return [NextStep("To see what changed in the worst:", explain), *_bisecting(worst, commits)]
+
+
+def narrowing(change: Change) -> NextStep | None:
+    """Say how to get closer to the cause of a step in the history."""
+    pair, span = change.pair, Span.of(change.pair)
+    if not (span.before and span.after):
+        return None
+    ends, case = (span.before.id[:12], span.after.id[:12]), _positional(pair.now.id)
+    if pair.run.device.is_host:  # its benchmarks are not ours to run
+        search = NextStep(
+            "To find the commit:", shlex.join(["git", "bisect", "start", *ends[::-1]])
+        )
+        return None if span.is_empty or span.is_one_commit else search
+    # `-k` takes an expression, in which most punctuation means something else.
+    only = [f"-k={pair.now.id}"] if re.fullmatch(r"\w[\w:+.\[\]/-]*", pair.now.id) else []
+    upgrades = [one for one in pair.upgrades() if one.name not in _NO_PACKAGES]
+    if upgrades and pair.is_only_upgraded:
+        name, before, now = upgrades[0]
+        if change.is_loss:
+            releases = f"--package={name}", f"--good={before}", f"--bad={now}"
+            return NextStep("To find the release:", _command("bisect", *releases, *case))
+        sides = f"--with-a={name}=={before}", f"--with-b={name}=={now}"
+        return NextStep("To see what changed:", _command("explain", *sides, *case, *ends))
+    if not pair.has_other_code:
+        return NextStep("To rule out the card:", _command("compare", *only, *ends))
+    if span.is_one_commit or span.is_empty:
+        return NextStep("To see what changed:", _command("explain", *case, *ends))
+    if change.is_loss:
+        commits = f"--good={ends[0]}", f"--bad={ends[1]}"
+        return NextStep("To find the commit:", _command("bisect", *commits, *case))
+    backfill = _command("backfill", "--no-peers", "--record", *only, "..".join(ends))
+    return NextStep("To measure the commits in between:", backfill)
 
 
 def _bisecting(worst: CaseVerdict, among_commits: Sequence[object] | None) -> list[NextStep]:

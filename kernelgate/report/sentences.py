@@ -29,6 +29,7 @@ TEMPLATES = {
     Why.BELOW_THE_FLOOR: "{time_us:.2f} µs is far below the copy floor of {copy_us:.2f} µs, so "
     "work escaped the timer or bytes_moved is too high",
     Why.IN_THE_BASELINE: "in the baseline, {flaw}",
+    Why.OLDER_THAN_ITS_BASELINE: "its latest run that can be read is older than its baseline",
     Why.NOT_RUN: "in the baseline, but not in this run",
     Why.SKIPPED: "in the baseline, but {text}",
     Why.TIME: "{step} ({marks:before}{step.change:+z.1%}, threshold {threshold:share})",
@@ -120,7 +121,6 @@ TEMPLATES = {
     Why.PEERS_FAILED: "The peers could not be timed for {cases:first}: {text}",
     Why.TESTS_SKIPPED: "{cases:first}: {text}",
     Why.IDLE_OVERRIDE: "The override {pattern!r} in pyproject.toml matches no case on this card.",
-    Why.BY_TOOLCHAIN: "By toolchain: {statuses}. These cases are {shown.label}'s.",
     Why.NEVER_RUN: "Cases of the baseline that no committed run has: {count}.",
 }
 

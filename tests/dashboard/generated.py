@@ -29,12 +29,12 @@ def digest(*parts, length=16):
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:length]
 
 
-def write_history(store, nights, cases):
+def write_history(store, nights, cases, devices=(H100, H200)):
     """The last night is last night."""
     noise = random.Random(7)
     start = datetime.now(UTC) - timedelta(days=nights - 1, hours=6)
-    for device, pace in ((H100, 1), (H200, 0.75)):
-        baseline = None
+    for device in devices:
+        baseline, pace = None, 0.75 if device == H200 else 1
         for night in range(nights):
             is_bad = device == H200 and night >= nights - BAD_NIGHTS
             moment = start + timedelta(days=night)

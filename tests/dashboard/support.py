@@ -1,8 +1,10 @@
 """Opening pages with AppTest, and reading what they show."""
 
 import json
+from dataclasses import dataclass, field
 from datetime import timedelta
-from urllib.parse import parse_qsl
+from html.parser import HTMLParser
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from kernelgate.gate.accept import accept
 from tests.support import ROOT, START, commit, run
@@ -10,6 +12,7 @@ from tests.support import ROOT, START, commit, run
 APP = str(ROOT / "dashboard/app.py")
 VIEWS = [
     ("overview", {}),
+    ("changes", {}),
     ("speed", {}),
     ("speed", {"show": "several"}),
     ("speed", {"show": "costs"}),
@@ -66,6 +69,8 @@ def url_of(app):
 def table(app, title, *others):
     """The first table that has this column: that column or, with others, their rows."""
     frame = next(one.value for one in app.dataframe if title in one.value)
+    if "Case" in frame:
+        frame["Case"] = [unquote(link.rpartition("#")[2]) for link in frame["Case"]]
     if "Verdict" in frame:
         frame["Verdict"] = ["".join(badges) for badges in frame["Verdict"]]
     frame = frame.astype(object).where(frame.notna(), None)
@@ -80,10 +85,73 @@ def texts(elements):
     return "\n".join(one.value for one in elements)
 
 
-def links(app):
-    """In the page itself: each label, with its page and its query."""
-    found = [link.proto for link in app.main.get("page_link")]
-    return [(one.label, one.page, dict(parse_qsl(one.query_string))) for one in found]
+@dataclass
+class Element:
+    tag: str
+    attributes: dict
+    parts: list = field(default_factory=list)
+
+    @property
+    def text(self):
+        joined = "".join(x if isinstance(x, str) else f" {x.text} " for x in self.parts)
+        return " ".join(joined.split())
+
+    @property
+    def classes(self):
+        return (self.attributes.get("class") or "").split()
+
+    def find(self, name):
+        """All inside it with that tag or class."""
+        inner = [one for one in self.parts if isinstance(one, Element)]
+        return [
+            x for one in inner for x in [one][: name in (one.tag, *one.classes)] + one.find(name)
+        ]
+
+    @property
+    def links(self):
+        """Each text, with its page and its query."""
+        addresses = [(one.text, urlsplit(one.attributes["href"])) for one in self.find("a")]
+        return [(text, x.path.lstrip("./"), dict(parse_qsl(x.query))) for text, x in addresses]
+
+
+class _Tree(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.open = [Element("", {})]
+
+    def handle_starttag(self, tag, attributes):
+        self.open[-1].parts.append(element := Element(tag, dict(attributes)))
+        if tag not in ("meta", "link", "input", "br"):
+            self.open.append(element)
+
+    def handle_endtag(self, tag):
+        self.open.pop()
+
+    def handle_data(self, data):
+        self.open[-1].parts.append(data)
+
+
+def parsed(html):
+    (tree := _Tree()).feed(html)
+    return tree.open[0]
+
+
+def html_of(app):
+    return parsed("".join(one.proto.body for one in app.get("html")))
+
+
+def statuses(app):
+    """The first screen's lines, each as its class and its text."""
+    lists = html_of(app).find("statuses")
+    return [(line.classes[0], line.text) for one in lists for line in one.find("li")]
+
+
+def verdicts(app):
+    return [status for status, _ in statuses(app)]
+
+
+def findings(app):
+    return "\n".join(one.text for one in html_of(app).find("finding"))
 
 
 def charts(app):

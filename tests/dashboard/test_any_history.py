@@ -2,14 +2,14 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kernelgate.dashboard.data.archive import Archive
-from kernelgate.dashboard.website.case_page import packed_case
+from kernelgate.dashboard.website.card_pages import write_card
 from kernelgate.errors import CannotJudge
-from kernelgate.history.standing import standing_of
 from kernelgate.records.schema import HOST_ARCH, Device, Selection
 from tests.dashboard.support import VIEWS, charts, night, show
 from tests.support import (
@@ -71,7 +71,7 @@ runs = st.fixed_dictionaries(
     one_of([H100, H100, H100, INTERPRETER, Device(arch=HOST_ARCH, name="A CPU")]),
     st.lists(runs, min_size=1, max_size=6),
 )
-def test_every_page_shows_and_charts_only_finite_numbers(store, local, device, history):
+def test_every_page_shows_and_charts_only_finite_numbers(store, local, tmp_path, device, history):
     for one in (store, local):
         shutil.rmtree(one.root, ignore_errors=True)
     for number, fields in enumerate(map(dict, history)):
@@ -86,4 +86,4 @@ def test_every_page_shows_and_charts_only_finite_numbers(store, local, device, h
         json.dumps(charts(app), allow_nan=False)
     snapshot = Archive(None).snapshot()
     for card in filter(lambda card: card.committed, snapshot.cards):
-        assert all(packed_case(card, case) for case in standing_of(card).cases)
+        assert write_card(replace(card, runs=card.committed), snapshot.project, tmp_path).lines

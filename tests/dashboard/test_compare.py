@@ -1,5 +1,6 @@
 import pytest
 
+from kernelgate.gate.accept import accept
 from kernelgate.records.schema import Selection
 from tests.dashboard.support import box, charts, choose, marks, night, show, table, texts, titles
 from tests.support import H100, H200, INTERPRETER, commit, launch, precision, result
@@ -115,7 +116,7 @@ def test_a_local_run_is_compared_only_on_request_and_is_marked(store, local):
     night(local, 2, result(us=30.0))
     app = show("compare")
     assert (table(app, "Time %"), len(app.warning)) == ([0], 0)
-    choose(app, "B, on the sidebar's card", f"{key(2)}-local")
+    choose(app, "B, which is judged", f"{key(2)}-local")
     assert "B is from a **local run**" in texts(app.warning)
     assert (table(app, "Time %"), box(app, "A").value) == ([50], key(1))
 
@@ -135,3 +136,35 @@ def test_a_link_may_give_a_short_hash_and_a_newer_a_is_pointed_out(store, local,
     assert (table(app, "A µs", "B µs"), len(app.warning)) == ([[30, 20]], 0)
     assert "A is newer than B" in texts(app.info)
     assert (table(show(run=commit(2).id[:digits]), "µs"), len(show("compare").info)) == ([30], 0)
+
+
+def test_two_toolchains_are_compared_at_the_newest_commit_that_has_both(store):
+    for number in (1, 2, 3):
+        night(store, number, result(us=20.0 + number))
+    for number in (1, 2):
+        night(store, number, result(us=40.0 + number), versions={"triton": "3.9.0"})
+    app = show("compare", toolchain="Triton 3.9", a_toolchain="Triton 3.6")
+    assert (table(app, "A µs", "B µs"), len(app.info)) == ([[22, 42]], 0)
+    assert texts(app.text).startswith("Triton 3.9 against Triton 3.6: 1 slower")
+
+
+def test_nothing_is_said_to_have_become_faster_on_another_card(store):
+    night(store, 2, result())
+    night(store, 1, result(us=30.0), device=H200)
+    assert "faster" not in texts(show("compare", card=H200.label, a_card=H100.label).info)
+
+
+def test_a_run_that_was_accepted_twice_has_both_reasons(store):
+    night(store, 1, result("a"), result("b"), reason="First")
+    made = night(store, 2, result("a", us=30.0), result("b", us=30.0))
+    for name in "ab":
+        store.write_baseline(accept(made, store.baseline_for(made), f"For {name}", [name]).baseline)
+    assert table(show("compare"), "Baseline accepted") == ["For a · For b"]
+
+
+def test_a_link_that_names_no_card_gets_the_one_that_has_its_commits(store):
+    night(store, 3, result())
+    for number in (1, 2):
+        night(store, number, result(us=10.0 * number + 10), device=H200)
+    app = show("compare", a="0000001", b="0000002")
+    assert (table(app, "A µs", "B µs"), len(app.warning)) == ([[20, 30]], 0)

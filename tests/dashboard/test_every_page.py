@@ -21,16 +21,29 @@ from tests.dashboard.support import (
     box,
     charts,
     choose,
+    html_of,
     marks,
     night,
     show,
+    statuses,
     table,
     texts,
     titles,
     url_of,
     y_axis,
 )
-from tests.support import AWKWARD_TEXT, H100, H200, ROOT, commit, precision, python, result, timing
+from tests.support import (
+    AWKWARD_TEXT,
+    H100,
+    H200,
+    ROOT,
+    commit,
+    precision,
+    python,
+    quantisation_error,
+    result,
+    timing,
+)
 
 every_view = pytest.mark.parametrize(
     ("page", "query"), VIEWS, ids=["-".join([page, *query.values()]) for page, query in VIEWS]
@@ -42,7 +55,7 @@ def test_charts_are_valid_vega_lite_with_a_unit_on_every_axis(store, page, query
     altair = pytest.importorskip("altair", reason="Altair has Vega-Lite's schema")
     write_history(store, nights=36, cases=6)
     found = charts(show(page, **query))
-    assert bool(found) == (page != "overview")
+    assert bool(found) == (page not in ("overview", "changes"))
     for chart in found:
         altair.LayerChart.validate(chart)
         encodings = [layer["encoding"] for layer in chart["layer"]]
@@ -77,7 +90,7 @@ def test_damaged_files_are_named_and_the_rest_shows(store, page, query):
     app = show(page, **query)
     said = texts(app.warning) + texts(app.text)
     assert all(f"1999-{number}.json" in said for number in range(6))
-    assert app.dataframe or charts(app) or "No sweep" in texts(app.info)
+    assert app.dataframe or charts(app) or "No sweep" in texts(app.info) or page == "changes"
 
 
 @every_view
@@ -95,7 +108,7 @@ def test_users_text_is_never_taken_for_markdown(store, page, query):
     kinds = (app.markdown, app.caption, app.error, app.warning, app.info, app.subheader)
     links = [link.proto.label for link in app.get("page_link")]
     markdown = "\n".join([*map(texts, kinds), *links])
-    assert AWKWARD_TEXT in markdown
+    assert (AWKWARD_TEXT in markdown, html_of(app).find("img")) == (True, [])
     assert all("``" in before.rpartition("\n")[2] for before in markdown.split(AWKWARD_TEXT)[:-1])
     for chart in charts(app):  # an expression is code
         assert not any(
@@ -143,6 +156,13 @@ def test_changing_the_card_drops_the_other_cards_run(store):
     assert (url_of(app)["card"], "run" in url_of(app), len(app.warning)) == (H200.label, False, 0)
 
 
+def test_choices_that_the_next_card_lacks_go_without_a_warning(store):
+    night(store, 1, result("a", quantisation_errors={"out": quantisation_error()}))
+    night(store, 1, result("b"), device=H200)
+    app = show("precision", card=H100.label, case="a", figure="quantisation_rel_l2")
+    assert len(choose(app, "Card", H200.label).warning) == len(again(app).warning) == 0
+
+
 def test_new_changed_and_removed_files_show_without_a_restart(store, tmp_path):
     app = show()
     night(store, 1, result(), reason="First")
@@ -158,7 +178,7 @@ def test_new_changed_and_removed_files_show_without_a_restart(store, tmp_path):
 def test_a_new_project_shows_none_of_the_packages_runs_and_then_its_own(store, tmp_path):
     store.root.rmdir()
     app = show()
-    assert ("No runs in" in texts(app.info), len(app.success)) == (True, 0)
+    assert ("No runs in" in texts(app.info), statuses(app)) == (True, [])
     elsewhere = Store(tmp_path / "elsewhere")
     assert main(["import", str(elsewhere.run_path(night(elsewhere, 1, result())))]) == 0
     assert table(again(app), "Case", "Verdict") == [["norm", "new"]]
@@ -210,7 +230,7 @@ def test_imported_history_shows_its_times_and_claims_nothing_else(store, tmp_pat
         assert main(["import", "plain.json"]) == 0
     app = show()
     assert (table(app, "Host µs"), "µs" in titles(app)) == ([2000], False)
-    assert "imported host times" in texts(app.warning)
+    assert "imported times" in statuses(app)[0][1]
     (chart,) = charts(show("speed"))
     assert marks(chart, "line", "value") == [1000, 2000]
     assert y_axis(chart)["title"].startswith("Host time")
@@ -225,11 +245,11 @@ def test_the_projects_own_history_shows_on_every_page_without_torch(store):
 import sys
 from streamlit.testing.v1 import AppTest
 app = AppTest.from_file({APP!r}, default_timeout=60).run()
-for card in app.sidebar.selectbox[0].options:
+for card in app.selectbox(key="filter-card").options:
     for page, query in {VIEWS!r}:
         app.query_params = query | dict(card=card)
         assert not app.switch_page(f"views/{{page}}.py").run().exception, (card, page)
-print(len(app.sidebar.selectbox[0].options) > 1, "torch" in sys.modules)
+print(len(app.selectbox(key="filter-card").options) > 1, "torch" in sys.modules)
 """
     done = python("-c", script, cwd=store.root.parent)
     assert done.stdout == "True False\n", done.stderr

@@ -1,16 +1,13 @@
 """`kernelgate export`, as far as it can be seen without a browser."""
 
 import json
-import re
 import zlib
-from html import unescape
 
 import pytest
 from markupsafe import escape
 
 from kernelgate.cli import main
-from kernelgate.report.links import site_link
-from tests.dashboard.support import charts, marks, night, show
+from tests.dashboard.support import charts, marks, night, parsed, show
 from tests.support import AWKWARD_TEXT, H100, H200, commit, first_baseline_path, result
 
 
@@ -31,10 +28,26 @@ def export(site, code=0):
     return (site / "index.html").read_text()
 
 
-def case_page(site, case_id):
-    files = re.findall(r'href="([^"]*)" data-file="([^"]*)"', (site / "index.html").read_text())
-    (file,) = (file for link, file in files if unescape(link) == site_link(H100, case_id))
+def unpacked(site, file):
     return json.loads(zlib.decompress((site / file).read_bytes()))
+
+
+def contents_of(site):
+    (script,) = parsed((site / "index.html").read_text()).find("script")
+    return json.loads(script.attributes["data-contents"])
+
+
+def view_of(site, kind, name):
+    views = unpacked(site, dict(contents_of(site)["cards"])[H100.label])
+    return unpacked(site, views[kind][name])
+
+
+def case_page(site, case_id):
+    return view_of(site, "case", case_id)
+
+
+def changes_page(site, number=0):
+    return unpacked(site, contents_of(site)["changes"][number])["html"]
 
 
 def test_it_has_the_apps_verdicts_and_charts_from_committed_runs_alone(store, local, site):
@@ -44,7 +57,7 @@ def test_it_has_the_apps_verdicts_and_charts_from_committed_runs_alone(store, lo
     night(local, 3, result(us=99.0))
     night(store, 4, result(us=99.0), commit=commit(4, dirty=True))
     page = export(site)
-    assert "Failed: 1 slower" in page
+    assert "1 slower" in parsed(page).find("statuses")[0].text
     assert "Since 0000002 “Change 2”" in page
     exported = case_page(site, "norm")["charts"]
     assert len(exported) == 3
@@ -60,19 +73,47 @@ def test_users_text_stays_text(store, site):
     text = f'"{AWKWARD_TEXT}</main><script>'
     night(store, 1, result(text), reason=text)
     night(store, 2, result(text, us=30.0), commit=commit(2, subject=text))
-    for html in (export(site), case_page(site, text)["html"]):
+    first, table = export(site), view_of(site, "toolchain", "Triton 3.6")["html"]
+    for html in (first, table, case_page(site, text)["html"]):
         assert (escape(text) in html, "<img" in html, "<script>" in html) == (True, False, False)
 
 
 def test_a_later_export_replaces_only_its_own_files(store, site):
-    night(store, 1, result("old"))
+    night(store, 1, result())
     export(site)
+    earlier = set(site.glob("files/*.bin"))
     for name in ("CNAME", "files/notes.bin"):
         (site / name).write_text("mine")
-    night(store, 2, result("new"))
+    night(store, 2, result(us=30.0, work_digest="other"))
     export(site)
-    assert case_page(site, "new")
-    assert (len(list(site.glob("files/*.bin"))), (site / "CNAME").read_text()) == (2, "mine")
+    assert case_page(site, "norm")
+    assert [path for path in earlier if path.exists()] == []
+    assert [(site / name).read_text() for name in ("CNAME", "files/notes.bin")] == ["mine"] * 2
+
+
+def test_its_changes_have_all_cards_newest_first(store, site):
+    for number, device in ((2, H200), (3, H100)):
+        night(store, 1, result(work_digest="old"), device=device)
+        night(store, number, result(us=30.0, work_digest="new"), device=device)
+    export(site)
+    headings = [one.text for one in parsed(changes_page(site)).find("h3")]
+    assert [H100.label in headings[0], H200.label in headings[1]] == [True, True]
+
+
+def test_tests_are_grouped_by_file(store, site):
+    night(store, 1, *(result(f"tests/{file}.py::test_{n}") for file in "ab" for n in "xy"))
+    export(site)
+    groups = parsed(view_of(site, "toolchain", "Triton 3.6")["html"]).find("tbody")
+    assert [[cell.text for cell in group.find("th")] for group in groups] == [
+        [f"tests/{file}.py", "test_x", "test_y"] for file in "ab"
+    ]
+
+
+def test_a_sweep_has_a_page_with_its_peers(store, site):
+    night(store, 1, *(result(f"n{n}", sweep="norm", parameters={"rows": n}) for n in (1, 2)))
+    export(site)
+    (chart,) = view_of(site, "sweep", "norm")["charts"]
+    assert "torch.compile" in chart["layer"][0]["data"]["mark"]
 
 
 def test_another_page_is_never_overwritten(store, site, capsys):
@@ -93,7 +134,7 @@ def test_damage_is_on_the_site_without_this_machines_paths(store, site, tmp_path
     store.run_path(night(store, 1, result(), device=H200)).write_text("{")
     first_baseline_path(store, H100).write_text("{")
     page = export(site, 2)
-    assert ("sm_90/nvidia-h200" in page, "banner passed" in page) == (True, False)
+    assert ("sm_90/nvidia-h200" in page, 'li class="passed"' in page) == (True, False)
     assert str(tmp_path) not in page + case_page(site, "norm")["html"]
 
 

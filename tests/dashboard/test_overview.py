@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
@@ -6,9 +7,24 @@ from kernelgate.dashboard.data.archive import Archive
 from kernelgate.gate.verdicts import judge
 from kernelgate.history.standing import standing_of
 from kernelgate.records.git import describe_commit
-from kernelgate.records.schema import NightStep, Selection
+from kernelgate.records.schema import HOST_ARCH, Device, NightStep, Package, Selection
 from kernelgate.report.wording import explain
-from tests.dashboard.support import CRASH, box, choose, links, night, show, table, texts, titles
+from tests.dashboard.support import (
+    CRASH,
+    box,
+    charts,
+    choose,
+    findings,
+    html_of,
+    marks,
+    night,
+    show,
+    statuses,
+    table,
+    texts,
+    titles,
+    verdicts,
+)
 from tests.support import (
     H100,
     H200,
@@ -32,12 +48,11 @@ def test_it_says_what_failed_on_which_card_at_which_commit_and_why(store):
     for number in (3, 4):
         night(store, number, result(us=21.0, launches=[launch(registers=72)]), device=H200)
     app = show()
-    banners = [one for one in app.main if one.type in ("error", "success")]
-    assert [banner.type for banner in banners] == ["error", "success"]
-    assert "**Failed: 1 slower** on `NVIDIA H200 (sm_90)`" in banners[0].value
-    assert "Since 0000003 “Change 3”. The run before it was at 0000002" in texts(app.text)
-    assert "(+5.0%, threshold 2%)" in texts(app.text)
-    assert "registers 40 → 72" in texts(app.text)
+    assert verdicts(app) == ["failed", "passed"]
+    assert statuses(app)[0][1].startswith("Failed NVIDIA H200 (sm_90) · Triton 3.6 1 slower")
+    assert "Since 0000003 “Change 3”. Cause: code." in findings(app)
+    assert "(+5.0%, threshold 2%)" in findings(app)
+    assert "registers 40 → 72" in findings(app)
     assert box(app, "Card").value == H200.label
 
 
@@ -116,8 +131,8 @@ def test_a_subset_does_not_hide_an_earlier_failure(store, selection):
     night(store, 2, result("a", us=30.0, file="cases/a.py"), b)
     night(store, 3, b, selection=selection)
     app = show()
-    assert "**Failed: 1 pass, 1 slower**" in app.error[0].value
-    assert "some cases" in app.error[0].value
+    ((status, line),) = statuses(app)
+    assert (status, "1 pass, 1 slower" in line, "some cases" in line) == ("failed", True, True)
     assert table(app, "Case", "Commit") == [["a", "0000002"], ["b", "0000003"]]
 
 
@@ -161,10 +176,8 @@ def test_nights_that_could_not_be_judged_are_counted(store):
     for number in (2, 3):
         night(store, number, result(us=30.0, clocks=clocks(throttle_reasons=4)))
     night(store, 4, result(us=30.0))
-    expected = (
-        "after 0000001, up to 0000004 “Change 4”. The 2 runs between them could not be judged"
-    )
-    assert expected in texts(show().text)
+    expected = "after 0000001, up to 0000004. The 2 runs between them could not be judged"
+    assert expected in findings(show())
 
 
 def test_each_failing_case_has_a_link_to_the_charts_of_its_fault(store):
@@ -172,7 +185,8 @@ def test_each_failing_case_has_a_link_to_the_charts_of_its_fault(store):
     night(store, 1, *(result(name, peak_bytes=10**6) for name in names), reason="First")
     slower = [result(name, us=30.0) for name in "abc"]
     night(store, 2, *slower, result("rough", error=2e-3), result("large", peak_bytes=2 * 10**6))
-    found = [(query["case"], page, query.get("show")) for _, page, query in links(show())[:5]]
+    links = [link for one in html_of(show()).find("finding") for link in one.links]
+    found = [(query["case"], page, query.get("show")) for _, page, query in links]
     assert sorted(found) == [
         *((name, "speed", None) for name in "abc"),
         ("large", "speed", "costs"),
@@ -180,18 +194,18 @@ def test_each_failing_case_has_a_link_to_the_charts_of_its_fault(store):
     ]
 
 
-def test_cases_are_grouped_by_operation_and_can_be_searched(store):
+def test_cases_are_grouped_by_operation_or_file_and_can_be_searched(store):
     names = ["rope-1", "norm-1", "rope-2", "a.py::test_it[x-1]", "norm-2"]
     night(store, 1, *map(result, names), reason="First")
     night(store, 2, *map(result, names[:-1]), result("norm-2", us=36.0))
     app = show()
     assert table(app, "Case") == ["norm-2", "a.py::test_it[x-1]", "norm-1", "rope-1", "rope-2"]
-    assert table(app, "Operation", "Verdicts", "Lowest % of copy") == [
+    assert table(app, "Operation or file", "Verdicts", "Lowest % of copy") == [
         ["norm", "1 slower, 1 pass", 50],
-        ["a.py::test_it", "1 pass", 90],
+        ["a.py", "1 pass", 90],
         ["rope", "2 pass", 90],
     ]
-    assert table(choose(app, "Operation", "rope"), "Case") == ["rope-1", "rope-2"]
+    assert table(choose(app, "Operation or file", "rope"), "Case") == ["rope-1", "rope-2"]
     assert table(show(search="PASS norm"), "Case") == ["norm-1"]
     assert "No case matches" in texts(show(search="nothing").info)
 
@@ -205,8 +219,11 @@ def test_the_weeks_largest_moves_are_listed_even_if_they_were_accepted(store):
     night(store, 5, *cases(20.0, 30.0, 20.0))
     night(store, 10, *cases(20.1, 20.0, 22.0), reason="Tuned")
     app = show()
-    assert [label for label, _, _ in links(app)] == ["**Faster:** `faster`", "**Slower:** `slower`"]
-    assert "40.00 → 20.00 µs (-50.0%) since 0000002" in texts(app.text)
+    (moves,) = html_of(app).find("moves")
+    assert [one.text for one in moves.find("li")] == [
+        "Faster: faster 40.00 → 20.00 µs (-50.0%) since 0000002",
+        "Slower: slower 20.00 → 22.00 µs (+10.0%) since 0000002",
+    ]
 
 
 def test_a_nights_failing_tests_fail_its_commit_and_no_later_one(store):
@@ -216,17 +233,18 @@ def test_a_nights_failing_tests_fail_its_commit_and_no_later_one(store):
     ]
     night(store, 1, result(), reason="First", steps=steps)
     app = show()
-    assert "**Failed: 1 pass; tests: failed**" in app.error[0].value
-    assert "at 0000001: build passed, tests failed.\n`tests: pytest exited" in texts(app.caption)
+    assert (verdicts(app), "1 pass; tests: failed" in statuses(app)[0][1]) == (["failed"], True)
+    assert "tests: failed pytest exited with 1" in findings(app)
+    assert "at 0000001: build passed, tests failed." in html_of(app).text
     night(store, 2, result())
     app = show()
-    assert (len(app.success), "That is an earlier commit" in texts(app.caption)) == (1, True)
+    assert (verdicts(app), "That is an earlier commit" in html_of(app).text) == (["passed"], True)
 
 
 def test_a_case_without_a_reference_is_never_shown_as_checked(store):
     night(store, 1, result(outputs={}, unchecked=True), reason="First")
     app = show()
-    assert (table(app, "Precision"), "1 unchecked" in app.success[0].value) == (["unchecked"], True)
+    assert (table(app, "Precision"), "1 unchecked" in statuses(app)[0][1]) == (["unchecked"], True)
     assert "no reference" in texts(show("precision").info)
 
 
@@ -245,13 +263,13 @@ def test_a_missing_case_has_been_missing_since_the_run_that_lost_it(store):
 def test_no_commit_is_blamed_that_may_be_innocent(store, number, expected):
     first = night(store, 1, result(), reason="First")
     night(store, number, result(us=30.0), measured_at=first.measured_at + timedelta(hours=1))
-    assert expected in texts(show().text)
+    assert expected in findings(show())
 
 
 def test_a_backfilled_commit_is_not_the_latest(store):
     night(store, 5, result(), reason="First")
     night(store, 1, result(us=30.0), measured_at=datetime.now(UTC))
-    assert "Passed" in show().success[0].value
+    assert verdicts(show()) == ["passed"]
 
 
 @pytest.mark.parametrize(
@@ -260,8 +278,8 @@ def test_a_backfilled_commit_is_not_the_latest(store):
 def test_a_verdict_has_its_age(store, hours, age, is_stale):
     measured_at = datetime.now(UTC) - timedelta(hours=hours)
     night(store, 1, result(), reason="First", measured_at=measured_at)
-    banner = show().success[0].value
-    assert (f"measured {age} ago" in banner, "stale" in banner) == (True, is_stale)
+    ((_, line),) = statuses(show())
+    assert (f"{age} ago" in line, "stale" in line) == (True, is_stale)
 
 
 def test_local_and_dirty_runs_never_give_a_cards_verdict(store, local):
@@ -270,19 +288,19 @@ def test_local_and_dirty_runs_never_give_a_cards_verdict(store, local):
     dirty = night(store, 3, result(), commit=commit(3, dirty=True))
     everyday = night(local, 4, result())
     app = show()
-    assert (len(app.error), len(app.success)) == (1, 0)
+    assert verdicts(app) == ["failed", "neutral"]
     for made, origin in ((dirty, "dirty tree"), (everyday, "local run")):
         choose(app, "Run", made.id)
         assert f"**{origin}**, and is no committed result" in app.warning[0].value
         assert table(app, "Verdict", "Run") == [["pass", origin]]
-        assert (len(app.error), len(app.success)) == (1, 0)
+        assert verdicts(app) == ["failed", "neutral"]
 
 
 def test_a_card_with_only_local_runs_has_no_verdict_and_still_shows_them(store, local):
     night(local, 1, result())
     app = show()
     assert "No committed run" in app.info[0].value
-    assert (table(app, "Run"), len(app.success)) == (["local run"], 0)
+    assert (table(app, "Run"), verdicts(app)) == (["local run"], ["neutral"])
 
 
 def test_a_run_that_is_both_local_and_recorded_is_committed(store, local):
@@ -294,7 +312,7 @@ def test_a_run_that_is_both_local_and_recorded_is_committed(store, local):
 def test_the_interpreter_is_marked_and_has_no_speedups(store):
     night(store, 1, result(), device=INTERPRETER, reason="First")
     app = show()
-    assert "no GPU" in app.success[0].value
+    assert "precision only" in statuses(app)[0][1]
     assert titles(app) & {"µs", "Interpreter ms", "vs eager", "% of copy"} == {"Interpreter ms"}
 
 
@@ -302,10 +320,9 @@ def test_an_older_pass_does_not_stand_in_for_a_damaged_run(store):
     older = night(store, 1, result())
     night(store, 2, result(), reason="First")
     store.run_path(older).write_text("{")
-    assert len(show().success) == 1
+    assert verdicts(show()) == ["passed"]
     store.run_path(night(store, 3, result(us=30.0))).write_text("{")
-    app = show()
-    assert (len(app.success), "Could not judge" in texts(app.warning)) == (0, True)
+    assert verdicts(show()) == ["unjudged"]
 
 
 @pytest.mark.parametrize("known_from", ["another run", "git"])
@@ -318,7 +335,7 @@ def test_a_damaged_run_of_an_older_commit_leaves_the_verdict(store, tmp_path, kn
     backfilled = night(store, 3, result(), commit=older)
     store.run_path(backfilled).write_text("{")
     app = show()
-    assert (len(app.success), backfilled.id in app.warning[0].value) == (1, True)
+    assert (verdicts(app), backfilled.id in app.warning[0].value) == (["passed"], True)
 
 
 @pytest.mark.parametrize("has_another_card", [True, False])
@@ -327,8 +344,11 @@ def test_a_card_whose_runs_are_all_damaged_cannot_be_judged(store, has_another_c
         night(store, 1, result(), reason="First")
     store.run_path(night(store, 1, result(), device=H200, reason="First")).write_text("{")
     app = show()
-    assert "**Could not judge** `sm_90/nvidia-h200`" in app.warning[0].value
-    assert (len(app.success), "No runs" in texts(app.info)) == (has_another_card, False)
+    assert statuses(app)[0][1].startswith("Could not judge sm_90/nvidia-h200")
+    assert (verdicts(app)[1:], "No runs" in texts(app.info)) == (
+        ["passed"] * has_another_card,
+        False,
+    )
 
 
 @pytest.mark.parametrize("damaged", ["pyproject.toml", "baselines/sm_90/*/baseline.json"])
@@ -338,7 +358,7 @@ def test_unreadable_rules_give_no_pass_and_leave_the_figures(store, tmp_path, da
     path.write_text("[")
     app = show()
     assert path.name in app.warning[0].value
-    assert (table(app, "Verdict", "µs"), len(app.success)) == ([["not comparable", 20]], 0)
+    assert (table(app, "Verdict", "µs"), verdicts(app)) == ([["not comparable", 20]], ["unjudged"])
 
 
 def with_triton(version):
@@ -372,3 +392,89 @@ def test_a_toolchain_that_was_tried_once_does_not_fail_the_card_for_ever(store):
     night(store, 2, result(us=30.0), **with_triton("3.9.0"))
     night(store, 3, result())
     assert standing_of(card_of(store)).judgement.status.value == "passed"
+
+
+def test_each_toolchain_with_a_baseline_has_a_line_even_if_another_ran_later(store):
+    night(store, 1, result(), reason="First")
+    night(store, 2, result(us=30.0))
+    night(store, 3, result(), reason="Upgrade", **with_triton("3.9.0"))
+    lines = [(status, line.split(" · ")[1][:10]) for status, line in statuses(show())]
+    assert lines == [("failed", "Triton 3.6"), ("passed", "Triton 3.9")]
+
+
+def test_a_line_links_to_what_its_toolchain_costs(store):
+    for number in (1, 2):
+        night(store, number, result(), reason="First")
+    night(store, 1, result(us=22.0), reason="Upgrade", **with_triton("3.9.0"))
+    (query,) = (query for _, page, query in html_of(show()).links if page == "compare")
+    assert table(show("compare", **query), "A µs", "B µs", "Verdict") == [[20, 22, "slower"]]
+
+
+def test_cases_that_share_a_cause_are_one_finding(store):
+    def cases(version, us, error, digest):
+        packages = {"packages": {"fastops": Package(version)}, "source_digest": "same"}
+        slow, rough = result("slow", us=us, **packages), result("rough", error=error, **packages)
+        return slow, rough, result("edited", us=us, own_source_digest=digest)
+
+    night(store, 1, *cases("1", 20.0, 1e-3, "a"), reason="First")
+    night(store, 2, *cases("2", 30.0, 2e-3, "b"))
+    found = html_of(show()).find("finding")
+    causes = [(one.find("p")[2].text, [text for text, _, _ in one.links]) for one in found]
+    assert causes == [
+        ("Cause: fastops 1 → 2.", ["rough", "slow"]),
+        ("Cause: code. Changed with it: kernel source.", ["edited"]),
+    ]
+
+
+def test_a_finding_names_what_changed_at_its_onset_and_not_since_the_baseline(store):
+    night(store, 1, result(launches=[launch(registers=32)]), reason="First")
+    night(store, 2, result(launches=[launch(registers=40)]))
+    night(store, 3, result(us=30.0, launches=[launch(registers=72)]))
+    assert "registers 40 → 72" in findings(show())
+
+
+def test_a_loss_with_one_python_is_a_move_though_the_other_ended_last(store):
+    host = Device(arch=HOST_ARCH, name="A CPU")
+    for number, us in ((1, 20.0), (2, 28.0)):
+        for minor, own_us in ((10, us), (11, 15.0)):
+            moment = commit(number).date + timedelta(minutes=minor)
+            where = {"device": host, "versions": {"python": f"3.{minor}.1"}, "measured_at": moment}
+            night(store, number, result(us=own_us, outputs={}), **where)
+    (moves,) = html_of(show()).find("moves")
+    assert "(+40.0%) since 0000001, with Python 3.10" in moves.text
+    assert set(marks(charts(show("speed"))[0], "line", "mark")) == {"Python 3.10", "Python 3.11"}
+
+
+def test_an_older_run_is_not_judged_by_the_baseline_of_a_lost_one(store):
+    night(store, 1, result(us=30.0), reason="First")
+    store.run_path(night(store, 2, result(), reason="Tuned")).write_text("{")
+    assert table(show(), "Verdict") == ["not comparable"]
+
+
+def test_two_files_with_one_id_are_pointed_out_unless_they_agree(store):
+    path = store.run_path(night(store, 1, result(), reason="First"))
+    path.with_name("copy.json").write_text(path.read_text())
+    assert len(show().warning) == 0
+    path.with_name("copy.json").write_text(path.read_text().replace("20.0", "30.0"))
+    assert "copy.json has the id of" in texts(show().warning)
+
+
+@pytest.mark.parametrize("typed", ["decode attention", "DecodeAttention 4096", "4096, decode"])
+def test_search_ignores_case_and_punctuation(store, typed):
+    night(store, 1, result("decode_attention-1x4096"), result("attention-1x4096"))
+    assert table(show(search=typed), "Case") == ["decode_attention-1x4096"]
+
+
+def test_a_rows_name_links_to_its_history(store):
+    night(store, 1, result("a & b"))
+    (link,) = show().dataframe[0].value["Case"]
+    assert box(show("speed", **dict(parse_qsl(urlsplit(link).query))), "Case").value == "a & b"
+
+
+def test_an_age_is_given_once_if_all_cases_have_it(store):
+    now = datetime.now(UTC)
+    night(
+        store, 1, result("a"), result("b"), reason="First", measured_at=now - timedelta(hours=13.2)
+    )
+    night(store, 2, result("a"), selection=SUBSET, measured_at=now - timedelta(hours=13.1))
+    assert statuses(show())[0][1].endswith("Change 2 13 h ago")

@@ -27,7 +27,7 @@ def test_each_output_is_beside_its_tolerance_and_eagers_error(store):
         night(store, number, with_outputs(out=precision(error), lse=lse))
     app = show("precision")
     out, lse = charts(app)
-    assert [one.value for one in app.main.markdown] == ["`out (bfloat16)`", "`lse (float32)`"]
+    assert [one.value for one in app.main.markdown][1:] == ["`out (bfloat16)`", "`lse (float32)`"]
     assert marks(out, "points", "value") == [1e-3, 2e-3]
     assert marks(out, "levels", "mark", "value") == [("tolerance", 1e-2), ("eager PyTorch", 1e-3)]
     assert marks(lse, "levels", "value") == [1e-6, 2e-7]
@@ -155,7 +155,11 @@ def test_a_cell_names_the_output_that_grew_most_and_opens_its_case(store):
     details = "k: relative L2 error grew from 0.001 to 0.0018"
     assert (marks(chart, "cells", "text")[-1], marks(chart, "bits", "text")) == (details, [details])
     (link,) = {*marks(chart, "cells", "link"), *marks(chart, "bits", "link")}
-    assert dict(parse_qsl(urlsplit(link).query)) == {"card": H100.label, "case": "a b"}
+    assert dict(parse_qsl(urlsplit(link).query)) == {
+        "card": H100.label,
+        "toolchain": "Triton 3.6",
+        "case": "a b",
+    }
 
 
 def test_a_step_names_the_figure_that_grew_even_with_a_new_timing_method(store):
@@ -164,3 +168,21 @@ def test_a_step_names_the_figure_that_grew_even_with_a_new_timing_method(store):
     assert table(show("precision"), "Details")[0].startswith(
         "max error of out: 0.008 → 0.028 (+250.0%)"
     )
+
+
+def test_the_output_that_drifted_comes_first(store):
+    outputs = {f"o{n}": precision() for n in range(1, 7)}
+    night(store, 1, with_outputs(**outputs), reason="First")
+    night(store, 2, with_outputs(**outputs | {"o6": precision(2e-3)}))
+    assert marks(charts(show("precision"))[0], "points", "value") == [1e-3, 2e-3]
+
+
+def test_within_a_colour_the_heat_map_has_the_larger_growth_first(store):
+    night(store, 1, *map(result, "abc"), reason="First")
+    night(store, 2, result("a", error=1.2e-3), result("b", error=1.6e-3), result("c", error=1.4e-3))
+    assert marks(charts(show("precision", show="map"))[0], "bits", "case") == ["b", "c", "a"]
+
+
+def test_a_tolerance_of_zero_is_not_drawn_under_a_passing_kernel(store):
+    night(store, 1, with_outputs(out=precision(rtol=0.0)))
+    assert marks(charts(show("precision"))[0], "levels", "mark") == ["eager PyTorch"]

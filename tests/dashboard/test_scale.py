@@ -12,12 +12,13 @@ import pytest
 
 from kernelgate.cli import main
 from kernelgate.records.history import read_history
+from kernelgate.records.schema import Device
 from kernelgate.records.store import Store
 from kernelgate.report.links import site_link
 from tests.dashboard.chromium import POINTS, offer, open_tab, serving, serving_files
 from tests.dashboard.generated import case_id, commit_id, write_history
 from tests.dashboard.timed_visit import peak_megabytes
-from tests.support import H100, python
+from tests.support import H100, H200, python
 
 pytestmark = pytest.mark.scale
 
@@ -25,6 +26,7 @@ NIGHTS, CASES, STARTS = 365, 100, 3
 FIRST_PAGE_S, FILTER_S, MEGABYTES = 2, 0.5, 500
 TEN_YEARS_FIRST_PAGE_S = 4
 SITE_S, SITE_MEGABYTES = 2, 20
+LARGE_EXPORT_S, FIRST_PAGE_BYTES = 30, 1e6
 MAX_MARKS = 5000
 
 
@@ -53,6 +55,7 @@ OLD = Change("A", commit_id(9)[:7], {"a": commit_id(9)[:12]})
 # A page, its first query, and changes that each need something not yet shown.
 VIEWS = {
     "Overview": ("overview", {}, [CARD]),
+    "Changes": ("changes", {}, [Change("Commits", "Last 30", {"commits": "30"})]),
     "Speed": ("speed", {}, [case(19), ALL, CARD]),
     "Speed, several": ("speed", {"show": "several"}, [ALL, CARD]),
     "Speed, costs": ("speed", {"show": "costs"}, [case(19), ALL, CARD]),
@@ -84,7 +87,7 @@ new MutationObserver(changes => {
 const all = (outer, inner) =>
     [...document.querySelectorAll(outer)].every(one => one.querySelector(inner));
 window.settled = () => watch.script === "ended"
-    && document.querySelector(".stDataFrame, .stVegaLiteChart")
+    && document.querySelector(".stDataFrame, .stVegaLiteChart, .entry")
     && all(".stVegaLiteChart", ".marks") && all(".stDataFrame", "canvas")
     && !document.querySelector(".stSkeleton") && performance.now() - watch.changed > 700;
 """
@@ -166,6 +169,23 @@ def test_a_years_site_is_quick_and_small(browser, one_year, tmp_path):
                     seconds.append(tab.evaluate("performance.now()") / 1e3)
             print(f"{link or 'The overview'} was drawn in {statistics.median(seconds):.2f} s")
             assert statistics.median(seconds) <= SITE_S
+
+
+def test_a_month_of_a_thousand_cases_on_ten_cards_is_exported_quickly(browser, tmp_path):
+    cards = [H200, *(Device(arch="sm_90", name=f"Card {number}") for number in range(9))]
+    write_history(store := Store(tmp_path / "baselines"), nights=30, cases=1000, devices=cards)
+    started = time.perf_counter()
+    assert main(["export", str(tmp_path / "site"), f"--store={store.root}"]) == 0
+    seconds = time.perf_counter() - started
+    with serving_files(tmp_path / "site") as address, open_tab(browser) as tab:
+        sizes = []
+        tab.on("response", lambda response: sizes.append(int(response.headers["content-length"])))
+        tab.goto(address)
+        tab.locator(".figures td").first.wait_for()
+    shutil.rmtree(tmp_path)
+    print(f"\nExport took {seconds:.1f} s, and its first page loads {sum(sizes) / 1e3:.0f} kB")
+    assert seconds <= LARGE_EXPORT_S
+    assert sum(sizes) <= FIRST_PAGE_BYTES
 
 
 def test_ten_years_are_still_quick_and_small(browser, ten_years):

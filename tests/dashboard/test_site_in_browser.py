@@ -33,21 +33,26 @@ def test_from_a_failure_to_its_commit_and_back(tab, address, theme, width):
     tab.emulate_media(color_scheme=theme)
     tab.set_viewport_size({"width": width, "height": 900})
     tab.goto(address)
-    assert "Failed: 4 pass, 1 slower" in tab.locator(".banner").first.text_content()
+    assert "4 pass, 1 slower" in tab.locator(".statuses .failed").first.text_content()
     tab.get_by_role("link", name=case_id(SLOWER)).first.click()
     wait_for_points(tab, 5 * NIGHTS)  # time, speedup, memory, host cost and one output
     assert tab.url == address + site_link(H200, case_id(SLOWER))
     assert "Change 35" in hover_for_tooltip(tab, tab.locator(POINTS).nth(35), commit_id(35)[:7])
     assert tab.evaluate("document.documentElement.scrollWidth") <= width
     tab.go_back()
-    tab.get_by_role("searchbox").fill("SLOWER operation")
+    tab.get_by_role("searchbox").fill("SLOWER, operation 3")
     assert tab.locator("th[scope=row]:visible").all_text_contents() == [case_id(SLOWER)]
+    tab.get_by_role("searchbox").fill("nothing")
+    assert (tab.locator("thead:visible").count(), tab.locator(".no-match").is_visible()) == (
+        0,
+        True,
+    )
 
 
 def test_a_link_opens_its_case_and_text_stays_text(tab, address):
     tab.goto(address + site_link(INTERPRETER, AWKWARD_TEXT))
     wait_for_points(tab, 1)
-    assert tab.locator("h1:visible").text_content() == AWKWARD_TEXT
+    assert tab.locator("h1").text_content() == AWKWARD_TEXT
     assert hover_for_tooltip(tab, tab.locator(POINTS), AWKWARD_TEXT)
     tab.goto(address + site_link(H200, AWKWARD_TEXT))
     tab.get_by_text(f"{AWKWARD_TEXT} is not on this site").wait_for()

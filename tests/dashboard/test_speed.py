@@ -2,12 +2,14 @@ import pytest
 
 from kernelgate.history.changes import find_changes
 from kernelgate.records.history import read_history
+from kernelgate.records.schema import HOST_ARCH, Device
 from kernelgate.settings import DEFAULTS
 from tests.dashboard.support import (
     again,
     box,
     charts,
     choose,
+    findings,
     marks,
     night,
     show,
@@ -78,7 +80,7 @@ def test_change_points_are_those_of_kernelgate_changes_whatever_is_shown(store):
     (change,) = find_changes(read_history(store).runs, {"norm"}, DEFAULTS)
     for commits in ("30", "all"):  # the step is at the first of the 30
         assert table(show("speed", commits=commits), "Event", "Commit", "Details") == [
-            ["toolchain changed", "000000b", "Triton 3.6.0 → 3.7.0"],
+            ["toolchain or package changed", "000000b", "Triton 3.6.0 → 3.7.0"],
             [
                 "change point",
                 change.pair.run.commit.label,
@@ -184,7 +186,7 @@ def test_seconds_are_shown_as_seconds(store):
     app = show("speed")
     assert y_axis(charts(app)[0])["title"].startswith("Time (s;")
     assert marks(charts(app)[0], "points", "text") == ["2.9699 s", "3.2 s"]
-    assert "2.970 → 3.200 s" in texts(show().text)
+    assert "2.970 → 3.200 s" in findings(show())
     shown = app.dataframe[-1].proto.arrow_data.styler.display_values
     assert (b"2.970 s" in shown, table(app, "µs")) == (True, [3_200_000, 2_969_899])
 
@@ -197,3 +199,29 @@ def test_peak_memory_and_host_cost_are_charted_beside_their_thresholds(store):
     assert marks(memory, "points", "place", "value") == [(1, 10), (2, 20)]
     assert marks(memory, "levels", "mark", "value") == [("threshold", 10.2), ("baseline", 10)]
     assert (marks(host, "line", "value"), marks(host, "levels", "value")) == ([20, 22], [30, 20])
+
+
+def test_a_step_is_not_pinned_on_the_last_commit_of_a_range(store):
+    night(store, 1, result(us=30.0, work_digest="old"))
+    night(store, 5, result(work_digest="new"))
+    app = show("speed")
+    assert table(app, "Event", "Commit") == [["change point", "0000001..0000005"]]
+    assert marks(charts(app)[0], "events", "place", "commit") == [(0.5, "one of 0000001..0000005")]
+
+
+def test_toolchains_side_by_side_are_labelled_lines_with_no_events_between_them(store):
+    for number in (1, 2):
+        for us, triton in ((20.0, "3.6.0"), (30.0, "3.9.0")):
+            night(store, number, result(us=us), versions={"triton": triton})
+    chart = charts(show("speed"))[0]
+    assert set(marks(chart, "line", "mark", "value")) == {("Triton 3.6", 20), ("Triton 3.9", 30)}
+    assert marks(chart, "events", "mark") == []
+
+
+def test_a_hosted_runners_name_that_comes_back_does_not_split_the_line(store):
+    host = {"device": Device(arch=HOST_ARCH, name="A CPU"), "versions": {"python": "3.10.0"}}
+    for number, (name, us) in enumerate([("a", 900.0), ("b", 20.0), ("b", 20.0), ("c", 20.0)], 1):
+        night(store, number, result(us=us, outputs={}), card_id=name, **host)
+    app = show("speed")
+    assert marks(charts(app)[0], "line", "stretch") == [0] * 4
+    assert table(app, "Event", "Commit") == [["change point", "0000002"]]

@@ -40,3 +40,14 @@ def test_a_crash_is_counted_and_not_drawn(store):
 def test_the_interpreters_times_make_no_sweep(store):
     night(store, 1, swept(10.0, rows=1), swept(20.0, rows=2), device=INTERPRETER)
     assert charts(show("sweeps")) == []
+
+
+def test_a_sweep_with_one_size_is_shown_beside_its_peers(store):
+    night(store, 1, swept(10.0, rows=4096))
+    assert line(show("sweeps"), "eager") == [(4096, 200)]
+
+
+def test_cases_that_differ_only_in_a_number_are_a_sweep(store):
+    night(store, 1, result("matmul-2048"), result("matmul-1024", us=10.0), result("norm-1"))
+    app = show("sweeps")
+    assert (box(app, "Sweep").options, line(app)) == (["matmul"], [(1024, 10), (2048, 20)])

@@ -5,7 +5,7 @@ import pytest
 
 from kernelgate.cli import main
 from kernelgate.history.change_points import find_steps
-from kernelgate.history.changes import find_changes, time_changes
+from kernelgate.history.changes import CaseHistory, find_changes
 from kernelgate.records.history import read_history
 from kernelgate.records.store import Store
 from kernelgate.settings import DEFAULTS
@@ -57,7 +57,9 @@ def steps_in(*nights):
     for number, (us, code, card, *more) in enumerate(nights):
         case = result(us=us, work_digest=code, **dict(*more))
         results.append((run(commit=commit(number), card_id=card), case))
-    return [(one.pair.run.commit.depth, one.cause) for one in time_changes(results, DEFAULTS)]
+    return [
+        (one.pair.run.commit.depth, one.cause) for one in CaseHistory(results, DEFAULTS).changes
+    ]
 
 
 OLD = (20.0, "old", "a")
