@@ -24,9 +24,15 @@ from kernelgate.gate.judgement import Status, Verdict, status_of
 from kernelgate.report.units import MICROSECONDS, describe_time, unit_for
 
 _MAX_ROWS_IN_SIGHT = 16
-_MAX_NARROW_ROWS = 300
+_MAX_LISTED_ROWS = 300
 _ROW_PIXELS, _CHARACTER_PIXELS = 35, 7
 _BADGES = {Status.FAILED: "red", Status.UNJUDGED: "yellow", Status.PASSED: "blue"}
+
+_Grouping = Callable[[Sequence[Row]], Mapping[str, Sequence[Row]]]
+
+
+def _ungrouped(rows: Sequence[Row]) -> Mapping[str, Sequence[Row]]:
+    return {"": rows}
 
 
 def show_table(
@@ -35,19 +41,19 @@ def show_table(
     columns: Mapping[str, Column],
     about: Mapping[str, str],
     link_to: LinkTo | None = None,
-    grouped: Callable[[Sequence[Row]], Mapping[str, Sequence[Row]]] = lambda rows: {"": rows},
+    grouped: _Grouping = _ungrouped,
 ) -> None:
     """`about` says what all the rows are of. It goes into the CSV's name, and into each line."""
     if not rows:
         return
     used = used_columns(rows, columns)
-    # The server does not know the screen's width, so a style sheet shows one of these two.
-    with st.container(key=f"wide-{name}"):
-        _show_grid(rows, used, link_to)
-    with st.container(key=f"narrow-{name}"):
-        st.html(as_html(grouped(rows[:_MAX_NARROW_ROWS]), used, link_to))
-        if len(rows) > _MAX_NARROW_ROWS:
-            st.caption(f"These are {_MAX_NARROW_ROWS} of {len(rows)} rows. The CSV has all.")
+    if all(column.kind == "text" for column in used.values()):
+        _show_list(f"text-{name}", rows, used)  # a grid would cut long texts off
+    else:
+        # The server does not know the screen's width, so a style sheet shows one of these two.
+        with st.container(key=f"wide-{name}"):
+            _show_grid(rows, used, link_to)
+        _show_list(f"narrow-{name}", rows, used, link_to, grouped)
     titles = [title for title, column in used.items() if column.kind != "trend"]
     parts = (re.sub(r"\W+", "-", part, flags=re.A).strip("-")[:80] for part in about.values())
     st.download_button(
@@ -60,6 +66,19 @@ def show_table(
         type="tertiary",
         icon=":material/download:",
     )
+
+
+def _show_list(
+    key: str,
+    rows: Sequence[Row],
+    columns: Mapping[str, Column],
+    link_to: LinkTo | None = None,
+    grouped: _Grouping = _ungrouped,
+) -> None:
+    with st.container(key=key):
+        st.html(as_html(grouped(rows[:_MAX_LISTED_ROWS]), columns, link_to))
+        if len(rows) > _MAX_LISTED_ROWS:
+            st.caption(f"These are {_MAX_LISTED_ROWS} of {len(rows)} rows. The CSV has all.")
 
 
 def _show_grid(rows: Sequence[Row], columns: Mapping[str, Column], link_to: LinkTo | None) -> None:

@@ -40,6 +40,7 @@ class ChangeList:
             cause=describe_cause(entry.changes[0].cause, pairs),
             cases=list(map(self._case_line, entry.changes)),
             case_count=len(pairs),
+            unaccepted=sum(pair.now.id not in entry.accepted_cases for pair in pairs),
             suspects=self._log.suspects(entry.span, pairs),
             most_suspects=MAX_LISTED_COMMITS,
             address=self._address,

@@ -1,6 +1,7 @@
 """Every step in a card's history, newest first, with the cases that moved together as one entry."""
 
 import math
+from dataclasses import replace
 
 import streamlit as st
 
@@ -19,7 +20,11 @@ def show(visit: Visit) -> None:
         return
     with st.container(horizontal=True):
         typed = view.filters.text("search", "Search the cases' names")
-        entries = [x for x in entries if any(is_found(typed, one.pair.now.id) for one in x.changes)]
+        entries = [
+            replace(entry, changes=found)
+            for entry in entries
+            if (found := [one for one in entry.changes if is_found(typed, one.pair.now.id)])
+        ]
         pages = [str(number + 1) for number in range(math.ceil(len(entries) / ENTRIES_ON_A_PAGE))]
         page = view.filters.one("page", "Page", pages, width=90) if pages[1:] else "1"
     if not entries:

@@ -35,7 +35,10 @@ def cause_of(pair: Pair, size: float, spread: float) -> str:
 
 def cause_of_cost(pair: Pair, metric: Metric) -> str:
     is_the_host = metric.depends_on_the_host and pair.on_another_card
-    return _name(_known_causes(pair) or ([CARD] if is_the_host else []), pair)
+    causes = _known_causes(pair)
+    # A yardstick allows for another host, as far as it goes.
+    is_ruled_out = causes and metric.yardstick(pair.now)
+    return _name(causes + ([CARD] if is_the_host and not is_ruled_out else []), pair)
 
 
 def cause_of_error(pair: Pair) -> str:

@@ -17,7 +17,7 @@ from kernelgate.records.toolchains import Toolchain, toolchain_of
 class Entry:
     changes: list[Change]  # losses first, and then by size
     acceptances: list[Acceptance]  # that took these steps into the baseline
-    unaccepted: int  # how many of its cases none of them names
+    accepted_cases: set[str]
 
     @property
     def span(self) -> Span:
@@ -45,7 +45,7 @@ def entries_of(card: CardHistory, changes: Iterable[Change]) -> list[Entry]:
             Entry(
                 sorted(group, key=lambda one: (not one.is_loss, -one.size)),
                 list({one.accepted_at: one for one in found if one}.values()),
-                len({one.pair.now.id for one in group} - taken),
+                taken,
             )
         )
     return entries
@@ -55,10 +55,8 @@ def _acceptance_of(card: CardHistory, change: Change, later: Change | None) -> A
     """Find the one that moved the case's baseline across this step, and before its next."""
     run = change.pair.run
     own: Sequence[Acceptance] = card.acceptances_of(change.pair.now.id, toolchain_of(run))
-    # A case's first baseline accepts no change.
-    for acceptance in own[1:]:
-        moment = card.order_of(acceptance)
-        is_in_time = later is None or moment < commit_order(later.pair.run)
-        if moment >= commit_order(run) and is_in_time:
-            return acceptance
+    for place, acceptance in enumerate(own):
+        if (moment := card.order_of(acceptance)) >= commit_order(run):
+            is_in_time = later is None or moment < commit_order(later.pair.run)
+            return acceptance if is_in_time and place else None  # a first baseline accepts no step
     return None

@@ -13,6 +13,7 @@ from kernelgate.records.git import git, repository_of
 from kernelgate.records.schema import Commit
 
 MAX_LISTED_COMMITS = 1000
+_TEXT = re.compile(r"\.(md|rst|png|jpg|svg)$|(^|/)baselines/")
 
 
 class Span(NamedTuple):
@@ -50,6 +51,7 @@ class Suspect(NamedTuple):
     id: str
     subject: str
     touches_the_code: bool
+    is_only_text: bool  # it changes nothing but documents, pictures and stored results
 
 
 class CommitLog:
@@ -60,14 +62,21 @@ class CommitLog:
         self._spans: dict[Span, list[tuple[str, str, set[str]]]] = {}
 
     def suspects(self, span: Span, pairs: Collection[Pair]) -> list[Suspect]:
-        """List those that touched the cases' code first, and otherwise the newest first."""
+        """List those that touched the cases' code first, and those that change no code last."""
         if span not in self._spans:
             self._spans[span] = self._read(span)
         files = self._files_of(span, pairs) if self._spans[span] else set()
-        found = [
-            Suspect(x, subject, not files.isdisjoint(own)) for x, subject, own in self._spans[span]
+        # The oldest records name only the file that declares the case, such as nvfp4.py.
+        stems = {Path(pair.now.file).stem for pair in pairs if not pair.now.source_files}
+
+        def rank(commit: tuple[str, str, set[str]]) -> tuple[bool, bool, bool]:
+            has_namesake = any(stem in Path(file).stem for file in commit[2] for stem in stems)
+            return files.isdisjoint(commit[2]), _is_only_text(commit[2]), not has_namesake
+
+        return [
+            Suspect(commit_id, subject, not files.isdisjoint(own), _is_only_text(own))
+            for commit_id, subject, own in sorted(self._spans[span], key=rank)
         ]
-        return sorted(found, key=lambda one: not one.touches_the_code)
 
     def _read(self, span: Span) -> list[tuple[str, str, set[str]]]:
         if not (span.before and span.after):
@@ -79,7 +88,10 @@ class CommitLog:
         ]
         top = self._git("rev-parse", "--show-prefix").strip() if entries[1:] else ""
         return [
-            (*title.partition(" ")[::2], {one.strip("\n").removeprefix(top) for one in files})
+            (
+                *title.partition(" ")[::2],
+                {one.strip("\n").removeprefix(top) for one in files if one},
+            )
             for title, *files in entries[1:]
         ]
 
@@ -109,3 +121,7 @@ class CommitLog:
         with suppress(CannotJudge):
             return git(self._project, *arguments) if self._has_git else ""
         return ""
+
+
+def _is_only_text(files: Collection[str]) -> bool:
+    return bool(files) and all(map(_TEXT.search, files))  # git lists no files for a merge

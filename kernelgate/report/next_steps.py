@@ -91,7 +91,7 @@ def narrowing(change: Change) -> NextStep | None:
             return NextStep("To find the release:", _command("bisect", *releases, *case))
         sides = f"--with-a={name}=={before}", f"--with-b={name}=={now}"
         return NextStep("To see what changed:", _command("explain", *sides, *case, *ends))
-    if not pair.has_other_code:
+    if pair.code_changed is False:
         return NextStep("To rule out the card:", _command("compare", *only, *ends))
     if span.is_one_commit or span.is_empty:
         return NextStep("To see what changed:", _command("explain", *case, *ends))

@@ -68,13 +68,25 @@ def url_of(app):
 
 def table(app, title, *others):
     """The first table that has this column: that column or, with others, their rows."""
-    frame = next(one.value for one in app.dataframe if title in one.value)
+    frame = next(one for one in _frames(app) if title in one)
     if "Case" in frame:
         frame["Case"] = [unquote(link.rpartition("#")[2]) for link in frame["Case"]]
     if "Verdict" in frame:
         frame["Verdict"] = ["".join(badges) for badges in frame["Verdict"]]
     frame = frame.astype(object).where(frame.notna(), None)
     return frame[[title, *others]].values.tolist() if others else frame[title].tolist()
+
+
+def _frames(app):
+    """The grids, and then the tables of text."""
+    import pandas as pd
+
+    yield from (one.value for one in app.dataframe)
+    for one in html_of(app).find("table"):
+        head, *rows = (
+            [x.text or None for x in row.find("th") + row.find("td")] for row in one.find("tr")
+        )
+        yield pd.DataFrame(rows, columns=head)
 
 
 def titles(app):

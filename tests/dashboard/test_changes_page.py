@@ -99,7 +99,10 @@ def test_commits_that_touched_the_code_come_first_and_link_to_the_host(
         night(store, number, case, commit=commits[number])
     (entry,) = entries()
     listed = entry.find("commits")[0].find("li")
-    assert [one.text.split(" ", 1)[1] for one in listed] == ["Tune touches this code", "Explain"]
+    assert [one.text.split(" ", 1)[1] for one in listed] == [
+        "Tune touches this code",
+        "Explain no code",
+    ]
     address = listed[0].find("a")[0].attributes["href"]
     assert address == f"https://example.com/team/kernels/commit/{commits[1].id}"
 
@@ -128,3 +131,18 @@ def test_older_entries_are_on_further_pages(store):
     app = show("changes")
     assert len(html_of(app).find("entry")) == 25
     assert len(html_of(choose(app, "Page", "2")).find("entry")) == 2
+
+
+def test_a_search_leaves_only_the_steps_of_its_cases(store):
+    night(store, 1, tuned("qk_norm"), tuned("rope"))
+    night(store, 2, tuned("qk_norm", "b", us=30.0), tuned("rope", "b", us=40.0))
+    assert list(map(steps, entries(search="QK norm"))) == [
+        ["qk_norm time: 20.00 → 30.00 µs (+50.0%)"]
+    ]
+
+
+def test_a_step_from_before_the_first_baseline_was_not_accepted(store):
+    night(store, 1, tuned(us=30.0))
+    for number, reason in ((2, ""), (3, "First"), (4, "Again")):
+        night(store, number, tuned(version="b"), reason=reason)
+    assert [entry.find("accepted") for entry in entries()] == [[]]
