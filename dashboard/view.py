@@ -14,6 +14,7 @@ from kernelgate.dashboard.filters import Filters
 from kernelgate.gate.judgement import CaseVerdict, Status
 from kernelgate.history.card_history import CardHistory
 from kernelgate.history.standing import Standing, standing_at, standing_of
+from kernelgate.records.methods import UNTIMED
 from kernelgate.records.stored_run import StoredRun
 from kernelgate.records.toolchains import Toolchain
 
@@ -93,6 +94,8 @@ class View:
 
     def link_to(self, row: Row) -> str:
         topic = topic_of(row.get("Verdict"), self.card.device)
+        if row.get("Method") == UNTIMED:
+            topic = "precision"
         return self.visit.links.case(self.card.device, self.toolchain, row["Case"], topic)
 
     def choose_standing(self) -> Standing:

@@ -15,6 +15,7 @@ from kernelgate.commands.bisect import bisect as run_bisect
 from kernelgate.commands.check import check as run_check
 from kernelgate.commands.comment import comment as post_comment
 from kernelgate.commands.compare import compare as run_compare
+from kernelgate.commands.context import with_plain_tests
 from kernelgate.commands.explain import DEFAULT_ARCH
 from kernelgate.commands.explain import explain as run_explain
 from kernelgate.commands.init import init
@@ -110,6 +111,10 @@ def make_parser() -> argparse.ArgumentParser:
             metavar="PATH",
             help="cases or pytest-benchmark tests (default: pyproject.toml's, or the built-in)",
         )
+        sub.add_argument(
+            "--plain-tests", action="store_true", help="take every test that launches a kernel"
+        )
+        sub.set_defaults(command=with_plain_tests(sub.get_default("command")))
     for sub in (gate, accept):
         sub.add_argument(
             "run",

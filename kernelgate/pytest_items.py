@@ -1,6 +1,10 @@
 """What the pytest plugin shares with the worker that runs a project's tests. No torch."""
 
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -10,6 +14,20 @@ from kernelgate.project import stable_name
 MARKER = "kernelgate"
 # Tells a worker that its path holds tests, even if there are declared cases beside them.
 TESTS_ONLY = "KERNELGATE_TESTS_ONLY"
+# Tells workers and builds to take plain tests too. It lists the helpers that compare tensors.
+_PLAIN_TESTS = "KERNELGATE_PLAIN_TESTS"
+
+
+def take_plain_tests(helpers: Sequence[str]) -> AbstractContextManager[object]:
+    return patch.dict(os.environ, {_PLAIN_TESTS: " ".join(helpers)})
+
+
+def takes_plain_tests() -> bool:
+    return _PLAIN_TESTS in os.environ
+
+
+def comparison_helpers() -> list[str]:
+    return os.environ.get(_PLAIN_TESTS, "").split()
 
 
 def declare_marker(config: pytest.Config) -> None:
@@ -19,7 +37,9 @@ def declare_marker(config: pytest.Config) -> None:
 
 
 def is_benchmark(item: pytest.Item) -> bool:
-    return "benchmark" in getattr(item, "fixturenames", ())
+    code = getattr(getattr(item, "function", None), "__code__", None)
+    asks_for_it = code and "getfixturevalue" in code.co_names and "benchmark" in code.co_consts
+    return "benchmark" in getattr(item, "fixturenames", ()) or bool(asks_for_it)
 
 
 def run_in_one_process(config: pytest.Config) -> None:

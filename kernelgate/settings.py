@@ -15,6 +15,7 @@ from kernelgate.patterns import matches
 Share = Annotated[float, Meta(ge=0, lt=1)]
 Factor = Annotated[float, Meta(ge=0, le=10)]  # a share of a figure that is noisy enough to double
 _Word = Annotated[str, Meta(pattern=r"\A\w[\w-]*\Z", max_length=50)]  # names a file or an option
+_DottedName = Annotated[str, Meta(pattern=r"\A\w+(\.\w+)*\Z", max_length=200)]
 _SITE_URL = r"\A(https?://[\w.~:/@%+=-]+)?\Z"  # goes into Markdown links as it is
 
 
@@ -46,6 +47,8 @@ class SlurmCard(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     cases: str = ""
+    plain_tests: bool = False
+    comparison_helpers: tuple[_DottedName, ...] = ()
     build_command: str = ""
     case_timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
     time_threshold: Share = 0.02

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from tests.dashboard.support import table
 from tests.support import ROOT, command
 
 STEPS = re.findall(
@@ -51,8 +52,8 @@ def test_each_step_prints_what_the_tutorial_shows(tmp_path, monkeypatch):
                 subprocess.run(line, shell=True, cwd=folder, env=environment, check=True)
         lines = steady_lines(printed)
         assert [line for line in steady_lines(shown) if line not in lines] == [], printed
-    assert codes == [0, 0, 1, 1, 0, 0]
+    assert codes == [0, 0, 0, 1, 1, 0, 0]
 
     assert last == "kernelgate dashboard\n"
     app = open_the_dashboard(project, monkeypatch)
-    assert (list(app.exception), app.dataframe[0].value["Case"][0]) == ([], "swiglu-8192-fp16")
+    assert (list(app.exception), table(app, "Case")) == ([], ["tests/test_swiglu.py::test_swiglu"])

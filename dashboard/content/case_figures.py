@@ -115,7 +115,7 @@ def error_figure(
         # A term of zero is no limit by itself: the other term, or the rounding, allows the error.
         levels += _levels(TOLERANCE, samples, lambda result: figure.tolerated(result, name) or None)
         if figure.tolerated(samples[-1].result, name) == 0:
-            notes.append(f"Its {figure.tolerance} is 0, so there is no line for the tolerance.")
+            notes.append("This term of its tolerance is 0, so it has no line.")
     title = f"{figure.label} ({figure.unit})"
     chart = history_chart(series, title, points, levels, marks, is_error=True)
     return Figure(chart, notes)

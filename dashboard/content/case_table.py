@@ -22,6 +22,7 @@ from kernelgate.gate.judgement import CaseVerdict, Status
 from kernelgate.gate.metrics import COSTS
 from kernelgate.history.card_history import CardHistory
 from kernelgate.history.standing import Standing
+from kernelgate.records.methods import UNTIMED
 from kernelgate.records.schema import is_test
 from kernelgate.report.short_table import operation_of
 from kernelgate.report.wording import UNCHECKED, explain
@@ -140,7 +141,7 @@ def _row(
         "Error trend": _around_last(trend.errors),
         "TFLOP/s": figures.tflop_per_s,
         "% of matmul": of_matmul and 100 * of_matmul,
-        "Method": ", ".join(figures.time_marks),
+        "Method": UNTIMED if case.result.method == UNTIMED else ", ".join(figures.time_marks),
         "Precision": UNCHECKED if figures.unchecked else "",
         **{metric.title: getattr(figures, metric.key) for metric in COSTS},
         "L2": "warm" if case.result.rotation and case.result.rotation.warm else "",

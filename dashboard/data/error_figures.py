@@ -11,7 +11,7 @@ class ErrorFigure:
     label: str
     unit: str
     field: str
-    tolerance: Literal["rtol", "atol", None] = None
+    tolerance: Literal["rtol", "applied_atol", None] = None
     is_quantisation: bool = False
 
     def outputs(self, result: CaseResult) -> list[str]:
@@ -39,10 +39,10 @@ _RATIO, _OWN = "ratio", "output's units"
 
 ERROR_FIGURES = {
     "rel_l2": ErrorFigure("Relative L2 error", _RATIO, "rel_l2", "rtol"),
-    "max_abs": ErrorFigure("Max absolute error", _OWN, "max_abs", "atol"),
-    "p99_abs": ErrorFigure("p99 absolute error", _OWN, "p99_abs", "atol"),
-    "mean_abs": ErrorFigure("Mean absolute error", _OWN, "mean_abs", "atol"),
-    "std_abs": ErrorFigure("Std. dev. of absolute error", _OWN, "std_abs", "atol"),
+    "max_abs": ErrorFigure("Max absolute error", _OWN, "max_abs", "applied_atol"),
+    "p99_abs": ErrorFigure("p99 absolute error", _OWN, "p99_abs", "applied_atol"),
+    "mean_abs": ErrorFigure("Mean absolute error", _OWN, "mean_abs", "applied_atol"),
+    "std_abs": ErrorFigure("Std. dev. of absolute error", _OWN, "std_abs", "applied_atol"),
     "max_rel": ErrorFigure("Max relative error", _RATIO, "max_rel", "rtol"),
     "mean_rel": ErrorFigure("Mean relative error", _RATIO, "mean_rel", "rtol"),
     "cosine": ErrorFigure("1 − cosine similarity", _RATIO, "cosine"),

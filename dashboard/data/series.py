@@ -18,6 +18,7 @@ from kernelgate.history.attribution import CARD
 from kernelgate.history.card_history import CardHistory
 from kernelgate.history.changes import CaseHistory, Change
 from kernelgate.history.spans import Span
+from kernelgate.records.methods import UNTIMED
 from kernelgate.records.schema import Acceptance, CaseResult, Run
 from kernelgate.records.stored_run import StoredRun
 from kernelgate.records.toolchains import Toolchain, lines_of, toolchain_of
@@ -138,7 +139,8 @@ class Series:
                 text = f"timing method {old.method} → {new.method}"
                 events.append(Event(self.timeline.place(new.id), Kind.BREAK, text))
         for place, _, result in self.shown:
-            if result.outcome == "ok" and (flaw := time_flaw(result, self.card.device)):
+            is_timed = result.outcome == "ok" and result.method != UNTIMED
+            if is_timed and (flaw := time_flaw(result, self.card.device)):
                 events.append(Event(place, Kind.FAULT, words(flaw)))
         return self._with_common(events)
 

@@ -11,6 +11,7 @@ class Options:
 
     # Which cases, and how they are measured.
     path: Path | None = None
+    plain_tests: bool = False
     keyword: str = ""
     group: str = "all"
     ids: frozenset[str] | None = None  # if pytest has chosen among tests

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import shlex
 from string import Template
 
 from kernelgate.commands.context import build_work_tree, cases_path, project_settings
@@ -24,6 +25,8 @@ def repro(options: Options) -> Status:
     with Worker(project_settings().case_timeout_s) as worker:
         if not (named := [one for one in worker.list_cases(path) if one.id == options.case]):
             raise CannotJudge(f"there is no case with the id {options.case!r}. Give its whole id.")
+        if named[0].is_plain_test:
+            raise CannotJudge(f"a plain test is its own script: pytest {shlex.quote(options.case)}")
         rig, packages = worker.rig, worker.packages_named_by(named[0])
     commit = commit_of(path)
     circumstances = [

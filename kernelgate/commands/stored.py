@@ -111,6 +111,8 @@ def _accept_run(run: Run, store: Store, options: Options) -> None:
     if accepted.baseline is not previous:
         _write(accepted.baseline, store)
     print_moves(accepted.moves, run.device, settings)
+    for case in accepted.unfit:
+        print_line(f"{case.id}: not accepted: {case.verdict}: {words(*case.reasons)}", "red")
     if previous and (old := toolchain_of(previous)).differs_from(toolchain_of(accepted.baseline)):
         print_line(f"{toolchain_of(run).label} now has a baseline of its own. {old.label}'s stays.")
     if not accepted.moves:

@@ -17,6 +17,7 @@ from kernelgate.gate.presence import following_moves
 from kernelgate.gate.speed import is_noisy
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.patterns import named_by
+from kernelgate.records.methods import UNTIMED
 from kernelgate.records.schema import Acceptance, Baseline, BuildAcceptance, CaseResult, Commit, Run
 from kernelgate.settings import DEFAULTS, Settings
 
@@ -52,6 +53,7 @@ class Move:
 class Accepted:
     baseline: Baseline
     moves: list[Move]  # of the cases that were named or that changed, also those held back
+    unfit: list[CaseVerdict]  # that no baseline may hold, and so stay failures
 
 
 def accept(
@@ -85,12 +87,16 @@ def accept(
         if case.id in named and (patterns or _has_changed(case, pairs.get(case.id), settings))
     ]
     ids = {move.case.id for move in moves}
-    for case in judge(run, None).cases:
-        if case.id in ids and case.verdict is not Verdict.NEW:
+    unfit = [x for x in judge(run, None).cases if x.id in ids and x.verdict is not Verdict.NEW]
+    ids -= {case.id for case in unfit}
+    moves = [move for move in moves if move.case.id in ids]
+    # One crash must not keep the other cases ungated, unless it was asked for by name.
+    for case in unfit:
+        if case.id in patterns or not moves:
             raise Unacceptable(case)
     made = {move.case.id: move for move in moves if move.after is not move.before}
     if stored and not made:
-        return Accepted(stored, moves)
+        return Accepted(stored, moves, unfit)
 
     timed = sorted(case_id for case_id, move in made.items() if move.takes_time)
     entries |= {case_id: move.after for case_id, move in made.items() if move.after}
@@ -112,7 +118,7 @@ def accept(
         acceptances=[*earlier, acceptance],
         cases=sorted(cases, key=lambda case: case.id),
     )
-    return Accepted(baseline, moves)
+    return Accepted(baseline, moves, unfit)
 
 
 def _move(
@@ -148,8 +154,8 @@ def _move(
         parameters=measured.parameters,
         **_cost_fields(measured, before, settings),
     )
-    # The interpreter's time is not gated, so it is nothing to accept on its own.
-    is_idle = holds_errors and pair.run.device.is_interpreter and after.file == before.file
+    # A time that is not gated is nothing to accept on its own.
+    is_idle = holds_errors and _has_no_gated_time(pair) and after.file == before.file
     return Move(case, before, measured, before if after == before or is_idle else after)
 
 
@@ -168,8 +174,12 @@ def _cost_fields(measured: CaseResult, before: CaseResult, settings: Settings) -
 def _is_judged(case: CaseVerdict, pair: Pair) -> bool:
     """Whether both its time and its errors could be held against the baseline's."""
     return case.verdict is not Verdict.NOT_COMPARABLE and bool(
-        case.speed or (pair.run.device.is_interpreter and case.verdict in _JUDGED)
+        case.speed or (_has_no_gated_time(pair) and case.verdict in _JUDGED)
     )
+
+
+def _has_no_gated_time(pair: Pair) -> bool:
+    return pair.run.device.is_interpreter or pair.now.method == UNTIMED
 
 
 def _keeps_its_time(

@@ -19,6 +19,7 @@ class Why(Enum):
     SHARED_CARD = auto()
     ZERO_TIME = auto()
     NO_TIME = auto()
+    UNTIMED = auto()
     BELOW_THE_FLOOR = auto()
     IN_THE_BASELINE = auto()
     OLDER_THAN_ITS_BASELINE = auto()
@@ -112,6 +113,7 @@ class Why(Enum):
     # Notes on a whole run.
     BORROWED_BASELINE = auto()
     UNSETTLED_CASES = auto()
+    UNTIMED_TESTS = auto()
     UNGATED_COST = auto()
     PEER_FAILED = auto()
     PEERS_FAILED = auto()

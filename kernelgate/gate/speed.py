@@ -6,7 +6,7 @@ from kernelgate.gate.judgement import Speed, Status, Verdict, status_of
 from kernelgate.gate.limits import set_threshold
 from kernelgate.gate.pairs import Pair
 from kernelgate.gate.reasons import Reason, TimeStep, Why
-from kernelgate.records.methods import is_brief, marks_of
+from kernelgate.records.methods import UNTIMED, is_brief, marks_of
 from kernelgate.records.schema import COPY, CaseResult, Device, Retrial, Timing, is_test
 from kernelgate.settings import Settings
 
@@ -41,6 +41,8 @@ def time_flaw(result: CaseResult, device: Device) -> Reason | None:
     """Why this time cannot be true, if so. Comparisons are written so that NaN fails them."""
     if device.is_interpreter:
         return None
+    if result.method == UNTIMED:
+        return Why.UNTIMED()
     if result.shared_card:
         return Why.SHARED_CARD()
     is_a_glance = is_brief(result.method) and COPY not in result.peers

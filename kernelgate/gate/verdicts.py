@@ -21,6 +21,7 @@ from kernelgate.gate.pairs import Pair
 from kernelgate.gate.presence import following_moves, missing_cases
 from kernelgate.gate.reasons import Reason, Remark, Why
 from kernelgate.gate.speed import disturbances, judge_speed, time_flaw
+from kernelgate.records.methods import UNTIMED
 from kernelgate.records.schema import (
     Acceptance,
     Baseline,
@@ -100,7 +101,7 @@ def _judge_case(
     if flaw := _check_flaw(result, run.device):
         return verdict(Verdict.NOT_COMPARABLE, flaw)
     if baseline is None or (pair is None and baseline.device == run.device):
-        untimed = time_flaw(result, run.device)
+        untimed = None if result.method == UNTIMED else time_flaw(result, run.device)
         return verdict(Verdict.NOT_COMPARABLE if untimed else Verdict.NEW, untimed)
     accepted = pair.before if pair else result
     if pair and (flaw := _check_flaw(accepted, run.device)):
@@ -115,6 +116,8 @@ def _judge_case(
         untimed = Why.IN_THE_BASELINE(flaw=flaw)
     untimed = untimed or time_flaw(result, run.device)
     is_timed = not (untimed or run.device.is_interpreter)
+    if result.method == accepted.method == UNTIMED:
+        untimed, is_timed = None, False
     speed = _speed_of(pair, settings, interval, disturbance) if is_timed else None
     kind = speed.verdict if speed else Verdict.NOT_COMPARABLE if untimed else Verdict.PASS
     threshold = settings.for_case(result.id, "error_threshold")

@@ -3,13 +3,20 @@
 Triton is imported only inside the functions, since its interpreter must be chosen before that.
 """
 
+import functools
+import inspect
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
+import pytest
 import torch
+
+__tracebackhide__ = True  # from pytest's report of a test that failed
 
 Patch = AbstractContextManager[object]
 Wrapper = Callable[..., Any]  # gets the original function, and then its arguments
@@ -19,6 +26,16 @@ def wrapping_launches(wrapper: Wrapper) -> Patch:
     import triton
 
     return _wrapping(triton.JITFunction, "run", wrapper)
+
+
+def wrapping_interpreted_launches(wrapper: Wrapper) -> Patch:
+    from triton import knobs
+
+    if not knobs.runtime.interpret:
+        return nullcontext()
+    from triton.runtime.interpreter import InterpretedFunction
+
+    return _wrapping(InterpretedFunction, "run", wrapper)
 
 
 def wrapping_autotuners(wrapper: Wrapper) -> Patch:
@@ -53,6 +70,108 @@ def replacing_the_benchmark_fixture(call: Wrapper, pedantic: Wrapper) -> Patch:
     from pytest_benchmark.fixture import BenchmarkFixture
 
     return patch.multiple(BenchmarkFixture, __call__=call, pedantic=pedantic)
+
+
+@contextmanager
+def with_cuda_meaning(device: str) -> Iterator[None]:
+    """Make tensors there in place of on "cuda". A function mode would miss backward passes."""
+    from torch.jit._builtins import _find_builtin, _register_builtin
+    from torch.utils._device import _device_constructors
+
+    def moved(value: Any) -> Any:
+        kind = value.type if isinstance(value, torch.device) else value
+        return device if isinstance(kind, str) and kind.partition(":")[0] == "cuda" else value
+
+    def moving(function: Wrapper) -> Wrapper:
+        @functools.wraps(function)
+        def wrapper(*values: Any, **named: Any) -> Any:
+            if "device" in named:
+                named["device"] = device if type(named["device"]) is int else moved(named["device"])
+            return function(*(map(moved, values) if function.__name__ == "to" else values), **named)
+
+        if operator := _find_builtin(function):
+            _register_builtin(wrapper, operator)  # so that TorchScript still knows it
+        return wrapper
+
+    makers = {one.__name__ for one in _device_constructors() if hasattr(torch, one.__name__)}
+    makers |= {name for name in dir(torch) if name.endswith("_like") and not name.startswith("_")}
+    methods = [name for name in dir(torch.Tensor) if name.startswith("new_")]
+    with ExitStack() as stack:
+        for owner, names in ((torch, [*makers, "normal"]), (torch.Tensor, [*methods, "to"])):
+            for name in names:
+                stack.enter_context(patch.object(owner, name, moving(getattr(owner, name))))
+        stack.enter_context(
+            patch.object(torch.Tensor, "cuda", lambda own, *_, **__: own.to(device))
+        )
+        yield
+
+
+def with_tensors_on_cuda_for(is_asking: Callable[[], bool]) -> Patch:
+    true: Any = torch.Tensor.is_cuda
+    return patch.object(torch.Tensor, "is_cuda", property(lambda x: is_asking() or true.__get__(x)))
+
+
+def wrapping_autocasts(wrapper: Wrapper) -> Patch:
+    return _wrapping(torch.autocast, "__init__", wrapper)
+
+
+def function_at(name: str) -> Callable[..., Any] | None:
+    module, _, attribute = name.rpartition(".")
+    return getattr(import_module(module), attribute, None)
+
+
+def functions_named(names: Sequence[str]) -> list[Callable[..., Any]]:
+    """Find the loaded functions whose dotted names end so."""
+    found: list[Callable[..., Any]] = []
+    for module_name, module in list(sys.modules.items()):
+        for name in names:
+            function = getattr(module, "__dict__", {}).get(last := name.rpartition(".")[2])
+            if inspect.isfunction(function) and f".{module_name}.{last}".endswith(f".{name}"):
+                found.append(function)
+    return found
+
+
+def wrap_everywhere(functions: Sequence[Callable[..., Any]], wrapper: Wrapper) -> None:
+    """Replace them for good, under each name that a loaded module has imported them as."""
+
+    def wrapped(function: Wrapper) -> Wrapper:
+        return functools.wraps(function)(lambda *given, **named: wrapper(function, *given, **named))
+
+    replacements = {id(function): wrapped(function) for function in functions}
+    for module in list(sys.modules.values()):
+        names = vars(module) if isinstance(module, ModuleType) else {}
+        names.update(
+            {x: replacements[id(one)] for x, one in names.items() if id(one) in replacements}
+        )
+    torch.Tensor.allclose = wrapped(torch.Tensor.allclose)  # type: ignore[method-assign]
+
+
+@contextmanager
+def collected_session(
+    arguments: list[str], plugin: object, adjust: Callable[[pytest.Config], None]
+) -> Iterator[pytest.Session]:
+    """Do what `pytest.main` does before it runs the tests, and afterwards what it does after."""
+    from _pytest.config import _prepareconfig
+
+    config = _prepareconfig(arguments, [plugin])
+    try:
+        adjust(config)
+        session = pytest.Session.from_config(config)
+        config._do_configure()
+        config.hook.pytest_sessionstart(session=session)
+        try:
+            config.hook.pytest_collection(session=session)
+            yield session
+        finally:
+            config.hook.pytest_sessionfinish(session=session, exitstatus=pytest.ExitCode.OK)
+    finally:
+        config._ensure_unconfigure()
+
+
+def run_keeping_wider_fixtures(item: pytest.Item) -> None:
+    """pytest ends a module's fixtures when it sees the next test, which is not known here yet."""
+    item.session._setupstate.teardown_exact(item)
+    item.config.hook.pytest_runtest_protocol(item=item, nextitem=item.parent)
 
 
 def make_cache_keys_steady() -> None:

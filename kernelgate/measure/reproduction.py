@@ -1,6 +1,7 @@
 """One case outside the gate, for a debugger or a profiler. `kernelgate repro` writes its script."""
 
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -33,6 +34,11 @@ class Reproduction:
 
     def __init__(self, file: str, case_id: str) -> None:
         self.device = environment.choose_device()
+        self._patches = ExitStack()  # they end with this object
+        if self.device.type == "cpu":
+            from kernelgate.measure.offline.absent_card import standing_in_while_interpreting
+
+            self._patches.enter_context(standing_in_while_interpreting(is_available=False))
         case = _find(file, case_id, self.device)
         arguments = make_arguments(case, TensorFactory(self.device))
         self._case = with_buffers_as_outputs(case, arguments, self.device)
@@ -72,7 +78,7 @@ class Reproduction:
 
 def _find(file: str, case_id: str, device: torch.device) -> Case:
     # Only now, since they import pytest and Triton, which a project's cases do not need.
-    from kernelgate.measure.adapters.pytest_runs import case_of_test
+    from kernelgate.measure.adapters.pytest_trial import case_of_test
     from kernelgate.measure.cases.discovery import load_suite
 
     if not (source := path_named(file)).is_file():

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
 import torch
 
-from kernelgate.errors import CannotJudge
 from kernelgate.measure import environment
-from kernelgate.measure.adapters.pytest_runs import collect
+from kernelgate.measure.adapters.project_tests import ProjectTests
 from kernelgate.measure.cache_filling import fill_caches
 from kernelgate.measure.cases.arguments import Arguments, make_arguments
 from kernelgate.measure.cases.bytes_moved import declared_bytes
@@ -23,12 +23,14 @@ from kernelgate.measure.identity.packages import packages_of
 from kernelgate.measure.identity.source_files import source_digest
 from kernelgate.measure.identity.stale_copies import refuse_stale_copies
 from kernelgate.measure.internals import CompilationCounter, make_cache_keys_steady
+from kernelgate.measure.offline.absent_card import standing_in_while_interpreting
 from kernelgate.measure.process_count import room_for_processes
 from kernelgate.measure.timing.compiled_peer import CompiledPeer
+from kernelgate.pytest_items import takes_plain_tests
 from kernelgate.records.messages import Definition, Entry, Measurement, Peers, PeerTimes, Rig
 from kernelgate.records.methods import INTERPRETED, REPLAYED, TRACED
 from kernelgate.records.requests import Request
-from kernelgate.records.schema import COMPILED, is_test
+from kernelgate.records.schema import COMPILED
 
 
 class Service:
@@ -40,14 +42,21 @@ class Service:
         os.environ.setdefault("TRITON_CACHE_DIR", knobs.cache.dir)
         is_empty = not any(Path(knobs.cache.dir).glob("*"))
         self._found_caches_empty = is_empty and self._device.type == "cuda"
+        self._patches = ExitStack()
+        if self._device.type == "cpu":
+            self._patches.enter_context(
+                standing_in_while_interpreting(is_available=takes_plain_tests())
+            )
         make_cache_keys_steady()
         self.compilations = CompilationCounter()
         self._suites: dict[Path, dict[Path, list[Case]]] = {}
         self._files: dict[Path, list[Case]] = {}
-        self._test_digests: dict[str, str] = {}  # of each one's source, by id
-        self._tests: dict[str, Callable[..., object]] = {}
+        self._tests = ProjectTests(self._device)
         self._compiled: CompiledPeer | None = None  # the peer that is being compiled
         self._examples: Arguments = {}  # and its arguments
+
+    def close(self) -> None:
+        self._tests.close()
 
     def found_caches_empty(self) -> bool:
         return self._found_caches_empty
@@ -64,7 +73,9 @@ class Service:
 
     def list_cases(self, path: Path) -> list[Entry]:
         if holds_tests(path):
-            return self._list_tests(path)
+            entries = self._tests.entries_in(path)
+            refuse_stale_copies(path)
+            return entries
         if path not in self._suites:  # once, since importing again would compile again
             self._suites[path] = load_suite(path).files
             self._files |= self._suites[path]
@@ -75,29 +86,11 @@ class Service:
             for case in cases
         ]
 
-    def _list_tests(self, path: Path) -> list[Entry]:
-        items = collect(path, self._device)
-        if not items:
-            raise CannotJudge(
-                f"no cases in {path}: no file there has a list named CASES, and pytest found no "
-                "test that uses the `benchmark` fixture"
-            )
-        refuse_stale_copies(path)
-        self._tests |= {name: item.function for name, item in items.items()}
-        self._test_digests |= {name: source_digest(item.function) for name, item in items.items()}
-        return [
-            Entry(
-                name, item.path.resolve(), "", 0, tuple(x.name for x in item.iter_markers()), True
-            )
-            for name, item in items.items()
-        ]
-
     def source_digests(self) -> dict[str, str]:
         """Give the digest of each case that has been listed, by id."""
         cases = [case for cases in self._files.values() for case in cases]
-        return self._test_digests | {
-            one.id: source_digest(declared_as(one.kernel)) for one in cases
-        }
+        functions = self._tests.functions() | {one.id: declared_as(one.kernel) for one in cases}
+        return {name: source_digest(function) for name, function in functions.items()}
 
     def definitions_of(self, entry: Entry, in_packages: Collection[str]) -> list[Definition]:
         return [x for one in self._functions_of(entry) for x in definitions_of(one, in_packages)]
@@ -109,13 +102,20 @@ class Service:
 
     def measure(self, entry: Entry, request: Request) -> Measurement:
         # Only now, since they define Triton kernels and the interpreter must be chosen before that.
+        from kernelgate.measure.adapters.plain_trial import measure_plain_test
         from kernelgate.measure.adapters.pytest_trial import measure_test
         from kernelgate.measure.trial import measure
 
-        if request.times:
+        is_plain = entry.id in self._tests and entry.is_plain_test
+        if request.times and not is_plain:
             environment.require_timing(self._device)
-        if is_test(entry.id):
-            measurement = measure_test(entry, self._test_digests[entry.id], self._device, request)
+        if is_plain:
+            session = self._tests.session_of(entry.id)
+            measurement = measure_plain_test(entry, session, self._tests.comparisons_of(entry.id))
+        elif entry.id in self._tests:
+            measurement = measure_test(
+                entry, self._tests.session_of(entry.id), self._device, request
+            )
         elif case := self._case_of(entry):
             measurement = measure(case, entry, self._device, request)
         else:
@@ -176,7 +176,9 @@ class Service:
     def _functions_of(self, entry: Entry) -> list[Callable[..., object]]:
         """Give its kernel and its reference as they were declared, or else the test."""
         case = self._case_of(entry)
-        functions = [case.kernel, case.reference] if case else [self._tests.get(entry.id)]
+        functions = (
+            [case.kernel, case.reference] if case else [self._tests.functions().get(entry.id)]
+        )
         return [declared_as(one) for one in functions if one is not None]
 
     def _case_of(self, entry: Entry) -> Case | None:

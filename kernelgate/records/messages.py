@@ -65,6 +65,7 @@ class Entry:
     bytes_moved: int  # 0 if it is counted when the case runs
     groups: tuple[str, ...]
     interpretable: bool
+    is_plain_test: bool = False  # which is run once, and not timed
     method: str = ""  # to time it by, so that it can be compared with an earlier time
     known: CaseResult | None = None  # what earlier steps have found, for this one to add to
     own_id: str = ""  # in its commit, if it is known by the id that it has moved to since

@@ -12,6 +12,7 @@ REPLAYED = "cuda-graph-rotating-sets/2"  # the one that a run on a GPU names as 
 PACED = "cuda-graph-paced/1"
 TRACED = "trace-flushed-l2/1"
 INTERPRETED = "interpreter-host-clock/1"
+UNTIMED = "not timed"  # a plain test's
 
 ON_A_GPU = REPLAYED, PACED, TRACED
 _BRIEF = ", briefly"

@@ -133,7 +133,12 @@ class Precision(Struct, frozen=True, kw_only=True):
     flushes: bool = False  # more draws showed that its one or two such zeros are no chance
     masked: int | None = None  # elements that hold a mask value, such as −1e9
     spread: NonNegative | None = None  # between calls on one input, as from atomic adds; relative
+    found_atol: NonNegative | None = None  # in place of `atol`, if error_ratio was given alone
     worst: Miss | None = None  # against float64; None also if there is no error
+
+    @property
+    def applied_atol(self) -> float:
+        return self.found_atol or self.atol
 
 
 class QuantisationError(Struct, frozen=True, kw_only=True):

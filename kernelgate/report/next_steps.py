@@ -10,7 +10,8 @@ from kernelgate.gate.judgement import CaseVerdict, Judgement, Status, Verdict
 from kernelgate.gate.reasons import Why
 from kernelgate.history.changes import Change
 from kernelgate.history.spans import Span
-from kernelgate.records.schema import Commit
+from kernelgate.records.methods import UNTIMED
+from kernelgate.records.schema import CaseResult, Commit
 from kernelgate.records.toolchains import toolchain_of
 from kernelgate.report.attention import needing_attention
 
@@ -37,7 +38,7 @@ def steps_against_baseline(
     if worst and worst.verdict in (*_FAULTS, *_LOSSES):
         store_flag = _store_flag(store)
         if not judgement.run.device.is_host:
-            explain = _command("explain", *store_flag, *_positional(worst.id))
+            explain = _command("explain", *store_flag, *_case_arguments(worst.id, worst.result))
             steps.append(NextStep("To see what changed in the worst:", explain))
             steps += _bisecting(worst, store_flag)
         elif theirs:
@@ -65,7 +66,7 @@ def steps_between_commits(
         advice = "The base has this loss too, as after an upgrade of a package. If it is meant,"
         return [NextStep(f"{advice} run `bench` and accept it:", accept_command(None, None))]
     ends = old.id[:12], new.id[:12]
-    explain = _command("explain", *side_flags, *_positional(worst.id), *ends)
+    explain = _command("explain", *side_flags, *_case_arguments(worst.id, worst.result), *ends)
     commits = [f"--good={ends[0]}", f"--bad={ends[1]}"] if old.id != new.id else None
     return [NextStep("To see what changed in the worst:", explain), *_bisecting(worst, commits)]
 
@@ -75,7 +76,7 @@ def narrowing(change: Change) -> NextStep | None:
     pair, span = change.pair, Span.of(change.pair)
     if not (span.before and span.after):
         return None
-    ends, case = (span.before.id[:12], span.after.id[:12]), _positional(pair.now.id)
+    ends, case = (span.before.id[:12], span.after.id[:12]), _case_arguments(pair.now.id, pair.now)
     if pair.run.device.is_host:  # its benchmarks are not ours to run
         search = NextStep(
             "To find the commit:", shlex.join(["git", "bisect", "start", *ends[::-1]])
@@ -106,12 +107,12 @@ def _bisecting(worst: CaseVerdict, among_commits: Sequence[object] | None) -> li
     """Search the commits, if there are any, and the releases of a package that changed."""
     steps = []
     if among_commits is not None and not worst.is_only_upgraded:
-        bisect = _command("bisect", *among_commits, *_positional(worst.id))
+        bisect = _command("bisect", *among_commits, *_case_arguments(worst.id, worst.result))
         steps.append(NextStep("To find the commit behind it:", bisect))
     upgrades = [one.facts["upgrade"] for one in worst.changed if one.why is Why.PACKAGE]
     for name, before, now in [one for one in upgrades if one.name not in _NO_PACKAGES][:1]:
         releases = f"--package={name}", f"--good={before}", f"--bad={now}"
-        bisect = _command("bisect", *releases, *_positional(worst.id))
+        bisect = _command("bisect", *releases, *_case_arguments(worst.id, worst.result))
         steps.append(NextStep(f"To find the release of {name} behind it:", bisect))
     return steps
 
@@ -151,8 +152,9 @@ def _store_flag(store: Path | None) -> list[object]:
     return ["--store", store] if store else []
 
 
-def _positional(text: str) -> list[str]:
-    return ["--", text] if text.startswith("-") else [text]
+def _case_arguments(case_id: str, result: CaseResult | None) -> list[str]:
+    flags = ["--plain-tests"] if result and result.method == UNTIMED else []
+    return [*flags, *(["--"] if case_id.startswith("-") else []), case_id]
 
 
 def _command(*words: object) -> str:

@@ -60,7 +60,8 @@ def _in_turn(sides: Sequence[Side], request: Request, shown: set[str]) -> list[M
     """Measure in the order A B B A A B, which favours neither side if the card warms up."""
     sides, first = measure_each(sides, request, shown)
     is_right = all(one.result.outcome == "ok" for one in first)
-    if len(sides) == 1 or not is_right or not sides[0][0].rig.device.is_gpu:
+    is_timed = sides[0][0].rig.device.is_gpu and not sides[0][1].is_plain_test
+    if len(sides) == 1 or not (is_right and is_timed):
         return first
     times = [[one.result.time] for one in first]
     for turn in range(1, _TURNS):

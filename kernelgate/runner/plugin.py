@@ -93,7 +93,7 @@ class BenchPlugin(ChoosingPlugin):
     def make_item(self, module: pytest.Module, entry: Entry) -> pytest.Function:
         def test(benchmark: BenchmarkFixture) -> None:
             measurement = next(self._measurements)
-            if measurement.result.outcome == "ok":
+            if measurement.result.outcome == "ok" and measurement.samples:
                 self._clock.play(benchmark, measurement.samples)
                 benchmark.extra_info["kernelgate"] = msgspec.to_builtins(measurement.result)
             self.measured.append(measurement)

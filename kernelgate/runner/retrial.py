@@ -1,6 +1,7 @@
 """Measuring a run's suspects again, in turn with the commits that their baselines came from."""
 
 import itertools
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -21,7 +22,15 @@ from kernelgate.project import path_named
 from kernelgate.records import requests
 from kernelgate.records.messages import Entry
 from kernelgate.records.methods import method_of
-from kernelgate.records.schema import Acceptance, Baseline, CaseResult, Interval, Retrial, Run
+from kernelgate.records.schema import (
+    Acceptance,
+    Baseline,
+    CaseResult,
+    Interval,
+    Retrial,
+    Run,
+    is_test,
+)
 from kernelgate.records.store import new_run_id
 from kernelgate.runner.commits.checkout import require_repository
 from kernelgate.runner.commits.origin import commit_of_baseline
@@ -109,7 +118,9 @@ def _retry_all(
             old_worker, unrestored = stack.enter_context(start(wanted)), ""
         except CannotInstall as error:
             old_worker, unrestored = stack.enter_context(start()), _summary(str(error))
-        old_entries = {entry.id: entry for file in files for entry in old_worker.list_cases(file)}
+        # Tests in one session, since a fixture may be able to run only once in a process.
+        paths = [Path(os.path.commonpath(files))] if is_test(accepted[0].id) else files
+        old_entries = {entry.id: entry for path in paths for entry in old_worker.list_cases(path)}
         if replace(old_worker.rig, versions=worker.rig.versions) != worker.rig:
             raise CannotJudge(f"a second process was given {old_worker.rig.device.label}")
         shared = [pair for pair in pairs if pair.now.id in old_entries.keys() & entries.keys()]

@@ -52,6 +52,7 @@ def test_every_recorded_figure_can_be_charted(store):
         "masked",
         "spread",
         "worst",
+        "found_atol",
         "digest",
     }
     assert values.keys() == set(Precision.__struct_fields__) - others

@@ -204,3 +204,23 @@ def test_inputs_are_normal_and_independent(device):
     moments = [x.mean(), x.var() - 1, (x**4).mean() / 3 - 1, (x * y).mean()]
     lags = [(x[:-lag] * x[lag:]).mean() for lag in (1, 2, 128, 2048)]
     assert max(abs(moment) for moment in moments + lags) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("fault", "problem"),
+    [
+        (lambda y: y, None),
+        (lambda y: y * 1.02, "times the reference"),
+        (lambda y: y.index_fill(0, y.abs().argmax(), 0), "1 outside tolerance"),
+    ],
+    ids=["right", "scaled", "one element"],
+)
+def test_an_error_ratio_needs_no_other_tolerance(device, fault, problem):
+    found = check(
+        device,
+        arguments=lambda make: {"x": make.normal((4096,), torch.bfloat16)},
+        kernel=lambda x: fault(x.float() * 1.1 + 1).to(x.dtype),
+        reference=lambda x: x * 1.1 + 1,
+        outputs={"y": Tolerance(error_ratio=2)},
+    )
+    assert (problem in found.problems[0]) if problem else found.problems == []

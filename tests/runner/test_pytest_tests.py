@@ -103,6 +103,13 @@ def test_unknown_variable(benchmark, x):
 def test_no_tolerance(benchmark, x):
     benchmark(torch.neg, x)
 
+@pytest.fixture(scope="session")
+def once():
+    torch.library.define("only::once", "(Tensor x) -> Tensor")
+
+def test_a_class_with_apply(benchmark, once, on):
+    benchmark(torch.nn.Linear, 8, 8, device=on)
+
 @pytest.mark.skip(reason="needs FP8")
 def test_skipped(benchmark):
     pass
@@ -149,6 +156,7 @@ def test_each_kind_of_test_gets_its_outcome(project):
         "test_broken_fixture": ("crashed", 0),
         "test_unknown_variable": ("misdeclared", 0),
         "test_no_tolerance": ("misdeclared", 0),
+        "test_a_class_with_apply": ("ok", 0),
     }, output
     assert list(run.skipped.values()) == [
         "skipped: needs FP8",
@@ -222,13 +230,10 @@ def test_leaking(benchmark, x):
 """
 
 
-def test_with_warnings_as_errors_an_unclosed_file_fails_only_the_test_that_left_it(project):
+def test_with_warnings_as_errors_an_unclosed_file_is_blamed_on_no_test(project):
     (project.root / "speed/test_leaks.py").write_text(LEAKS)
     code, output = project.kernelgate("bench", "speed/test_leaks.py")
-    assert code == 1, output
-    tidy, leaking = latest(project).cases
-    assert (tidy.outcome, leaking.outcome) == ("ok", "crashed")
-    assert "PytestUnraisableExceptionWarning" in leaking.message
+    assert (code, [case.outcome for case in latest(project).cases]) == (0, ["ok", "ok"]), output
 
 
 ON_THE_CARD = """

@@ -98,7 +98,9 @@ class Benchmarked:
             raise Misdeclared(f"write {_EXAMPLE}. It also takes: {', '.join(_FIELDS[1:])}")
         try:
             fields |= {"outputs": Tolerance(**limits)} if limits else {}
-            return Case(id="its marker", arguments=lambda make: (), kernel=self.function, **fields)
+            # Wrapped, since a case refuses a class, and a test may well time the making of one.
+            kernel = functools.partial(self.function)
+            return Case(id="its marker", arguments=lambda make: (), kernel=kernel, **fields)
         except (TypeError, ValueError) as error:
             raise Misdeclared(str(error)) from None
 

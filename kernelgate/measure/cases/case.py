@@ -11,6 +11,7 @@ from kernelgate.records.schema import COMPILED, COPY, EAGER, Parameter
 MAX_ID_CHARACTERS = 200
 PASSES = "forward", "backward", "both"
 _BUILT_IN_PEERS = {COPY, EAGER, COMPILED}
+_LEFT_OUT = float("nan")
 
 BackEnds = Mapping[str, Callable[..., Any]]
 
@@ -25,19 +26,26 @@ class Tolerance:
 
     With `p99`, 99% of the elements must also be within that absolute error of the reference.
     With `error_ratio`, the relative L2 error against float64 must also be at most so many times the
-    reference's own.
+    reference's own. Given alone, it takes `atol` from the reference's own largest error.
 
     Example:
-        close = Tolerance(rtol=1e-2, atol=1e-3, error_ratio=2)
+        close = Tolerance(rtol=1e-2, atol=1e-3)
+        as_precise_as_eager = Tolerance(error_ratio=2)
     """
 
-    rtol: float
-    atol: float
+    rtol: float = _LEFT_OUT
+    atol: float = _LEFT_OUT
     p99: float | None = None
     error_ratio: float | None = None
+    _finds_its_atol: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        for name, limit in vars(self).items():
+        if self.rtol is self.atol is _LEFT_OUT and self.error_ratio is not None:
+            vars(self).update(rtol=0.0, atol=0.0, _finds_its_atol=True)
+        elif self.rtol is _LEFT_OUT or self.atol is _LEFT_OUT:
+            raise TypeError("expected both rtol and atol, or error_ratio without either")
+        for name in ("rtol", "atol", "p99", "error_ratio"):
+            limit = vars(self)[name]
             if limit is not None and not hasattr(limit, "__float__"):
                 raise TypeError(f"expected a number for {name}, got {limit!r}")
             vars(self)[name] = None if limit is None else float(limit)  # numpy's cannot be stored

@@ -21,7 +21,7 @@ from kernelgate.measure.cases.modules import with_modules_as_arguments
 from kernelgate.measure.cases.passes import each_pass
 from kernelgate.measure.tracebacks import short_traceback
 from kernelgate.project import BUILT_IN_SUITE, project_root
-from kernelgate.pytest_items import TESTS_ONLY
+from kernelgate.pytest_items import TESTS_ONLY, takes_plain_tests
 
 # However users' code gives up. Not all are Exceptions, and sys.exit() would end a command with 0.
 USER_CODE_FAILURES = (Exception, SystemExit, pytest.skip.Exception, pytest.fail.Exception)
@@ -51,6 +51,7 @@ def holds_tests(path: Path) -> bool:
     declares = (
         (_DECLARING_BESIDE_TESTS if _TEST.search(text) else _DECLARING).search(text)
         for text in texts
+        if b"kernelgate" in text or not takes_plain_tests()
     )
     return TESTS_ONLY in os.environ or (not any(declares) and may_test)
 

@@ -50,4 +50,4 @@ def _check_further(findings: Findings, check: Check, device: torch.device) -> li
     # Another tiling may draw other random numbers.
     if later.problems or check.is_random or not findings.result.configurations:
         return later.problems
-    return check_configurations(check.case, device)
+    return check_configurations(check.case, device, check.outputs)

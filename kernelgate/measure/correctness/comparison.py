@@ -74,7 +74,7 @@ class Comparison:
             return [self.mismatch]
         name, tolerance = self.name, tolerance_of(self.case, self.name)
         if precision.outside_tolerance:
-            worst = worst_outside(self.ours, self.theirs, tolerance.rtol, tolerance.atol)
+            worst = worst_outside(self.ours, self.theirs, tolerance.rtol, precision.applied_atol)
             return [describe_error(name, precision, worst)]
         where = f"; {precision.worst}" if precision.worst else ""
         most = tolerance.p99

@@ -51,6 +51,10 @@ def measure_precision(
         eager.add(theirs, exact, (theirs - exact).abs())
         largest.add(error)
         flushed += int(((ours == 0) & (theirs != 0) & (exact != 0)).sum())
+    found_atol = None
+    if tolerance._finds_its_atol and tolerance.error_ratio is not None:
+        # Each may be off in another direction, and the largest error varies more than the mean.
+        found_atol = _figure((1 + 2 * tolerance.error_ratio) * eager.max_abs) or 0.0
     return Precision(
         dtype=str(actual.dtype).removeprefix("torch."),
         elements=own.count,
@@ -65,7 +69,10 @@ def measure_precision(
         eager_rel_l2=_figure(eager.rel_l2),
         rtol=tolerance.rtol,
         atol=tolerance.atol,
-        outside_tolerance=count_outside(actual, reference, tolerance.rtol, tolerance.atol),
+        outside_tolerance=count_outside(
+            actual, reference, tolerance.rtol, found_atol or tolerance.atol
+        ),
+        found_atol=found_atol,
         other_limits={
             name: limit
             for name in ("p99", "error_ratio")
@@ -115,7 +122,7 @@ def describe_error(name: str, precision: Precision, worst: Miss | None) -> str:
     )
     return (
         f"{name}: {precision.outside_tolerance} outside tolerance (rtol {precision.rtol:g}, atol "
-        f"{precision.atol:g}) among {precision.elements} elements; {worst}; error against "
+        f"{precision.applied_atol:g}) among {precision.elements} elements; {worst}; error against "
         f"float64: max {most}, p99 {p99}, mean {mean}"
     )
 

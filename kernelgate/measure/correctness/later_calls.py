@@ -155,7 +155,8 @@ def _problems(
             continue
         # With no atol, a value that happens to be near zero could never pass.
         usual = (first[name].max_abs or 0) if tolerance.rtol and name in first else 0
-        rtol, atol = (_ROOM * calls * one for one in (tolerance.rtol, max(tolerance.atol, usual)))
+        least_atol = max(first[name].applied_atol if name in first else tolerance.atol, usual)
+        rtol, atol = (_ROOM * calls * one for one in (tolerance.rtol, least_atol))
         if count := count_outside(actual[name], expected[name], rtol, atol):
             problems.append(
                 f"{name}: {count} of {count_numbers(actual[name])} elements are far outside "
@@ -171,7 +172,7 @@ def _is_remembered(
     """Each pair is the kernel's output and the reference's. Rounding can explain a small move."""
     rounding = torch.finfo(now[0].dtype).eps / 2
     rtol = _ROOM * max(rounding, first.rel_l2 or 0, first.eager_rel_l2 or 0)
-    atol = max(first.atol, _ROOM * (first.max_abs or 0))
+    atol = max(first.applied_atol, _ROOM * (first.max_abs or 0))
     return same_bits(now[0], earlier[0]) and count_outside(now[1], earlier[1], rtol, atol) > 0
 
 

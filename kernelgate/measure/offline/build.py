@@ -14,17 +14,16 @@ import torch
 from msgspec.structs import replace
 
 from kernelgate.errors import CannotJudge, NothingToBuild
-from kernelgate.measure.cases.arguments import make_arguments
-from kernelgate.measure.cases.calls import bind, explaining_misfits
-from kernelgate.measure.cases.case import Case, Misdeclared
-from kernelgate.measure.cases.discovery import USER_CODE_FAILURES, holds_tests, load_suite
-from kernelgate.measure.cases.tensors import TensorFactory
+from kernelgate.measure.cases.case import Misdeclared
+from kernelgate.measure.cases.discovery import USER_CODE_FAILURES, holds_tests
 from kernelgate.measure.identity.stale_copies import refuse_stale_copies
 from kernelgate.measure.offline.compile_only import compiling_only
 from kernelgate.measure.offline.stand_in import CARDS, USUAL_ARCHS, why_unloadable
+from kernelgate.measure.offline.subjects import EndedEarly, subjects_in
 from kernelgate.measure.process_count import room_for_processes
 from kernelgate.progress import in_progress
 from kernelgate.project import BUILT_IN_SUITE, stable_name
+from kernelgate.pytest_items import takes_plain_tests
 from kernelgate.records.git import commit_of
 from kernelgate.records.schema import Build, BuildFailure, CompiledKernel
 from kernelgate.signals import fresh_processes
@@ -48,8 +47,10 @@ def build(
     archs = list(dict.fromkeys(archs or USUAL_ARCHS))
     refuse_unknown(archs)
     path = (path or BUILT_IN_SUITE).resolve()
-    if holds_tests(path):
-        raise NothingToBuild(f"no file in {path} has a list named CASES, and tests are not built")
+    if holds_tests(path) and not takes_plain_tests():
+        raise NothingToBuild(
+            f"no file in {path} has a list named CASES, and only --plain-tests builds tests"
+        )
     commit = commit_of(path)
     cores = len(os.sched_getaffinity(0))
     # Fresh processes, because Triton fixes at import whether it compiles or interprets.
@@ -94,8 +95,8 @@ def _shares_of_cases(
 ) -> list[list[str]]:
     """Their ids, dealt out so that a process for each share and architecture fills the cores."""
     prepare_to_compile()
-    with compiling_only(archs[0], []):
-        ids = [case.id for case in load_suite(path).cases if chosen is None or case.id in chosen]
+    with compiling_only(archs[0], []), subjects_in(path) as subjects:
+        ids = [one.id for one in subjects if chosen is None or one.id in chosen]
     processes = min(cores, room_for_processes(torch.device("cpu"), case_bytes=0))
     count = max(min(processes // len(archs), len(ids) // _LEAST_CASES_IN_A_SHARE), 1)
     return [ids[first::count] for first in range(count)]
@@ -109,24 +110,27 @@ def _build_for(
 
     kernels: list[CompiledKernel] = []
     failures, skipped = [], []
-    with compiling_only(arch, known) as launched:
-        for source, cases in load_suite(path).files.items():
-            for case in [case for case in cases if chosen is None or case.id in chosen]:
-                try:
-                    launch_offline(case, launched)
-                except Misdeclared as mistake:
-                    raise CannotJudge(f"{case.id}: {mistake}") from mistake
-                except USER_CODE_FAILURES as error:
-                    if _needs_a_device(error):
-                        message = describe_error(error).partition("\n")[0]
-                        skipped.append(BuildFailure(case=case.id, arch=arch, message=message))
-                        continue
-                    failures.append(
-                        BuildFailure(case=case.id, arch=arch, message=describe_error(error))
-                    )
-                kernels += [
-                    replace(one, case=case.id, file=stable_name(source)) for one in launched
-                ]
+    with compiling_only(arch, known) as launched, subjects_in(path) as subjects:
+        for case_id, source, launch in subjects:
+            if chosen is not None and case_id not in chosen:
+                continue
+            try:
+                launch(launched)
+            except Misdeclared as mistake:
+                raise CannotJudge(f"{case_id}: {mistake}") from mistake
+            except EndedEarly as error:
+                when = f"after {len(launched)} kernels" if launched else "before any kernel"
+                message = f"it stopped {when}, at {error}".partition("\n")[0]
+                skipped.append(BuildFailure(case=case_id, arch=arch, message=message))
+            except USER_CODE_FAILURES as error:
+                if _needs_a_device(error):
+                    message = describe_error(error).partition("\n")[0]
+                    skipped.append(BuildFailure(case=case_id, arch=arch, message=message))
+                    continue
+                failures.append(
+                    BuildFailure(case=case_id, arch=arch, message=describe_error(error))
+                )
+            kernels += [replace(one, case=case_id, file=stable_name(source)) for one in launched]
     refuse_stale_copies(path)
     failures += [
         BuildFailure(case=one.case, arch=arch, message=why)
@@ -141,16 +145,6 @@ def _build_for(
         skipped=skipped,
         reused=sum(kernel.compile_key in keys for kernel in kernels),
     )
-
-
-def launch_offline(case: Case, launched: list[CompiledKernel]) -> None:
-    """Leaves in `launched` what the timed part of a call launches."""
-    launched.clear()
-    arguments = make_arguments(case, TensorFactory("meta", guarded=False))
-    with explaining_misfits("kernel", arguments):
-        call = bind(case.kernel, arguments)
-        launched.clear()
-        call()
 
 
 def _needs_a_device(error: BaseException) -> bool:

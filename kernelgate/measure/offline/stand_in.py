@@ -37,6 +37,7 @@ CARDS |= {
     "gfx950": CardModel("AMD Instinct MI355X", (9, 5), 256, 160 * 1024),
 }
 _MOST_THREADS = 1024
+_MEMORY_BYTES = 24 * 2**30  # which each of them has at least
 
 
 def why_unloadable(kernel: CompiledKernel) -> str:
@@ -57,26 +58,32 @@ def standing_in(arch: str) -> Iterator[None]:
     """The driver stays active afterwards, so use this in a process of its own."""
     import triton
 
-    driver, card = StandInDriver(arch), CARDS[arch]
-    triton.runtime.driver.set_active(driver)
+    triton.runtime.driver.set_active(StandInDriver(arch))
+    with internals.replacing_in_cuda(**answers_of(arch)), internals.with_cuda_meaning("meta"):
+        yield
+
+
+def answers_of(arch: str) -> dict[str, Any]:
+    """Give the functions of `torch.cuda` that describe the card."""
+    card, is_amd = CARDS[arch], arch.startswith("gfx")
     properties = SimpleNamespace(
         name=card.name,
         major=card.capability[0],
         minor=card.capability[1],
         multi_processor_count=card.multiprocessors,
-        shared_memory_per_block=card.shared_bytes if arch.startswith("gfx") else 48 * 1024,
+        shared_memory_per_block=card.shared_bytes if is_amd else 48 * 1024,
         shared_memory_per_block_optin=card.shared_bytes,
-        warp_size=driver.get_current_target().warp_size,
+        total_memory=_MEMORY_BYTES,
+        warp_size=64 if is_amd else 32,
     )
-    with internals.replacing_in_cuda(
-        current_device=lambda: 0,
-        device_count=lambda: 1,
-        device=_AnyDevice,
-        get_device_name=lambda device=None: card.name,
-        get_device_capability=lambda device=None: card.capability,
-        get_device_properties=lambda device=None: properties,
-    ):
-        yield
+    return {
+        "current_device": lambda: 0,
+        "device_count": lambda: 1,
+        "device": _AnyDevice,
+        "get_device_name": lambda device=None: card.name,
+        "get_device_capability": lambda device=None: card.capability,
+        "get_device_properties": lambda device=None: properties,
+    }
 
 
 class _AnyDevice(nullcontext[None]):

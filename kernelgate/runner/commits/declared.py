@@ -32,7 +32,7 @@ def _declares(worker: Worker, entry: Entry) -> bool:
         return any(
             isinstance(node, ast.FunctionDef)
             and node.name == name
-            and any(parameter.arg == "benchmark" for parameter in node.args.args)
+            and (entry.is_plain_test or any(one.arg == "benchmark" for one in node.args.args))
             for node in nodes
         )
     return False

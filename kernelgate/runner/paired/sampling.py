@@ -47,7 +47,9 @@ class Sampler:
         if not sides[0][0].rig.device.is_gpu:
             return compare(sides, selection)  # the interpreter's times are not judged
         measured_at, cases = datetime.now(UTC), sides_by_case(sides)
-        shared = [case for case in cases if len(case) == len(sides)]
+        shared = [
+            case for case in cases if len(case) == len(sides) and not case[0][1].is_plain_test
+        ]
         ahead = CompileAhead()
         checks = _check_side_by_side(shared, ahead)
         measured = []
@@ -111,6 +113,8 @@ class Sampler:
         )
 
     def _measure(self, sides: Sequence[Side], checked: list[Measurement]) -> list[Measurement]:
+        if any(entry.is_plain_test for _, entry in sides):
+            return [measure_side(side, requests.CHECK_ALONE, self._shown) for side in sides]
         if len(checked) < 2 or not _are_right(checked):
             return self._from_the_start(sides, checked)
         held, glances = measure_each(_knowing(sides, checked), requests.GLANCE, self._shown)

@@ -31,7 +31,11 @@ def serve(connection: Connection, checkout: Sequence[str]) -> None:
     gc.enable()
     sys.dont_write_bytecode = True  # the cases can be in site-packages
     while True:
-        action, arguments = connection.recv()
+        try:
+            action, arguments = connection.recv()
+        except EOFError:
+            service.close()
+            return
         compiled_before = service.compilations.count
         try:
             reply = getattr(service, action)(*arguments)
