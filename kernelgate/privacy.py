@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Callable
 from urllib.parse import quote
 
 from kernelgate.project import home, project_root
@@ -22,13 +23,27 @@ _ANY_HOME = re.compile(rf"{_START}/(home|Users)/[\w.@-]+")  # as in a run from a
 
 @functools.lru_cache(4096)  # a history repeats the same few texts
 def publishable(text: str) -> str:
-    for secret in _secrets():
-        text = text.replace(secret, MASK)
-    text = _PACKAGES.sub("", _LOGIN_IN_A_URL.sub(MASK, text))
-    for folder, name in (project_root(), "."), (home(), "~"), (home().resolve(), "~"):
-        if folder.name:
-            text = re.sub(f"{_START}{re.escape(str(folder))}{_END}", name, text)
-    return _ANY_HOME.sub("~", text)
+    return publishing()(text)
+
+
+def publishing() -> Callable[[str], str]:
+    """`publishable` for many texts: it reads the environment and finds the folders only once."""
+    secrets = _secrets()
+    folders = [
+        (re.compile(f"{_START}{re.escape(str(folder))}{_END}"), name)
+        for folder, name in ((project_root(), "."), (home(), "~"), (home().resolve(), "~"))
+        if folder.name
+    ]
+
+    def clean(text: str) -> str:
+        for secret in secrets:
+            text = text.replace(secret, MASK)
+        text = _PACKAGES.sub("", _LOGIN_IN_A_URL.sub(MASK, text))
+        for folder, name in folders:
+            text = folder.sub(name, text)
+        return _ANY_HOME.sub("~", text)
+
+    return clean
 
 
 def _secrets() -> list[str]:

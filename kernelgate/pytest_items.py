@@ -3,12 +3,12 @@
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
+from typing import TypeVar
 from unittest.mock import patch
 
 import pytest
 
-from kernelgate.privacy import publishable
+from kernelgate.privacy import publishing
 from kernelgate.project import stable_name
 
 MARKER = "kernelgate"
@@ -16,6 +16,8 @@ MARKER = "kernelgate"
 TESTS_ONLY = "KERNELGATE_TESTS_ONLY"
 # Tells workers and builds to take plain tests too. It lists the helpers that compare tensors.
 _PLAIN_TESTS = "KERNELGATE_PLAIN_TESTS"
+
+_Item = TypeVar("_Item", bound=pytest.Item)
 
 
 def take_plain_tests(helpers: Sequence[str]) -> AbstractContextManager[object]:
@@ -47,6 +49,8 @@ def run_in_one_process(config: pytest.Config) -> None:
     vars(config.option).update(numprocesses=0, dist="no", tx=[])
 
 
-def id_of_test(file: Path, node_id: str) -> str:
-    """pytest's name for it, but from the project's root, whatever pytest's own root is."""
-    return f"{stable_name(file.resolve())}::{publishable(node_id.partition('::')[2])}"
+def by_id(items: Sequence[_Item]) -> dict[str, _Item]:
+    """pytest's name for each, but from the project's root, whatever pytest's own root is."""
+    files = {path: stable_name(path.resolve()) for path in {item.path for item in items}}
+    clean = publishing()  # once, since parameters can multiply to half a million tests
+    return {f"{files[x.path]}::{clean(x.nodeid.partition('::')[2])}": x for x in items}

@@ -10,8 +10,8 @@ import pytest
 
 from kernelgate.pytest_items import (
     TESTS_ONLY,
+    by_id,
     declare_marker,
-    id_of_test,
     is_benchmark,
     run_in_one_process,
 )
@@ -60,7 +60,7 @@ class _Benchmarks:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, Any]:
         result = yield
-        self.chosen = [id_of_test(one.path, one.nodeid) for one in items if is_benchmark(one)]
+        self.chosen = list(by_id([one for one in items if is_benchmark(one)]))
         items[:] = [item for item in items if not is_benchmark(item)]
         return result
 

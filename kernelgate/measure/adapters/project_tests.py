@@ -34,10 +34,11 @@ class ProjectTests:
                 f"test{wanted}{advice}"
             )
         self._by_id = dict.fromkeys(items, session) | self._by_id
+        files = {file: file.resolve() for file in {item.path for item in items.values()}}
         return [
             Entry(
                 name,
-                item.path.resolve(),
+                files[item.path],
                 "",
                 0,
                 tuple(x.name for x in item.iter_markers()),

@@ -17,7 +17,7 @@ from kernelgate.errors import CannotJudge
 from kernelgate.measure import internals
 from kernelgate.measure.cases.arguments import seed_generators
 from kernelgate.privacy import publishable
-from kernelgate.pytest_items import declare_marker, id_of_test, run_in_one_process
+from kernelgate.pytest_items import by_id, declare_marker, run_in_one_process
 from kernelgate.records.messages import Entry, Measurement
 
 # Nothing that the project's own options ask for may switch a benchmark off, or write a file.
@@ -84,11 +84,9 @@ class PytestSession:
             printed = self._take_output()
             self.close()
             raise CannotJudge(f"pytest cannot run the tests in {path}:\n{printed}")
-        self.items: dict[str, Any] = {
-            id_of_test(one.path, one.nodeid): one
-            for one in self._session.items
-            if isinstance(one, pytest.Function)
-        }
+        self.items: dict[str, Any] = by_id(
+            [one for one in self._session.items if isinstance(one, pytest.Function)]
+        )
 
     def run(self, test_id: str) -> Ending:
         self._take_output()

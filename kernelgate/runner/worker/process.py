@@ -147,7 +147,8 @@ class Worker:
         entries = self._ask_or_refuse("list_cases", theirs)
         self._listed.add(theirs)
         in_work_tree = checkout.outside if checkout else Path
-        return [replace(entry, file=stable_name(in_work_tree(entry.source))) for entry in entries]
+        files = {x: stable_name(in_work_tree(x)) for x in {entry.source for entry in entries}}
+        return [replace(entry, file=files[entry.source]) for entry in entries]
 
     def replace_process(self) -> None:
         """The new one starts at once. Call `reload` before asking it for anything."""
