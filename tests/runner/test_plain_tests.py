@@ -52,6 +52,9 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 def test_torch(x):
     assert_close(cube(x).float(), x.float() ** 3, rtol=1e-2, atol=1e-2)
 
+def test_reference_first(x):
+    assert_close(x.float() ** 3, cube(x).float(), rtol=1e-2, atol=1e-2)
+
 def test_two(x):
     y = torch.randn_like(x)
     assert torch.allclose(cube(y).float(), y.float() ** 3, rtol=1e-2, atol=1e-2)
@@ -119,6 +122,7 @@ def test_an_error_that_grows_inside_the_tests_tolerance_fails(project):
     run, cases = latest(project)
     assert {name: (len(case.outputs), case.unchecked) for name, case in cases.items()} == {
         "test_torch": (1, False),
+        "test_reference_first": (1, False),
         "test_two": (2, False),
         "test_helper": (1, False),
         "test_shape": (0, True),
@@ -132,7 +136,7 @@ def test_an_error_that_grows_inside_the_tests_tolerance_fails(project):
 
     plant(project, ROUNDS_EARLY)
     code, output = project.kernelgate("bench")
-    assert (code, "1 pass, 3 precision drift" in output) == (1, True), output
+    assert (code, "1 pass, 4 precision drift" in output) == (1, True), output
     assert "kernel source (cube_kernel in src/theirs.py)" in output
 
 
@@ -147,10 +151,10 @@ def test_a_failing_test_is_not_accepted_and_keeps_no_other_from_it(project):
     project.commit("Add failures")
     assert project.kernelgate("bench")[0] == 1
     code, output = project.kernelgate("accept", "--reason=First")
-    assert (code, output.count(": accepted"), output.count(": not accepted")) == (0, 4, 2), output
+    assert (code, output.count(": accepted"), output.count(": not accepted")) == (0, 5, 2), output
     project.commit("Accept")
     code, output = project.kernelgate("bench")
-    assert (code, "4 pass, 1 wrong, 1 crashed" in output) == (1, True), output
+    assert (code, "5 pass, 1 wrong, 1 crashed" in output) == (1, True), output
 
 
 def test_on_a_card_the_report_says_that_their_time_is_not_gated(project):
@@ -158,10 +162,10 @@ def test_on_a_card_the_report_says_that_their_time_is_not_gated(project):
     assert {(case.method, case.time) for case in latest(project)[0].cases} == {(UNTIMED, None)}
     project.commit("Accept")
     code, output = project.kernelgate("bench", SIMULATED="1")
-    assert (code, "gated but not their time: 4" in output) == (0, True), output
+    assert (code, "gated but not their time: 5" in output) == (0, True), output
     plant(project, ROUNDS_EARLY)
     code, output = project.kernelgate("check", "HEAD~1", "--arch=sm_90", SIMULATED="1")
-    assert (code, "1 pass, 3 precision drift" in output) == (1, True), output
+    assert (code, "1 pass, 4 precision drift" in output) == (1, True), output
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kernelgate.measure import internals
 from kernelgate.measure.cases.case import Misdeclared, Tolerance
-from kernelgate.measure.correctness.errors import measure_precision
+from kernelgate.measure.correctness.errors import digest_of, measure_precision
 from kernelgate.records.schema import Precision
 
 __tracebackhide__ = True  # from pytest's report of a comparison that failed
@@ -93,8 +93,14 @@ def _precision_of(function: Callable[..., Any], values: Any, named: Any) -> Prec
     limits = {name: _limit(given.get(name)) for name in ("rtol", "atol")}
     with torch.no_grad():
         precision = measure_precision(actual, expected, expected, Tolerance(**limits))
-    # The test's own assertion says what is wrong. It has no float64 for its reference to miss.
-    return replace(precision, outside_tolerance=0, eager_rel_l2=None)
+    return replace(
+        precision,
+        outside_tolerance=0,  # the test's own assertion says what is wrong
+        eager_rel_l2=None,  # there is no float64 for its reference to miss
+        # Tests often give their reference first, so no verdict may depend on which side is which.
+        digest=precision.digest + digest_of(expected),
+        flushed=int(((actual == 0) != (expected == 0)).sum()),
+    )
 
 
 def _numbers_in(value: object) -> Tensor | None:
