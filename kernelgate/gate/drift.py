@@ -19,6 +19,9 @@ _STEPS |= {"complex128": _STEPS["float64"], "complex64": _STEPS["float32"]}
 # An output of few elements can be exact by luck, so errors of a few such steps are no evidence.
 _FEW_ELEMENTS = 32
 _IDLE_STEPS, _USUAL_STEPS = 4.0, 0.25
+# What another order does to a result. Those of 16 bits are summed in 32, so few of them move, and
+# one early rounding would move them by a third of a step.
+_REORDERED_STEPS = {"bfloat16": 1 / 16, "float16": 1 / 16, "float32": 2.0, "float64": 2.0}
 REL_L2 = "relative L2 error"
 
 
@@ -52,6 +55,8 @@ def find_drift(now: Precision, before: Precision, threshold: float) -> Drift | N
         return None
     if _is_within_spread(now, before):
         return None
+    if _is_the_references_rounding(now, before):
+        return _lost_values(now, before)
     growth = 1 + allowed_growth(now, threshold)
     for label, error, accepted_error, factor in (
         (REL_L2, now.rel_l2, before.rel_l2, growth),
@@ -116,6 +121,16 @@ def _is_rounding(now: Precision, before: Precision, threshold: float) -> bool:
     usual = max(_USUAL_STEPS * one_step, min(now.eager_rel_l2 or 0, 2 * one_step))
     by_luck = before.rel_l2 < usual and now.rel_l2 <= usual * (1 + allowed_growth(now, threshold))
     return by_luck or now.rel_l2 <= _IDLE_STEPS * one_step
+
+
+def _is_the_references_rounding(now: Precision, before: Precision) -> bool:
+    """A rounded reference can be met exactly, and then any other order of sums misses it."""
+    if not before.rounded_to or now.rel_l2 is None or before.rel_l2 is None:
+        return False
+    steps = max(
+        _REORDERED_STEPS.get(before.rounded_to, 0), _IDLE_STEPS / math.sqrt(max(now.elements, 1))
+    )
+    return now.rel_l2 <= steps * _STEPS.get(before.rounded_to, 0)
 
 
 def _lost_values(now: Precision, before: Precision) -> Drift | None:

@@ -134,6 +134,7 @@ class Precision(Struct, frozen=True, kw_only=True):
     masked: int | None = None  # elements that hold a mask value, such as −1e9
     spread: NonNegative | None = None  # between calls on one input, as from atomic adds; relative
     found_atol: NonNegative | None = None  # in place of `atol`, if error_ratio was given alone
+    rounded_to: str | None = None  # the dtype of a test's reference, if that stands in for float64
     worst: Miss | None = None  # against float64; None also if there is no error
 
     @property

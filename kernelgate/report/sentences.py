@@ -70,7 +70,7 @@ TEMPLATES = {
     Why.OTHER_BITS: "{output}: other bits",
     Why.OTHER_BITS_WITHIN_THRESHOLD: _BITS + " ({change:+z.1%}, allowed {allowed:+.1%})",
     Why.OTHER_BITS_WITHIN_SPREAD: _BITS + ", which is within what it varies by from call to call",
-    Why.OTHER_BITS_WITHIN_ROUNDING: _BITS + ", which is within the rounding of so few elements",
+    Why.OTHER_BITS_WITHIN_ROUNDING: _BITS + ", which rounding explains",
     Why.MASKS_NOT_COUNTED: "{output}: the baseline's errors count its mask values. " + _NO_FIGURE,
     Why.ZEROS_NOT_COUNTED: "{output}: {zeros} elements are wrongly zero, and the baseline has no "
     "such count. " + _NO_FIGURE,

@@ -53,6 +53,7 @@ def test_every_recorded_figure_can_be_charted(store):
         "spread",
         "worst",
         "found_atol",
+        "rounded_to",
         "digest",
     }
     assert values.keys() == set(Precision.__struct_fields__) - others

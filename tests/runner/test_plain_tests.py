@@ -24,6 +24,7 @@ def cube(x):
     return out
 """
 ROUNDS_EARLY = "v * v * v", "(v * v).to(tl.float16) * v"
+REORDERS = "v * v * v", "v * v * v * (1 + 2**-21)"  # as far off as another order of sums
 SPILLS = "BLOCK=1024", "BLOCK=16384, num_warps=1"
 HELPERS = """
 def assert_near(name, expected, got, ratio):
@@ -39,7 +40,7 @@ if os.environ.get("SIMULATED"):
 @pytest.fixture(scope="session")
 def x():
     torch.library.define("only::once", "(Tensor x) -> Tensor")
-    return torch.randn(4096, device="cuda").half()
+    return torch.randn(16384, device="cuda").half()
 """
 TESTS = """
 import numpy as np, pytest, torch
@@ -53,7 +54,7 @@ def test_torch(x):
     assert_close(cube(x).float(), x.float() ** 3, rtol=1e-2, atol=1e-2)
 
 def test_reference_first(x):
-    assert_close(x.float() ** 3, cube(x).float(), rtol=1e-2, atol=1e-2)
+    assert_close((x.float() ** 3).half().float(), cube(x).float(), rtol=1e-2, atol=1e-2)
 
 def test_two(x):
     y = torch.randn_like(x)
@@ -133,6 +134,14 @@ def test_an_error_that_grows_inside_the_tests_tolerance_fails(project):
     # Alone, it is the test that sets the session's fixture up, and must still draw the same values.
     succeed(project, ["bench", "-k", "test_two"])
     assert latest(project)[1]["test_two"].outputs == cases["test_two"].outputs
+
+    # The rounded reference was met exactly. To miss it in a few last places is no loss.
+    plant(project, REORDERS)
+    succeed(project, ["bench"])
+    (before,), (now,) = (
+        x["test_reference_first"].outputs.values() for x in (cases, latest(project)[1])
+    )
+    assert before.rel_l2 == 0 < now.rel_l2
 
     plant(project, ROUNDS_EARLY)
     code, output = project.kernelgate("bench")

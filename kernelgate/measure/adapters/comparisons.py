@@ -13,6 +13,7 @@ from torch import Tensor
 
 from kernelgate.measure import internals
 from kernelgate.measure.cases.case import Misdeclared, Tolerance
+from kernelgate.measure.correctness.elements import numbers_of, pieces_of
 from kernelgate.measure.correctness.errors import digest_of, measure_precision
 from kernelgate.records.schema import Precision
 
@@ -28,6 +29,7 @@ _KNOWN = (
     "numpy.allclose",
     "triton.testing.assert_close",
 )
+_WIDTHS = "bfloat16", "float16", "float32", "float64"
 _EXPECTED = "ref", "expect", "desired", "gold", "truth"  # in the name of a first parameter
 
 _Watcher = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
@@ -97,10 +99,23 @@ def _precision_of(function: Callable[..., Any], values: Any, named: Any) -> Prec
         precision,
         outside_tolerance=0,  # the test's own assertion says what is wrong
         eager_rel_l2=None,  # there is no float64 for its reference to miss
+        rounded_to=_narrowest_dtype_of(actual, expected),
         # Tests often give their reference first, so no verdict may depend on which side is which.
         digest=precision.digest + digest_of(expected),
         flushed=int(((actual == 0) != (expected == 0)).sum()),
     )
+
+
+def _narrowest_dtype_of(*sides: Tensor) -> str | None:
+    """By the values, since tests widen both sides before they compare them."""
+    if not any(x.is_floating_point() or x.is_complex() for x in sides):
+        return None
+    return next(x for x in _WIDTHS if all(_fits(side, getattr(torch, x)) for side in sides))
+
+
+def _fits(tensor: Tensor, dtype: torch.dtype) -> bool:
+    pieces = (numbers_of(piece).nan_to_num(0, 0, 0) for (piece,) in pieces_of(tensor))
+    return all((piece.to(dtype) == piece).all() for piece in pieces)
 
 
 def _numbers_in(value: object) -> Tensor | None:
