@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.dashboard.support import verdicts
 from tests.github_actions import Actions, workflow_in
 from tests.github_api import github_api, workflow_run_event
 from tests.runner.project import CASE, Project
@@ -90,18 +91,18 @@ def test_the_whole_way_from_init_to_the_dashboard(actions, tmp_path, monkeypatch
         with monkeypatch.context() as patch:
             patch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # Streamlit replaces it
             app.run()
-        return " ".join(one.value for kind in ("success", "error") for one in app.get(kind))
+        return verdicts(app)
 
-    assert "Passed" in shown()
+    assert shown() == ["passed"]
     git(reader.root, "pull", "--quiet")
-    assert "Failed" in shown()
+    assert shown() == ["failed"]
     assert reader.kernelgate("changes", "--json=.kernelgate/changes.json")[0] == 0
     (change,) = json.loads((reader.root / ".kernelgate/changes.json").read_text())["changes"]
     assert change["after"] == 21
     run = actions.files_on("kernelgate-runs")[-1]
     assert git(reader.root, "status", "--porcelain") == ""
     assert reader.kernelgate("accept", run, "--reason=Meant")[0] == 0
-    assert "Passed" in shown()
+    assert shown() == ["passed"]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """What passes between a command and its worker process."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 from pathlib import Path
@@ -65,6 +65,7 @@ class Entry:
     bytes_moved: int  # 0 if it is counted when the case runs
     groups: tuple[str, ...]
     interpretable: bool
+    _: KW_ONLY
     is_plain_test: bool = False  # which is run once, and not timed
     method: str = ""  # to time it by, so that it can be compared with an earlier time
     known: CaseResult | None = None  # what earlier steps have found, for this one to add to

@@ -25,7 +25,7 @@ MARK = "kernelgate_mark"
 
 
 def timed(case, device, kept=""):
-    entry = Entry(case.id, Path(), "", 0, (), True, kept)
+    entry = Entry(case.id, Path(), "", 0, (), True, method=kept)
     return measure(case, entry, device, requests.WITHOUT_PEERS).result
 
 
