@@ -28,6 +28,7 @@ from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status
 
 _EXIT_CODES = {Status.PASSED: 0, Status.FAILED: 1, Status.UNJUDGED: 2}
+_RUN_SCRIPTS = "bench", "nightly", "check", "compare", "backfill"
 
 _Command = Callable[[Options], Status]
 
@@ -38,9 +39,20 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def parse(argv: Sequence[str] | None) -> tuple[_Command, Options]:
-    given = vars(make_parser().parse_args(argv))
+    words, script_arguments = _split_after_a_script(sys.argv[1:] if argv is None else argv)
+    given = vars(make_parser().parse_args(words))
+    given["script_arguments"] = script_arguments
     command: _Command = given.pop("command")
     return command, Options(**{name: one for name, one in given.items() if one is not None})
+
+
+def _split_after_a_script(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str] | None]:
+    """Elsewhere, `--` only ends the options."""
+    ours = list(itertools.takewhile("--".__ne__, words))
+    may_name_one = any(word.endswith(".py") for word in ours) and ours[0] in _RUN_SCRIPTS
+    if "--" in words and may_name_one and make_parser().parse_args(ours).path:
+        return ours, words[len(ours) + 1 :]
+    return words, None
 
 
 def exit_code_of(command: Callable[[], Status]) -> int:
@@ -109,7 +121,7 @@ def make_parser() -> argparse.ArgumentParser:
             nargs="?",
             type=Path,
             metavar="PATH",
-            help="cases or pytest-benchmark tests (default: pyproject.toml's, or the built-in)",
+            help="cases, tests, or `SCRIPT.py -- ARGS` (default: the settings', or the built-in)",
         )
         sub.add_argument(
             "--plain-tests", action="store_true", help="take every test that launches a kernel"

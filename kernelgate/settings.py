@@ -49,6 +49,7 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     cases: str = ""
     plain_tests: bool = False
     comparison_helpers: tuple[_DottedName, ...] = ()
+    scripts: Annotated[tuple[str, ...], Meta(max_length=1000)] = ()  # each with its arguments
     build_command: str = ""
     case_timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 600.0
     time_threshold: Share = 0.02
@@ -63,6 +64,10 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     site_url: Annotated[str, Meta(pattern=_SITE_URL, max_length=500)] = ""
     overrides: dict[str, Override] = {}
     slurm: Annotated[dict[_Word, SlurmCard], Meta(max_length=20)] = {}
+
+    @property
+    def names_cases(self) -> bool:
+        return bool(self.cases or self.scripts)
 
     def override(self, case_id: str, name: str) -> float | None:
         """Give the setting from the last pattern that matches the case and has it."""

@@ -1,7 +1,8 @@
 """Running commands without paying for torch's import, which takes most of a small one's time.
 
 A command and its workers are still processes of their own. They are forked from a server that has
-imported torch and Triton's interpreter, so they cannot use a GPU.
+imported torch and Triton's interpreter, so they cannot use a GPU. With the variable SIMULATED,
+each worker has the simulated card from its start.
 """
 
 import gc
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 import traceback
+from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
@@ -60,6 +62,8 @@ def _become(argv, cwd, environment, first_on_path, outputs):
         sys.argv[:] = argv
         for name in [name for name in sys.modules if name.startswith(("kernelgate", "tests"))]:
             del sys.modules[name]
+        if environment.get("SIMULATED") and argv[0].endswith("worker.serve"):
+            import_module("tests.runner.simulated_card")
         runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
         code = 0
     except SystemExit as error:

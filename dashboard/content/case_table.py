@@ -37,7 +37,7 @@ GROUP_COLUMNS = {
 
 def group_of(case_id: str) -> str:
     """Tests go by their file, since a project may have hundreds of test functions."""
-    return case_id.partition("::")[0] if is_test(case_id) else operation_of(case_id)
+    return case_id.partition("::")[0].strip() if is_test(case_id) else operation_of(case_id)
 
 
 def by_group(rows: Sequence[Row]) -> dict[str, list[Row]]:

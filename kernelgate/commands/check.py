@@ -4,7 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelgate.commands.compared_builds import branch_build
-from kernelgate.commands.context import choice_of, configured_path, project_settings
+from kernelgate.commands.context import (
+    choice_of,
+    configured_path,
+    configured_scripts,
+    project_settings,
+)
 from kernelgate.commands.options import Options
 from kernelgate.commands.reports import replacing_reports, report
 from kernelgate.commands.sides import both_sides, describe_sides, side_flags
@@ -59,7 +64,11 @@ def check(options: Options) -> Status:
 def _judge_cases(base: Checkout, head: Checkout, choice: Choice, old_path: Path) -> Judgement:
     earlier, settings = read_settings(base.project), project_settings()
     with Worker(settings.case_timeout_s, base) as old, Worker(settings.case_timeout_s, head) as new:
-        sides = chosen_on_both(old, new, choice, old_path)
+        # The base also runs the scripts that the branch has taken out of the settings.
+        is_whole = choice.has_every_script and not choice.selection.is_filtered
+        dropped = configured_scripts(earlier) if is_whole else ()
+        scripts = tuple(dict.fromkeys([*choice.scripts, *dropped]))
+        sides = chosen_on_both(old, new, choice, replace(choice, path=old_path, scripts=scripts))
         (_, old_entries), (_, new_entries) = sides
         moves = {entry.own_id: entry.id for entry in old_entries if entry.own_id}
         inherited, own = (

@@ -58,7 +58,7 @@ def _measured(options: Options, old: Worker, new: Worker, choice: Choice) -> Jud
     assert new.checkout
     settings = project_settings()
     try:
-        sides = chosen_on_both(old, new, choice, choice.path)
+        sides = chosen_on_both(old, new, choice, choice)
     except NothingChosen:
         with suppress(NothingChosen):
             choice.entries(new, even_if_it_needs_a_gpu=True)

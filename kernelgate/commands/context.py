@@ -1,17 +1,20 @@
 """What several commands take from their options and from the project."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from kernelgate.commands.options import Options
 from kernelgate.errors import CannotJudge
+from kernelgate.file_kinds import is_script
 from kernelgate.gate.judgement import Status
 from kernelgate.project import BUILT_IN_SUITE, project_root
 from kernelgate.pytest_items import take_plain_tests, takes_plain_tests
 from kernelgate.records import requests
 from kernelgate.records.git import git, repository_of
 from kernelgate.records.requests import Request
+from kernelgate.records.scripts import file_of, script_named, script_of
 from kernelgate.records.store import store_for_reading
 from kernelgate.runner.choice import Choice
 from kernelgate.runner.commits.building import run_build_command
@@ -26,9 +29,38 @@ def configured_path(settings: Settings) -> Path | None:
     return (project_root() / settings.cases).resolve() if settings.cases else None
 
 
+def configured_scripts(settings: Settings) -> tuple[str, ...]:
+    try:
+        commands = [shlex.split(script) for script in settings.scripts]
+        return tuple(script_named((project_root() / x[0]).resolve(), x[1:]) for x in commands)
+    except (ValueError, IndexError):
+        raise CannotJudge(
+            'scripts: each must be a file and its arguments, as in "bench.py --rows 8", with '
+            "every quote closed"
+        ) from None
+
+
 def cases_path(options: Options) -> Path:
+    """A project that has only scripts is represented by the first."""
+    if script := script_of(options.case):
+        return file_of(script)
+    if options.path:
+        return options.path.resolve()
+    settings = project_settings()
     default = project_root() if takes_plain_tests() else BUILT_IN_SUITE
-    return Path(options.path or configured_path(project_settings()) or default).resolve()
+    first_script = [] if takes_plain_tests() else map(file_of, configured_scripts(settings))
+    return configured_path(settings) or next(iter(first_script), default)
+
+
+def _chosen_scripts(options: Options, path: Path, configured: Sequence[str]) -> Sequence[str]:
+    own = [script for script in configured if file_of(script) == path]
+    if options.script_arguments is not None:
+        return [script_named(path, options.script_arguments)]
+    if options.path:
+        return own or ([script_named(path, ())] if is_script(path) else [])
+    # A script's cases are found only by running it, which a choice among the others should spare.
+    is_filtered = options.keyword or options.group != "all" or options.ids is not None
+    return [] if is_filtered and not own else configured
 
 
 def with_plain_tests(command: Callable[[Options], Status]) -> Callable[[Options], Status]:
@@ -58,15 +90,23 @@ def _refuse_unknown_helpers(names: Sequence[str]) -> None:
 
 
 def choice_of(options: Options) -> Choice:
+    path, settings = cases_path(options), project_settings()
+    scripts = _chosen_scripts(options, path, configured := configured_scripts(settings))
+    for file in map(file_of, scripts):
+        if not (file.is_file() and file.suffix == ".py"):
+            raise CannotJudge(f"the script {file} is not a Python file")
     return Choice(
-        cases_path(options),
+        path,
         options.keyword,
         options.group,
         options.require_gpu,
         options.ids,
         None if options.new_methods else store_for_reading(options.store),
         options.parts,
-        configured_path(project_settings()),
+        configured_path(settings),
+        scripts=tuple(dict.fromkeys(scripts)),
+        has_every_script=not options.path,
+        project_scripts=configured,
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def init(options: Options) -> Status:
         raise CannotJudge(
             f"{root} is not the top of a git repository, which is where the workflows run"
         )
-    has_cases = bool(read_settings(root).cases)  # also refuses settings that cannot be read
+    has_cases = read_settings(root).names_cases  # also refuses settings that cannot be read
     files = {
         f".github/workflows/{path.name}": path.read_text(encoding="utf-8")
         for path in sorted((_TEMPLATES / "workflows").iterdir())
@@ -37,8 +38,8 @@ def init(options: Options) -> Status:
     origin = _origin_of_kernelgate()
     files[_REQUIREMENTS] = _requirements(root, origin)
     found = survey(root)
-    has_tests = bool(found.tests_path and (found.kernels or found.benchmark_files))
-    if not (has_cases or has_tests):
+    settings = _settings_for(found)
+    if not (has_cases or settings):
         files[_CASES] = (_TEMPLATES / "starting_cases.txt").read_text(encoding="utf-8")
     for name, text in files.items():
         if (root / name).exists() or (root / name).is_symlink():
@@ -49,34 +50,50 @@ def init(options: Options) -> Status:
         if name == _REQUIREMENTS and not origin:
             print_line(f"  Add a line to {name} that says where kernelgate comes from.", "yellow")
     if not has_cases:
-        settings = _settings_for(found) if has_tests else {"cases": _CASES}
-        lines = [f"{x} = {json.dumps(one, ensure_ascii=False)}" for x, one in settings.items()]
+        lines = [f"{x} = {_as_toml(one)}" for x, one in (settings or {"cases": _CASES}).items()]
         append_table(root, "tool.kernelgate", "\n".join(lines))
     keep_installable(root)
-    if has_tests and not has_cases:
+    if settings and not has_cases:
         _say_what_is_gated(found)
     print_line('Next: commit, then `kernelgate bench` and `kernelgate accept --reason "First"`.')
     return Status.PASSED
 
 
 def _settings_for(found: Survey) -> dict[str, object]:
-    plain: dict[str, object] = {"plain_tests": True} if found.kernels else {}
-    helpers = {"comparison_helpers": found.helpers} if found.kernels and found.helpers else {}
-    return {"cases": found.tests_path, **plain, **helpers}
+    settings = {
+        "cases": found.has_tests_to_gate and found.tests_path,
+        "plain_tests": found.has_plain_tests,
+        "comparison_helpers": found.has_plain_tests and found.helpers,
+        "scripts": list(map(shlex.quote, found.scripts)),
+    }
+    return {name: value for name, value in settings.items() if value}
+
+
+def _as_toml(value: object) -> str:
+    is_long = isinstance(value, list) and len(value) > 1
+    return json.dumps(value, ensure_ascii=False, indent=4 if is_long else None)
 
 
 def _say_what_is_gated(found: Survey) -> None:
-    print_line(
-        f"Triton kernels: {found.kernels}. Test files in {found.tests_path}: {found.test_files}."
-    )
-    if found.kernels:
-        print_line("Each test that launches a kernel will be gated, by its errors and its spills.")
-    if found.kernels and found.helpers:
+    if found.has_tests_to_gate:
+        where = f"Test files in {found.tests_path}: {found.test_files}"
+        print_line(f"Triton kernels: {found.kernels}. {where}.")
+    if found.has_plain_tests:
+        print_line("Each test that launches a kernel will be gated: its errors, spills and time.")
+    if found.has_plain_tests and found.helpers:
         print_line(f"Calls of {', '.join(found.helpers)} count as comparisons.")
     if found.benchmark_files:
         print_line(f"The benchmarks in {found.benchmark_files} of those files will be timed.")
     if found.scripts:
-        print_line(f"Scripts that time kernels are not gated: {some_of(found.scripts)}.", "yellow")
+        print_line(
+            f"On a GPU, these scripts will be run, and each call that they time will be gated: "
+            f"{some_of(found.scripts)}. Add any arguments that they need under `scripts`."
+        )
+    if found.other_scripts:
+        print_line(
+            f"These time kernels too, but may do more, and are left out of `scripts`: "
+            f"{some_of(found.other_scripts)}."
+        )
 
 
 def _requirements(root: Path, origin: str) -> str:

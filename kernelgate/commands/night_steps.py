@@ -64,7 +64,7 @@ def _stored_step(step: Step) -> NightStep:
 
 def _find_gpu(options: Options) -> Device:
     with Worker(project_settings().case_timeout_s) as worker:
-        worker.list_cases(choice_of(options).path)  # better to fail now than after the tests
+        choice_of(options).list_path(worker)  # better to fail now than after the tests
         require_gpu(worker, "nightly needs a GPU")
         return worker.rig.device
 

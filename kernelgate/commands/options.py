@@ -11,6 +11,7 @@ class Options:
 
     # Which cases, and how they are measured.
     path: Path | None = None
+    script_arguments: Sequence[str] | None = None  # if `path` is followed by `--`
     plain_tests: bool = False
     keyword: str = ""
     group: str = "all"

@@ -13,6 +13,7 @@ from kernelgate.gate.judgement import Status
 from kernelgate.project import PACKAGE
 from kernelgate.records.files import write_atomically
 from kernelgate.records.git import commit_of
+from kernelgate.records.scripts import script_of
 from kernelgate.records.store import prepare_local_folder
 from kernelgate.runner.worker.process import Worker
 
@@ -20,6 +21,8 @@ _MOST_NAME_CHARACTERS = 100
 
 
 def repro(options: Options) -> Status:
+    if script := script_of(options.case):
+        raise CannotJudge(f"this case has a script already: python {script}")
     path = cases_path(options)
     build_work_tree()
     with Worker(project_settings().case_timeout_s) as worker:
@@ -34,7 +37,7 @@ def repro(options: Options) -> Status:
         + (f" at commit {commit.label}, with:" if commit else ":"),
         *(f"  {name} {version}" for name, version in (rig.versions | packages).items()),
     ]
-    script = Template((PACKAGE / "templates/repro.txt").read_text("utf-8")).substitute(
+    text = Template((PACKAGE / "templates/repro.txt").read_text("utf-8")).substitute(
         circumstances="\n".join(f"# {printable(line)}" for line in circumstances),
         file=repr(named[0].file),
         case_id=repr(options.case),
@@ -43,8 +46,8 @@ def repro(options: Options) -> Status:
     # An earlier script may hold the user's edits.
     for number in itertools.count(1):
         file = prepare_local_folder() / f"repro_{stem}{f'_{number}' if number > 1 else ''}.py"
-        if not file.exists() or file.read_bytes() == script.encode():
+        if not file.exists() or file.read_bytes() == text.encode():
             break
-    write_atomically(file, script)
+    write_atomically(file, text)
     print_line(f"Wrote {file}")
     return Status.PASSED

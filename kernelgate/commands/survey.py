@@ -13,7 +13,14 @@ from kernelgate.records.git import git
 
 _TRITON_KERNEL = re.compile(rb"^\s*@(triton\.)?jit\b", re.MULTILINE)
 _BENCHMARK = re.compile(rb"def test\w*\([^)]*\bbenchmark\b")
-_TIMING = re.compile(rb"\bdo_bench|\btorch\.utils\.benchmark\b")
+_TIMING = re.compile(rb"\bdo_bench|\btorch\.utils(\.| import )benchmark\b")
+_IMPORT = re.compile(rb"^\s*(?:from|import) .*", re.MULTILINE)
+# A guard, or a statement at the top level that runs a report or a timer.
+_RUNS = re.compile(
+    rb"^if __name__|^\w[\w.]*\.run\(|^(?!def |class |from |import )\w.*(do_bench|Timer\()|^for ",
+    re.MULTILINE,
+)
+_NAMED_AS_A_BENCHMARK = re.compile(r"bench|perf", re.IGNORECASE)
 _COMPARES = re.compile(r"(assert|check|verify)\w*(close|equal|near)|allclose")
 _KNOWN_COMPARISON = re.compile(r"(testing\.assert_\w*close|\.allclose)$")
 
@@ -25,7 +32,16 @@ class Survey:
     test_files: int
     benchmark_files: int
     helpers: list[str]  # that compare tensors without a function that kernelgate knows
-    scripts: list[str]  # that time kernels
+    scripts: list[str]  # that time kernels, and are named as benchmarks
+    other_scripts: list[str]  # that do so too, but may also train a model or download data
+
+    @property
+    def has_plain_tests(self) -> bool:
+        return bool(self.tests_path and self.kernels)
+
+    @property
+    def has_tests_to_gate(self) -> bool:
+        return self.has_plain_tests or bool(self.benchmark_files)
 
 
 def survey(root: Path) -> Survey:
@@ -35,6 +51,7 @@ def survey(root: Path) -> Survey:
     path = _path_of(root, tests)
     tests = [name for name in tests if PurePosixPath(name).is_relative_to(path)]
     helpers = {name for text in texts.values() for name in _helpers_in(text)}
+    scripts = list(_scripts_among(texts))
     used = b"".join(texts[name] for name in tests)
     return Survey(
         kernels=sum(len(_TRITON_KERNEL.findall(text)) for text in texts.values()),
@@ -42,8 +59,22 @@ def survey(root: Path) -> Survey:
         test_files=len(tests),
         benchmark_files=sum(bool(_BENCHMARK.search(texts[name])) for name in tests),
         helpers=sorted(name for name in helpers if f"{name}(".encode() in used),
-        scripts=[x for x, text in texts.items() if _TIMING.search(text) and not _is_a_test(x)],
+        scripts=[name for name in scripts if _NAMED_AS_A_BENCHMARK.search(name)],
+        other_scripts=[name for name in scripts if not _NAMED_AS_A_BENCHMARK.search(name)],
     )
+
+
+def _scripts_among(texts: dict[str, bytes]) -> Iterator[str]:
+    """Find the programs that use a timer, or import a module beside or above them that does."""
+    timing = [PurePosixPath(name) for name, text in texts.items() if _TIMING.search(text)]
+    for name, text in texts.items():
+        path, imports = PurePosixPath(name), b" ".join(_IMPORT.findall(text))
+        imported = {word.decode() for word in re.findall(rb"\w+", imports)}
+        uses_a_timer = any(
+            one == path or (one.stem in imported and one.parent in path.parents) for one in timing
+        )
+        if uses_a_timer and _RUNS.search(text) and not _is_a_test(name):
+            yield name
 
 
 def _is_a_test(name: str) -> bool:

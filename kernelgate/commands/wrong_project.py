@@ -30,10 +30,10 @@ def refuse_wrong_store(chosen: Path | None) -> None:
 
 def refuse_enclosed_project(options: Options) -> None:
     """A folder with a `pyproject.toml` is a project, even inside the one that was meant."""
-    if options.path or project_settings().cases:
+    if options.path or project_settings().names_cases:
         return
     for outer in _outer_projects(project_root()):
-        if read_settings(outer).cases:
+        if read_settings(outer).names_cases:
             raise CannotJudge(
                 f"{project_root()} names no cases, but the project around it does. Run from "
                 f"{outer}, or give PATH. The built-in suite is {BUILT_IN_SUITE}."

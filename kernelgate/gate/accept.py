@@ -149,6 +149,7 @@ def _move(
         outputs=errors.outputs,
         quantisation_errors=errors.quantisation_errors,
         reference_digest=errors.reference_digest,
+        tunings=measured.tunings,
         flops=measured.flops,
         sweep=measured.sweep,
         parameters=measured.parameters,
@@ -237,7 +238,7 @@ def moment_after(earlier: Sequence[Acceptance | BuildAcceptance]) -> datetime:
 def _has_changed(case: CaseVerdict, pair: Pair | None, settings: Settings) -> bool:
     if pair is None or case.verdict is not Verdict.PASS or pair.has_other_bits:
         return True
-    if pair.on_another_toolchain:
+    if pair.on_another_toolchain or set(pair.now.tunings) != set(pair.before.tunings):
         return True
     lacks_figures = any(
         output.masked is not None and pair.before.outputs[name].masked is None
@@ -263,4 +264,5 @@ def _acceptance(run: Run, case_ids: list[str], reason: str) -> Acceptance:
         card_id=run.card_id,
         cases=case_ids,
         project_path=run.selection.project_path,
+        project_scripts=run.selection.project_scripts,
     )

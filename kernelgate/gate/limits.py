@@ -28,7 +28,7 @@ def set_threshold(accepted: CaseResult, device: Device, settings: Settings) -> f
         return chosen
     if device.is_host:
         return settings.host_time_threshold
-    is_short = accepted.time.median_us < settings.short_case_us
+    is_short = accepted.time.median_us / max(accepted.relaunches, 1) < settings.short_case_us
     return settings.short_time_threshold if is_short else settings.time_threshold
 
 

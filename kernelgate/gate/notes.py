@@ -9,7 +9,6 @@ from kernelgate.gate.judgement import CaseVerdict
 from kernelgate.gate.pairs import Pair
 from kernelgate.gate.reasons import Reason, Why
 from kernelgate.patterns import matches
-from kernelgate.records.methods import UNTIMED
 from kernelgate.records.schema import ALL_PEERS, Baseline, Run
 from kernelgate.records.toolchains import Toolchain, toolchain_of
 from kernelgate.settings import Settings
@@ -31,8 +30,9 @@ def notes_on(
     timed = [pairs[case.id] for case in cases if case.speed and pairs[case.id].now.source_digest]
     if count := sum(pair.is_unsettled and pair.now.id not in run.retrials for pair in timed):
         yield Why.UNSETTLED_CASES(count=count)
-    if run.device.is_gpu and (count := sum(case.method == UNTIMED for case in run.cases)):
-        yield Why.UNTIMED_TESTS(count=count)
+    untimed = ((x.id, x.why_untimed) for x in run.cases if x.why_untimed and run.device.is_gpu)
+    for text, ids in ids_by(untimed).items():
+        yield Why.UNTIMED_TESTS(cases=ids, text=text)
     ungated = (x for pair in pairs.values() for x in ungated_costs(pair.now, pair.before, settings))
     for metric, count in Counter(ungated).items():
         yield Why.UNGATED_COST(metric=metric, count=count)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from kernelgate.project import covers
 from kernelgate.records.schema import Baseline, CaseResult, Run, is_test
+from kernelgate.records.scripts import script_of
 
 
 def missing_cases(run: Run, baseline: Baseline, is_whole: bool = False) -> list[CaseResult]:
@@ -21,14 +22,19 @@ def missing_cases(run: Run, baseline: Baseline, is_whole: bool = False) -> list[
     # Files and folders that were renamed are still recognised by the cases that they kept.
     asked, is_folder = set(selection.parts or [selection.path]), not selection.path.endswith(".py")
     for case in baseline.cases:
-        if case.id in measured:
+        if case.id in measured and not script_of(case.id):
             has_moved = is_folder and not covers(selection.path, case.file)
             asked.add(str(PurePosixPath(case.file).parent) if has_moved else case.file)
     # A folder can hold both declared cases and tests, and a run is of one kind.
-    kinds = set(map(is_test, measured | run.skipped.keys())) or {False, True}
+    of_the_path = [x for x in measured | run.skipped.keys() if not script_of(x)]
+    kinds = set(map(is_test, of_the_path)) or {False, True}
     origins = baseline.acceptances_by_case()
 
     def is_asked(case: CaseResult) -> bool:
+        if script := script_of(case.id):
+            # Taking a script out of the setting `scripts` lets none of its cases go.
+            was_set = case.id in origins and script in origins[case.id].project_scripts
+            return script in selection.scripts or (selection.has_every_script and was_set)
         if any(covers(path, case.file) for path in asked):
             return is_test(case.id) in kinds or not is_folder
         # Changing the setting `cases` lets none of the project's cases go.

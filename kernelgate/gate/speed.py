@@ -42,7 +42,7 @@ def time_flaw(result: CaseResult, device: Device) -> Reason | None:
     if device.is_interpreter:
         return None
     if result.method == UNTIMED:
-        return Why.UNTIMED()
+        return Why.UNTIMED(text=result.why_untimed)
     if result.shared_card:
         return Why.SHARED_CARD()
     is_a_glance = is_brief(result.method) and COPY not in result.peers

@@ -25,7 +25,7 @@ class _AskedForATime(BaseException):
 def fill_caches(case: Case, device: torch.device) -> None:
     """Any failure is left for the measurement to find and to report."""
 
-    def run_all(_run: Any, tuner: Any, *arguments: Any, **options: Any) -> None:
+    def run_all(_run: Any, tuner: Any, /, *arguments: Any, **options: Any) -> None:
         list(run_each_configuration(tuner, arguments, options))
 
     with (

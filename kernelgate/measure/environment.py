@@ -69,6 +69,10 @@ def require_timing(device: torch.device) -> None:
         )
 
 
+def is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
 def describe_device(device: torch.device) -> Device:
     if device.type == "cpu":
         return Device(arch=CPU_ARCH, name="interpreter")

@@ -3,6 +3,7 @@
 Triton is imported only inside the functions, since its interpreter must be chosen before that.
 """
 
+import copy
 import functools
 import inspect
 import sys
@@ -44,6 +45,31 @@ def wrapping_autotuners(wrapper: Wrapper) -> Patch:
     return _wrapping(Autotuner, "run", wrapper)
 
 
+@contextmanager
+def answering_autotuners(time_of: Wrapper) -> Iterator[None]:
+    """`time_of` gives each configuration's times. The cache on disk is neither read nor written."""
+    from triton.runtime.autotuner import Autotuner
+
+    def without_the_disk(tuner: Any, key: Any, configurations: Any, choose: Wrapper) -> bool:
+        choose()
+        return False
+
+    with (
+        _wrapping(Autotuner, "_bench", time_of),
+        patch.object(Autotuner, "check_disk_cache", without_the_disk),
+    ):
+        yield
+
+
+def trial_launch(
+    bench: Wrapper, tuner: Any, values: Sequence[Any], options: dict[str, Any], configuration: Any
+) -> Wrapper:
+    """Give the call that the autotuner would time, with the hooks that restore its tensors."""
+    with patch.dict(vars(tuner), do_bench=lambda call, quantiles: call):
+        launch: Wrapper = bench(tuner, *values, config=configuration, **options)
+    return launch
+
+
 def wrapping_compilations(wrapper: Wrapper) -> Patch:
     import triton
 
@@ -61,9 +87,54 @@ def raising_in_events(method: str, error: type[BaseException]) -> Patch:
     return patch.object(torch.cuda.Event, method, side_effect=error)
 
 
+def wrapping_the_device_clock(wrapper: Wrapper) -> Patch:
+    return _wrapping(torch.cuda.Event, "elapsed_time", wrapper)
+
+
 def replacing_in_cuda(**functions: Any) -> Patch:
     replaced: Patch = patch.multiple(torch.cuda, **functions)
     return replaced
+
+
+@contextmanager
+def wrapping_triton_timers(wrapper: Wrapper) -> Iterator[None]:
+    from triton import testing
+
+    with _wrapping(testing, "do_bench", wrapper), _wrapping(testing, "do_bench_cudagraph", wrapper):
+        yield
+
+
+def as_triton_answers(milliseconds: list[float], quantiles: Any, return_mode: str) -> Any:
+    from triton import testing
+
+    return testing._summarize_statistics(milliseconds, quantiles, return_mode)
+
+
+def wrapping_perf_reports(at_a_point: Wrapper) -> Patch:
+    """`at_a_point` gets the report, its benchmark and the arguments, in place of its function."""
+    from triton.testing import Mark
+
+    def run_watched(run: Wrapper, report: Any, benchmark: Any, /, *rest: Any, **named: Any) -> Any:
+        watched = copy.copy(report)
+        watched.fn = lambda **given: at_a_point(report, benchmark, given)
+        return run(watched, benchmark, *rest, **named)
+
+    return _wrapping(Mark, "_run", run_watched)
+
+
+@contextmanager
+def wrapping_torch_timers(wrapper: Wrapper) -> Iterator[None]:
+    from torch.utils.benchmark import Timer
+
+    with ExitStack() as stack:
+        for name in ("timeit", "blocked_autorange", "adaptive_autorange"):
+            stack.enter_context(_wrapping(Timer, name, wrapper))
+        yield
+
+
+def python_task_of(timer: Any) -> tuple[Any, dict[str, Any]] | None:
+    """Give the statement and labels of a `torch.utils.benchmark.Timer`, and its variables."""
+    return (timer._task_spec, dict(timer._globals)) if timer._language.name == "PYTHON" else None
 
 
 def replacing_the_benchmark_fixture(call: Wrapper, pedantic: Wrapper) -> Patch:

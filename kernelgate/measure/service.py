@@ -1,13 +1,18 @@
 """The cases and the device of one worker process, and what it can be asked to do with them."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
+from msgspec import structs
 
+from kernelgate.file_kinds import holds_tests
 from kernelgate.measure import environment
 from kernelgate.measure.adapters.project_tests import ProjectTests
 from kernelgate.measure.cache_filling import fill_caches
@@ -15,7 +20,7 @@ from kernelgate.measure.cases.arguments import Arguments, make_arguments
 from kernelgate.measure.cases.bytes_moved import declared_bytes
 from kernelgate.measure.cases.calls import declared_as
 from kernelgate.measure.cases.case import Case
-from kernelgate.measure.cases.discovery import holds_tests, load_suite
+from kernelgate.measure.cases.discovery import load_suite
 from kernelgate.measure.cases.tensors import TensorFactory
 from kernelgate.measure.identity.definitions import definitions_of
 from kernelgate.measure.identity.own_source import walk_from
@@ -26,11 +31,25 @@ from kernelgate.measure.internals import CompilationCounter, make_cache_keys_ste
 from kernelgate.measure.offline.absent_card import standing_in_while_interpreting
 from kernelgate.measure.process_count import room_for_processes
 from kernelgate.measure.timing.compiled_peer import CompiledPeer
+from kernelgate.measure.timing.tuners import Tuners
 from kernelgate.pytest_items import takes_plain_tests
-from kernelgate.records.messages import Definition, Entry, Measurement, Peers, PeerTimes, Rig
+from kernelgate.records.messages import (
+    Definition,
+    Entry,
+    Measurement,
+    Peers,
+    PeerTimes,
+    Rig,
+    ScriptEnd,
+    TimedCall,
+)
 from kernelgate.records.methods import INTERPRETED, REPLAYED, TRACED
 from kernelgate.records.requests import Request
 from kernelgate.records.schema import COMPILED
+
+if TYPE_CHECKING:
+    from kernelgate.measure.adapters.plain_trial import PlainTrials
+    from kernelgate.measure.adapters.scripts.running import RunningScript
 
 
 class Service:
@@ -48,10 +67,13 @@ class Service:
                 standing_in_while_interpreting(is_available=takes_plain_tests())
             )
         make_cache_keys_steady()
+        self._tuners = Tuners(self._device)
+        self._patches.enter_context(self._tuners.installed())
         self.compilations = CompilationCounter()
         self._suites: dict[Path, dict[Path, list[Case]]] = {}
         self._files: dict[Path, list[Case]] = {}
         self._tests = ProjectTests(self._device)
+        self._script: RunningScript | None = None
         self._compiled: CompiledPeer | None = None  # the peer that is being compiled
         self._examples: Arguments = {}  # and its arguments
 
@@ -101,27 +123,38 @@ class Service:
         return {name: package.version for name, package in packages_of(files).items()}
 
     def measure(self, entry: Entry, request: Request) -> Measurement:
+        with self._tuners.following(entry.tunings) as chosen:
+            measurement = self._measure(entry, request)
+        # A kernel may import more when it is called.
+        refuse_stale_copies(self._script.file if self._script else entry.source)
+        tunings = tuple(dict.fromkeys([*measurement.result.tunings, *chosen]))
+        return replace(measurement, result=structs.replace(measurement.result, tunings=tunings))
+
+    def _measure(self, entry: Entry, request: Request) -> Measurement:
         # Only now, since they define Triton kernels and the interpreter must be chosen before that.
-        from kernelgate.measure.adapters.plain_trial import measure_plain_test
         from kernelgate.measure.adapters.pytest_trial import measure_test
         from kernelgate.measure.trial import measure
 
-        is_plain = entry.id in self._tests and entry.is_plain_test
-        if request.times and not is_plain:
+        if request.times:
             environment.require_timing(self._device)
-        if is_plain:
-            session = self._tests.session_of(entry.id)
-            measurement = measure_plain_test(entry, session, self._tests.comparisons_of(entry.id))
-        elif entry.id in self._tests:
-            measurement = measure_test(
-                entry, self._tests.session_of(entry.id), self._device, request
-            )
-        elif case := self._case_of(entry):
-            measurement = measure(case, entry, self._device, request)
-        else:
-            return Measurement(entry.failed("crashed", "its file no longer declares it"))
-        refuse_stale_copies(entry.source)  # a kernel may import more when it is called
-        return measurement
+        if self._script:
+            return self._script.measure(entry, request)
+        if entry.id in self._tests and entry.is_plain_test:
+            return self._plain_trials.measure(entry, request)
+        if entry.id in self._tests:
+            return measure_test(entry, self._tests.session_of(entry.id), self._device, request)
+        if case := self._case_of(entry):
+            return measure(case, entry, self._device, request)
+        return Measurement(entry.failed("crashed", "its file no longer declares it"))
+
+    def advance_script(self, file: Path, arguments: Sequence[str]) -> TimedCall | ScriptEnd:
+        """Run the script up to its next timed call, which `measure` then takes."""
+        from kernelgate.measure.adapters.scripts.running import RunningScript
+
+        self._script = self._script or RunningScript(file, arguments, self._device)
+        reached = self._script.advance()
+        refuse_stale_copies(file)
+        return reached
 
     def prepare_peer(self, entry: Entry) -> None:
         """Make the arguments for `compile_peer`, which needs the card."""
@@ -173,8 +206,16 @@ class Service:
             torch.cuda.synchronize(self._device)  # after a fault on the device, this ends a helper
             torch.cuda.empty_cache()
 
+    @cached_property
+    def _plain_trials(self) -> "PlainTrials":
+        from kernelgate.measure.adapters.plain_trial import PlainTrials
+
+        return PlainTrials(self._tests, self._tuners, self._device)
+
     def _functions_of(self, entry: Entry) -> list[Callable[..., object]]:
         """Give its kernel and its reference as they were declared, or else the test."""
+        if self._script and self._script.question:
+            return [self._script.question.function]
         case = self._case_of(entry)
         functions = (
             [case.kernel, case.reference] if case else [self._tests.functions().get(entry.id)]

@@ -1,6 +1,7 @@
 """Workers whose cases have a planted fault, and what a trial with them finds."""
 
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from kernelgate.records.methods import is_compute_bound, method_of
 from kernelgate.records.requests import Request
 from kernelgate.records.schema import Baseline, CaseResult, Run, Selection
 from kernelgate.records.store import prepare_local_folder
-from kernelgate.runner.choice import Choice, with_methods
+from kernelgate.runner.choice import Choice, traced_last
 from kernelgate.runner.measuring import measure_alone
 from kernelgate.runner.worker.process import Worker
 from kernelgate.settings import Settings
@@ -48,7 +49,8 @@ class Planter(Struct, frozen=True):
         return Worker(self.settings.case_timeout_s, variables=variables)
 
     def entries(self, worker: Worker) -> list[Entry]:
-        return with_methods(Choice(PLANTED_CASES).entries(worker), self.methods)
+        entries = Choice(PLANTED_CASES).entries(worker)
+        return traced_last(replace(one, method=self.methods.get(one.id, "")) for one in entries)
 
     def measure(self, worker: Worker, request: Request, title: str) -> Run:
         """The run is never stored."""

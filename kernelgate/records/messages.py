@@ -1,5 +1,6 @@
 """What passes between a command and its worker process."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
@@ -9,17 +10,23 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kernelgate.privacy import publishable
+from kernelgate.project import stable_name
+from kernelgate.records.methods import TRACED, in_full, method_of
 from kernelgate.records.schema import (
     COMPILED,
+    Baseline,
     CaseResult,
     Commit,
     CompiledKernel,
     Device,
     Outcome,
+    Parameter,
     Run,
     Selection,
     Timing,
+    Tuning,
 )
+from kernelgate.records.scripts import file_of, script_of
 from kernelgate.records.store import new_run_id
 
 _MAX_MESSAGE_CHARACTERS = 1000
@@ -66,10 +73,27 @@ class Entry:
     groups: tuple[str, ...]
     interpretable: bool
     _: KW_ONLY
-    is_plain_test: bool = False  # which is run once, and not timed
+    is_plain_test: bool = False
     method: str = ""  # to time it by, so that it can be compared with an earlier time
+    tunings: tuple[Tuning, ...] = ()  # to follow, likewise; the first that fits a kernel counts
     known: CaseResult | None = None  # what earlier steps have found, for this one to add to
+    measured: "Measurement | None" = None  # of a script's call, when the script was run to find it
     own_id: str = ""  # in its commit, if it is known by the id that it has moved to since
+
+    @classmethod
+    def of_a_script(cls, case_id: str) -> "Entry":
+        file = file_of(script_of(case_id))
+        return cls(case_id, file, stable_name(file), 0, (), interpretable=False, method=TRACED)
+
+    @property
+    def is_checked_in_turn(self) -> bool:
+        """Whether its check leaves behind what its time is taken of, until the next case."""
+        return self.is_plain_test or bool(script_of(self.id))
+
+    def like(self, earlier: CaseResult, where: Rig | Run | Baseline) -> "Entry":
+        """Give the case as it must be measured for its result to be compared with that one."""
+        tunings = tuple(dict.fromkeys([*earlier.tunings, *self.tunings]))
+        return dataclasses.replace(self, method=in_full(method_of(earlier, where)), tunings=tunings)
 
     def result_so_far(self) -> CaseResult:
         if self.known:
@@ -94,6 +118,29 @@ class Measurement:
     result: CaseResult
     samples: list[float] = field(default_factory=list)  # seconds
     is_skipped: bool = False  # a test; its result is a failure that says why
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimedCall:
+    """A call that a script has given to a timer."""
+
+    name: str
+    number: int = 1  # among those that would otherwise have its name
+    source_digest: str = ""  # of the script
+    # Under `perf_report`:
+    plot: str = ""
+    line: str = ""
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+
+    @property
+    def point(self) -> tuple[object, ...]:
+        """What it shares with the other lines' calls that are its peers."""
+        return self.plot, *self.parameters.items(), self.number
+
+
+@dataclass(frozen=True)
+class ScriptEnd:
+    failure: str = ""
 
 
 class Peers(Enum):

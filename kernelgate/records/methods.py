@@ -12,7 +12,7 @@ REPLAYED = "cuda-graph-rotating-sets/2"  # the one that a run on a GPU names as 
 PACED = "cuda-graph-paced/1"
 TRACED = "trace-flushed-l2/1"
 INTERPRETED = "interpreter-host-clock/1"
-UNTIMED = "not timed"  # a plain test's
+UNTIMED = "not timed"  # a plain test's, without a GPU or if its launches cannot be repeated
 
 ON_A_GPU = REPLAYED, PACED, TRACED
 _BRIEF = ", briefly"
@@ -48,11 +48,15 @@ def briefly(method: str) -> str:
     return method + _BRIEF
 
 
+def in_full(method: str) -> str:
+    return method.removesuffix(_BRIEF)
+
+
 def is_brief(method: str) -> bool:
     return method.endswith(_BRIEF)
 
 
 def marks_of(method: str) -> list[str]:
     """The words to show beside a time. The usual method has none."""
-    marks = [_MARKS.get(method.removesuffix(_BRIEF)), is_brief(method) and "brief"]
+    marks = [_MARKS.get(in_full(method)), is_brief(method) and "brief"]
     return [mark for mark in marks if mark]

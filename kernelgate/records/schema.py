@@ -161,6 +161,15 @@ class Launch(Struct, frozen=True, kw_only=True):
     shared_bytes: int
 
 
+class Tuning(Struct, frozen=True):
+    """The configuration that an autotuned kernel was given, for one of its keys."""
+
+    kernel: str
+    key: str
+    digest: str  # of the kernel's source, all its configurations, and Triton's version
+    configuration: str
+
+
 class Package(Struct, frozen=True):
     version: str
     digest: str = ""  # of its files, which tells it from a stranger's package of that name
@@ -180,6 +189,8 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     flops: Annotated[int, Meta(ge=0)] = 0  # of one call; 0 if the case declares none
     matmul_tflop_per_s: NonNegative | None = None  # of PyTorch's, in the same run
     method: str = ""  # how it was timed, if not as its run or baseline says
+    relaunches: int = 0  # of a plain test: how many launches its time is the sum of
+    why_untimed: str = ""  # if a plain test has no time
     card_id: str = ""  # if not its run's, as when several jobs shared the run
     sweep: str = ""  # the name that it shares with the cases that differ only in their parameters
     parameters: dict[str, Parameter] = {}
@@ -199,6 +210,7 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     add_host_us: NonNegative | None = None  # of `torch.add(out=)`, measured in turn with it
     peak_bytes: Annotated[int, Meta(ge=0)] | None = None  # that a call allocates
     configurations: dict[str, str] = {}  # what each autotuned kernel chose
+    tunings: tuple[Tuning, ...] = ()  # the same by key, for later runs to follow
     source_digest: str = ""  # of the files that define the kernel, and of all that they import
     own_source_digest: str = ""  # of only the definitions that the kernel reaches
     reference_digest: str = ""  # the same for the reference
@@ -258,6 +270,9 @@ class Selection(Struct, frozen=True, kw_only=True):
     group: str = "all"
     parts: tuple[str, ...] = ()  # the paths under it that pytest was given, if several
     project_path: str = ""  # the setting `cases` at the time
+    scripts: tuple[str, ...] = ()  # each with its arguments
+    has_every_script: bool = False  # of the setting `scripts`, since it was given no path
+    project_scripts: tuple[str, ...] = ()  # that setting at the time
 
     @property
     def is_filtered(self) -> bool:
@@ -302,6 +317,7 @@ class Acceptance(Struct, frozen=True, kw_only=True):
     cases: list[str]  # whose time it gave
     untimed_cases: list[str] = []  # that it changed otherwise, or dropped
     project_path: str = ""  # as in its run's selection
+    project_scripts: tuple[str, ...] = ()  # likewise
 
     def __post_init__(self) -> None:
         _make_publishable(self, "reason")
@@ -380,7 +396,7 @@ class BuildBaseline(Document, frozen=True, kw_only=True, tag="build baseline"):
 
 
 def is_test(case_id: str) -> bool:
-    """A pytest-benchmark test has pytest's name for it, which no declared case may have."""
+    """A test or a script's call has colons in its id, which no declared case may have."""
     return "::" in case_id
 
 

@@ -153,7 +153,7 @@ def _store_flag(store: Path | None) -> list[object]:
 
 
 def _case_arguments(case_id: str, result: CaseResult | None) -> list[str]:
-    flags = ["--plain-tests"] if result and result.method == UNTIMED else []
+    flags = ["--plain-tests"] if result and (result.relaunches or result.method == UNTIMED) else []
     return [*flags, *(["--"] if case_id.startswith("-") else []), case_id]
 
 

@@ -26,7 +26,7 @@ TEMPLATES = {
     Why.SHARED_CARD: "another process kept using the card, which can hide a slowdown",
     Why.ZERO_TIME: "the time is not above zero",
     Why.NO_TIME: "the time or the copy floor was not measured",
-    Why.UNTIMED: "a plain test is not timed",
+    Why.UNTIMED: "it is not timed: {text}",
     Why.BELOW_THE_FLOOR: "{time_us:.2f} µs is far below the copy floor of {copy_us:.2f} µs, so "
     "work escaped the timer or bytes_moved is too high",
     Why.IN_THE_BASELINE: "in the baseline, {flaw}",
@@ -116,7 +116,7 @@ TEMPLATES = {
     Why.UNSETTLED_CASES: "Cases with other code than the baseline's, timed on another card: "
     "{count}. Cards differ by a few per cent, so measure these with `kernelgate bench`, which "
     "rules that out.",
-    Why.UNTIMED_TESTS: "Plain tests, whose errors are gated but not their time: {count}.",
+    Why.UNTIMED_TESTS: "The errors of {cases:first} are gated, but not the time: {text}.",
     Why.UNGATED_COST: "Cases whose {metric.name} is not gated, since their baseline lacks it: "
     "{count}. `kernelgate accept` adds it.",
     Why.PEER_FAILED: "The peer {peer!r} could not be timed for {cases:first}: {text}",

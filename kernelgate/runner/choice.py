@@ -1,8 +1,8 @@
 """Which cases a command was asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -10,10 +10,12 @@ import pytest
 from kernelgate.errors import CannotJudge, NothingChosen
 from kernelgate.project import stable_name
 from kernelgate.records.messages import Entry
-from kernelgate.records.methods import TRACED, method_of
+from kernelgate.records.methods import TRACED
 from kernelgate.records.schema import Selection
+from kernelgate.records.scripts import file_of, script_of
 from kernelgate.records.store import Store
 from kernelgate.runner.plugin import ChoosingPlugin
+from kernelgate.runner.scripts import cases_of_script, is_whole_script
 from kernelgate.runner.worker.process import Worker
 
 
@@ -23,17 +25,16 @@ def require_gpu(worker: Worker, why: str = "--require-gpu was given") -> None:
         raise CannotJudge(f"{why}, and no GPU is in use")
 
 
-def with_methods(entries: Sequence[Entry], methods: Mapping[str, str]) -> list[Entry]:
-    """Traced ones come last, since each other case after them needs a fresh process."""
-    held = [replace(entry, method=methods.get(entry.id, "")) for entry in entries]
-    return sorted(held, key=lambda entry: entry.method == TRACED)
+def traced_last(entries: Iterable[Entry]) -> list[Entry]:
+    """Each other case after a traced one needs a fresh process."""
+    return sorted(entries, key=lambda entry: entry.method == TRACED)
 
 
 def case_named(
     worker: Worker, path: Path, case_id: str, *, even_if_it_needs_a_gpu: bool = False
 ) -> Entry:
     assert worker.checkout
-    for entry in worker.list_cases(path):
+    for entry in [Entry.of_a_script(case_id)] if script_of(case_id) else worker.list_cases(path):
         if entry.id == case_id:
             if not (even_if_it_needs_a_gpu or entry.interpretable or worker.rig.device.is_gpu):
                 raise CannotJudge(f"{case_id} needs a GPU, and none is in use")
@@ -51,6 +52,9 @@ class Choice:
     store: Store | None = None  # whose baseline says how each case is timed
     parts: tuple[Path, ...] = ()  # if `ids` are all the tests in several paths
     project_path: Path | None = None  # the setting `cases`
+    scripts: tuple[str, ...] = ()
+    has_every_script: bool = False
+    project_scripts: tuple[str, ...] = ()  # the setting `scripts`
 
     @property
     def selection(self) -> Selection:
@@ -60,12 +64,26 @@ class Choice:
             group=self.group,
             parts=tuple(map(stable_name, self.parts)),
             project_path=stable_name(self.project_path) if self.project_path else "",
+            scripts=self.scripts,
+            has_every_script=self.has_every_script,
+            project_scripts=self.project_scripts,
         )
 
+    def list_path(self, worker: Worker) -> list[Entry]:
+        """Give the cases that can be found without running a script."""
+        return [] if self.path in map(file_of, self.scripts) else worker.list_cases(self.path)
+
     def entries(self, worker: Worker, *, even_if_it_needs_a_gpu: bool = False) -> list[Entry]:
-        entries = worker.list_cases(self.path)
+        entries = self.list_path(worker)
         if self.requires_gpu:
             require_gpu(worker)
+        if not (entries or worker.rig.device.is_gpu):
+            raise NothingChosen(
+                f"no cases in {self.path} can run here: it has no list named CASES, so it is taken "
+                "for a benchmark script, which needs a GPU"
+            )
+        as_accepted = self._as_accepted(worker)
+        entries = [*map(as_accepted, entries), *self._run_scripts(worker, as_accepted)]
         groups = {"all"}.union(*(entry.groups for entry in entries))
         if self.group not in groups:
             raise NothingChosen(
@@ -83,14 +101,26 @@ class Choice:
             )
         if self.ids is not None and not (entries := [x for x in entries if x.id in self.ids]):
             raise NothingChosen("pytest chose no test that uses the `benchmark` fixture")
-        chosen = self.by_keyword(entries) if self.keyword else entries
-        return with_methods(chosen, self._accepted_methods(worker))
+        chosen = {x.id: x for x in (self.by_keyword(entries) if self.keyword else entries)}
+        # Choosing among a script's cases must not hide that it failed before it came to them.
+        return traced_last((chosen | {x.id: x for x in entries if is_whole_script(x)}).values())
 
-    def _accepted_methods(self, worker: Worker) -> dict[str, str]:
+    def _run_scripts(self, worker: Worker, as_accepted: Callable[[Entry], Entry]) -> list[Entry]:
+        checkout = worker.checkout
+        return [
+            entry
+            for script in self.scripts
+            if worker.rig.device.is_gpu
+            if not checkout or checkout.inside(file_of(script)).exists()
+            for entry in cases_of_script(worker, script, as_accepted)
+        ]
+
+    def _as_accepted(self, worker: Worker) -> Callable[[Entry], Entry]:
         with suppress(CannotJudge):  # a damaged baseline is reported once the run is safe
             if self.store and (baseline := self.store.baseline_for(worker.rig)):
-                return {case.id: method_of(case, baseline) for case in baseline.cases}
-        return {}
+                cases = {case.id: case for case in baseline.cases}
+                return lambda x: x.like(cases[x.id], baseline) if x.id in cases else x
+        return lambda entry: entry
 
     def by_keyword(self, entries: Sequence[Entry]) -> list[Entry]:
         plugin = ChoosingPlugin(entries)

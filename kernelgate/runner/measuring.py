@@ -10,8 +10,8 @@ from kernelgate.console import printable
 from kernelgate.progress import Progress
 from kernelgate.records import requests
 from kernelgate.records.messages import Entry, Measurement
-from kernelgate.records.methods import method_of
 from kernelgate.records.requests import Request
+from kernelgate.records.schema import Tuning
 from kernelgate.runner.compile_ahead import CompileAhead
 from kernelgate.runner.peers import with_peers
 from kernelgate.runner.worker.process import Side, Worker
@@ -46,21 +46,28 @@ def measure_alone(
 def measure_each(
     sides: Sequence[Side], request: Request, shown: set[str]
 ) -> tuple[list[Side], list[Measurement]]:
-    """Measure each side once, by the first one's method. Also give the sides, held to that."""
-    held, measurements, method = [], [], sides[0][1].method
-    for worker, entry in sides:
-        measurements.append(measure_side((worker, replace(entry, method=method)), request, shown))
+    """Measure each side once, like the one before it. Also give the sides, held to that."""
+    held: list[Side] = []
+    measurements, method, tunings = [], sides[0][1].method, tuple[Tuning, ...]()
+    for worker, given in sides:
+        # What an earlier step chose for this side comes first, if its kernel is another.
+        own = given.known.tunings if given.known else ()
+        entry = replace(given, method=method, tunings=(*own, *tunings, *given.tunings))
+        measurements.append(measure_side((worker, entry), request, shown))
         if (result := measurements[-1].result).outcome == "ok":
-            method = method_of(result, worker.rig)
-        held.append((worker, replace(entry, method=method)))
+            entry = entry.like(result, worker.rig)
+            method, tunings = entry.method, result.tunings
+        held.append((worker, entry))
     return held, measurements
 
 
 def _in_turn(sides: Sequence[Side], request: Request, shown: set[str]) -> list[Measurement]:
     """Measure in the order A B B A A B, which favours neither side if the card warms up."""
+    if len(sides) == 1 and (measured := sides[0][1].measured):
+        return [measured]
     sides, first = measure_each(sides, request, shown)
     is_right = all(one.result.outcome == "ok" for one in first)
-    is_timed = sides[0][0].rig.device.is_gpu and not sides[0][1].is_plain_test
+    is_timed = sides[0][0].rig.device.is_gpu and all(one.result.time for one in first)
     if len(sides) == 1 or not (is_right and is_timed):
         return first
     times = [[one.result.time] for one in first]

@@ -87,5 +87,6 @@ def _added(result: CaseResult, found: Sequence[PeerTimes]) -> CaseResult:
         result,
         peers=result.peers | built_in | times,
         back_ends={name: end for one in found for name, end in one.back_ends.items()},
-        peer_notes={name: note for one in found for name, note in one.notes.items()},
+        peer_notes=result.peer_notes
+        | {name: note for one in found for name, note in one.notes.items()},
     )

@@ -116,4 +116,4 @@ class BenchPlugin(ChoosingPlugin):
 
 def _item_name(entry: Entry) -> str:
     """A test's id begins with its file, which pytest would repeat."""
-    return entry.id.partition("::")[2] or entry.id
+    return entry.id.partition("::")[2].strip() or entry.id

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,6 @@ from kernelgate.privacy import publishable
 from kernelgate.project import path_named
 from kernelgate.records import requests
 from kernelgate.records.messages import Entry
-from kernelgate.records.methods import method_of
 from kernelgate.records.schema import (
     Acceptance,
     Baseline,
@@ -31,6 +30,7 @@ from kernelgate.records.schema import (
     Run,
     is_test,
 )
+from kernelgate.records.scripts import script_of
 from kernelgate.records.store import new_run_id
 from kernelgate.runner.commits.checkout import require_repository
 from kernelgate.runner.commits.origin import commit_of_baseline
@@ -66,7 +66,7 @@ def confirm(
     found: dict[str, Retrial | CaseResult] = {}
     for group in suspects.values():
         try:
-            entries = {entry.id: entry for entry in worker.list_cases(path)}
+            entries = _entries_of(group, worker, [path])
             for pair, outcome in _retry_all(group, worker, entries, settings):
                 found[pair.now.id] = outcome
         except CannotJudge as error:
@@ -106,8 +106,7 @@ def _retry_all(
     entries: Mapping[str, Entry],
     settings: Settings,
 ) -> Iterator[tuple[Pair, Retrial | CaseResult]]:
-    files = list(dict.fromkeys(path_named(pair.before.file) for pair in pairs))
-    repository, origin = require_repository(files[0]), pairs[0].origin
+    repository, origin = require_repository(path_named(pairs[0].before.file)), pairs[0].origin
     assert isinstance(origin, Acceptance)
     accepted = [pair.before for pair in pairs]
     commit = commit_of_baseline(repository, origin, accepted, settings.case_timeout_s)
@@ -118,9 +117,7 @@ def _retry_all(
             old_worker, unrestored = stack.enter_context(start(wanted)), ""
         except CannotInstall as error:
             old_worker, unrestored = stack.enter_context(start()), _summary(str(error))
-        # Tests in one session, since a fixture may be able to run only once in a process.
-        paths = [Path(os.path.commonpath(files))] if is_test(accepted[0].id) else files
-        old_entries = {entry.id: entry for path in paths for entry in old_worker.list_cases(path)}
+        old_entries = _entries_of(pairs, old_worker, _paths_of(accepted))
         if replace(old_worker.rig, versions=worker.rig.versions) != worker.rig:
             raise CannotJudge(f"a second process was given {old_worker.rig.device.label}")
         shared = [pair for pair in pairs if pair.now.id in old_entries.keys() & entries.keys()]
@@ -143,8 +140,23 @@ def _retry_all(
             yield pair, _as_retrial(pair, old.result, new.result, interval, unrestored)
 
 
+def _paths_of(accepted: Sequence[CaseResult]) -> list[Path]:
+    listed = [case for case in accepted if not script_of(case.id)]
+    files = list(dict.fromkeys(path_named(case.file) for case in listed))
+    # Tests in one session, since a fixture may be able to run only once in a process.
+    return [Path(os.path.commonpath(files))] if listed and is_test(listed[0].id) else files
+
+
+def _entries_of(pairs: Sequence[Pair], worker: Worker, paths: Sequence[Path]) -> dict[str, Entry]:
+    """A script's cases need no listing, since their ids say how to run them."""
+    entries = [Entry.of_a_script(pair.now.id) for pair in pairs if script_of(pair.now.id)]
+    if len(entries) < len(pairs):
+        entries += [entry for path in paths for entry in worker.list_cases(path)]
+    return {entry.id: entry for entry in entries}
+
+
 def _as_timed(entry: Entry, pair: Pair) -> Entry:
-    return replace(entry, method=method_of(pair.now, pair.run))
+    return replace(entry, tunings=pair.before.tunings).like(pair.now, pair.run)
 
 
 def _as_retrial(

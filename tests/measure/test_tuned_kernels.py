@@ -24,7 +24,7 @@ def test_the_interpreter_runs_them_and_another_configuration_is_named(project):
     for words in (["bench"], ["accept", "--reason=First"]):
         done = command(*words, cwd=project)
         assert done.returncode == 0, done.stdout + done.stderr
-    done = command("bench", "-k", "tuned", cwd=project, BLOCKS="256 512")
+    done = command("bench", "-k", "tuned", cwd=project, BLOCKS="256 128")
     assert done.returncode == 1, done.stdout + done.stderr
     assert "autotuned configuration of _tuned BLOCK=512 num_warps=4" in done.stdout
 

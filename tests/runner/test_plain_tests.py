@@ -25,17 +25,14 @@ def cube(x):
 """
 ROUNDS_EARLY = "v * v * v", "(v * v).to(tl.float16) * v"
 REORDERS = "v * v * v", "v * v * v * (1 + 2**-21)"  # as far off as another order of sums
+SLOWER = "1024),)", "1024) + 1,)"
 SPILLS = "BLOCK=1024", "BLOCK=16384, num_warps=1"
 HELPERS = """
 def assert_near(name, expected, got, ratio):
     assert (expected - got).norm() < ratio * expected.norm(), name
 """
 CONFTEST = """
-import os
 import pytest, torch
-
-if os.environ.get("SIMULATED"):
-    import tests.runner.simulated_card
 
 @pytest.fixture(scope="session")
 def x():
@@ -69,6 +66,19 @@ def test_shape(x):
 
 def test_no_kernel(x):
     assert_close(x, x)
+"""
+UNUSUAL = """
+import contextlib, torch
+from theirs import cube
+
+def test_once(x):
+    torch.library.define("only::here", "(Tensor x) -> Tensor")
+    cube(x)
+
+def test_clock(x):
+    cube(x)
+    with contextlib.suppress(Exception):  # there is no real card
+        torch.cuda.Event.elapsed_time(None, None)
 """
 FAILURES = """
 import torch
@@ -166,15 +176,23 @@ def test_a_failing_test_is_not_accepted_and_keeps_no_other_from_it(project):
     assert (code, "5 pass, 1 wrong, 1 crashed" in output) == (1, True), output
 
 
-def test_on_a_card_the_report_says_that_their_time_is_not_gated(project):
-    succeed(project, ["bench"], ["accept", "--reason=First"], SIMULATED="1")
-    assert {(case.method, case.time) for case in latest(project)[0].cases} == {(UNTIMED, None)}
+def test_on_a_card_their_kernels_time_is_gated_and_each_runs_once(project):
+    (project.root / "checks/test_more.py").write_text(UNUSUAL)
+    project.commit("Add tests")
+    on_card = {"SIMULATED": "1"}
+    code, output = project.kernelgate("bench", **on_card)
+    assert (code, "but not the time: it times the GPU" in output) == (0, True), output
+    cases = latest(project)[1]
+    assert [(cases[x].relaunches, cases[x].time.median_us) for x in ("test_torch", "test_two")] == [
+        *((1, 160), (2, 320))
+    ]
+    assert (cases["test_clock"].method, cases["test_clock"].time) == (UNTIMED, None)
+    succeed(project, ["accept", "--reason=First"])
     project.commit("Accept")
-    code, output = project.kernelgate("bench", SIMULATED="1")
-    assert (code, "gated but not their time: 5" in output) == (0, True), output
-    plant(project, ROUNDS_EARLY)
-    code, output = project.kernelgate("check", "HEAD~1", "--arch=sm_90", SIMULATED="1")
-    assert (code, "1 pass, 4 precision drift" in output) == (1, True), output
+    plant(project, SLOWER)
+    for command in (["bench"], ["check", "HEAD~1"]):
+        code, output = project.kernelgate(*command, **on_card)
+        assert (code, "1 pass, 6 slower" in output) == (1, True), output
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Measuring one pytest-benchmark test: check and time the call that it benchmarks, then run it."""
 
 import sys
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,19 +11,12 @@ import torch
 from kernelgate.errors import CannotJudge
 from kernelgate.measure import internals
 from kernelgate.measure.adapters.benchmarked import Benchmarked
+from kernelgate.measure.adapters.benchmarked_trial import measure_benchmarked
 from kernelgate.measure.adapters.pytest_session import Ending, PytestSession
-from kernelgate.measure.cases.bytes_moved import declared_bytes
-from kernelgate.measure.cases.calls import call_seeded
 from kernelgate.measure.cases.case import Case
-from kernelgate.measure.correctness.checking import check_into
-from kernelgate.measure.findings import Findings, attempt
-from kernelgate.measure.identity.autotuning import noting_configurations
-from kernelgate.measure.identity.naming import identify_into, noting_packages
 from kernelgate.measure.identity.source_files import source_digest
-from kernelgate.measure.timing.steps import time_into
 from kernelgate.pytest_items import MARKER
 from kernelgate.records.messages import Entry, Measurement
-from kernelgate.records.methods import TRACED
 from kernelgate.records.requests import Request
 
 
@@ -33,20 +25,8 @@ def measure_test(
 ) -> Measurement:
     digest = source_digest(session.items[entry.id].function)
 
-    def steps(call: Benchmarked, findings: Findings) -> None:
-        timed = call.timed_case()
-        findings.add(
-            source_digest=digest, bytes_moved=declared_bytes(timed), flops=timed.flops or 0
-        )
-        if request.checks:
-            _check_into(findings, call, device)
-        if request.times:
-            time_into(findings, timed, device, request, TRACED)
-        call.tear_down()
-
     def measure(call: Benchmarked) -> Measurement:
-        with warnings.catch_warnings(action="ignore"):  # the project may have made them errors
-            return attempt(entry, lambda findings: steps(call, findings))
+        return measure_benchmarked(entry, call, digest, device, request)
 
     # Before the test runs as written, so that the check sees the kernel's very first call.
     measured = _measure_inside(entry, session, measure)
@@ -56,8 +36,6 @@ def measure_test(
         and (failure := _failure(entry, session.run(entry.id)))
     ):
         return failure
-    if device.type == "cuda" and measured.samples and not any(measured.samples):
-        return entry.skipped("it gives the GPU no work")
     return measured
 
 
@@ -113,15 +91,3 @@ def _measure_inside(
 def _failure(entry: Entry, ending: Ending) -> Measurement | None:
     print(ending.printed if ending.errors else "", end="", file=sys.stderr)
     return ending.failure(entry)
-
-
-def _check_into(findings: Findings, call: Benchmarked, device: torch.device) -> None:
-    if checked := call.checked_case():
-        check_into(findings, checked, device)
-        return
-    findings.add(unchecked=True, input_digest=call.layout_digest(), configurations={})
-    with noting_configurations(findings.result.configurations):
-        call_seeded("benchmarked function", call.timed_case().kernel, {}, device)
-    identify_into(findings, call.timed_case())
-    with noting_packages(findings):
-        call_seeded("benchmarked function", call.timed_case().kernel, {}, device)

@@ -2,8 +2,6 @@
 
 import importlib
 import importlib.util
-import os
-import re
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,20 +13,16 @@ import pytest
 import torch
 
 from kernelgate.errors import CannotJudge
+from kernelgate.file_kinds import is_script, sources_in
 from kernelgate.measure.cases.arguments import seed_generators
 from kernelgate.measure.cases.case import Case
 from kernelgate.measure.cases.modules import with_modules_as_arguments
 from kernelgate.measure.cases.passes import each_pass
 from kernelgate.measure.tracebacks import short_traceback
 from kernelgate.project import BUILT_IN_SUITE, project_root
-from kernelgate.pytest_items import TESTS_ONLY, takes_plain_tests
 
 # However users' code gives up. Not all are Exceptions, and sys.exit() would end a command with 0.
 USER_CODE_FAILURES = (Exception, SystemExit, pytest.skip.Exception, pytest.fail.Exception)
-
-_TEST = re.compile(rb"(?m)^\s*((async )?def test|class Test)")
-_DECLARING = re.compile(rb"\bCASES\b|import \*")
-_DECLARING_BESIDE_TESTS = re.compile(rb"\bCase\b|kernelgate\.suite|import.*\bCASES\b")
 
 
 @dataclass(frozen=True)
@@ -41,28 +35,17 @@ class Suite:
         return [case for cases in self.files.values() for case in cases]
 
 
-def holds_tests(path: Path) -> bool:
-    """Rather than declared cases. By the text, since a test may be importable only by pytest."""
-    if not (path.is_dir() or (path.is_file() and path.suffix == ".py")):
-        return False
-    texts = [source.read_bytes() for source in _sources(path) if source.is_file()]
-    may_test = path.is_dir() or any(map(_TEST.search, texts))
-    # Tests often have parameters that they call CASES.
-    declares = (
-        (_DECLARING_BESIDE_TESTS if _TEST.search(text) else _DECLARING).search(text)
-        for text in texts
-        if b"kernelgate" in text or not takes_plain_tests()
-    )
-    return TESTS_ONLY in os.environ or (not any(declares) and may_test)
-
-
 def load_suite(path: Path | None = None) -> Suite:
     path = (path or BUILT_IN_SUITE).resolve()
     if not path.exists():
         raise CannotJudge(f"{path} does not exist")
     if path.is_file() and path.suffix != ".py":
         raise CannotJudge(f"{path} is not a Python file")
-    suite = Suite(path, {one: cases for one in _sources(path) if (cases := _cases_in(one))})
+    if is_script(path):  # which an import would run
+        raise CannotJudge(
+            f"no cases in {path}: it has no list named CASES. A benchmark script cannot be built"
+        )
+    suite = Suite(path, {one: cases for one in sources_in(path) if (cases := _cases_in(one))})
     if not suite.files:
         raise CannotJudge(f"no cases in {path}: no file there has a list named CASES")
     seen = set()
@@ -71,10 +54,6 @@ def load_suite(path: Path | None = None) -> Suite:
             raise CannotJudge(f"two cases in {path} have the id {case.id!r}")
         seen.add(case.id)
     return suite
-
-
-def _sources(path: Path) -> list[Path]:
-    return sorted(path.glob("[!_.]*.py")) if path.is_dir() else [path]
 
 
 def _cases_in(source: Path) -> list[Case]:

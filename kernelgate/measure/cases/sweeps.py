@@ -37,8 +37,8 @@ def sweep(declare: Callable[..., Case | Iterable[Case] | None], /, **axes: Any) 
     cases = []
     for values in itertools.product(*axes.values()):
         chosen = dict(zip(axes, values, strict=True))
-        parameters = {name: _stored(name, value) for name, value in chosen.items()}
-        suffix = "".join(f"-{_label(name, value)}" for name, value in parameters.items())
+        parameters = {name: as_parameter(name, value) for name, value in chosen.items()}
+        suffix = "".join(f"-{label_of(name, value)}" for name, value in parameters.items())
         declared = declare(**chosen)
         cases += [
             replace(
@@ -52,7 +52,7 @@ def sweep(declare: Callable[..., Case | Iterable[Case] | None], /, **axes: Any) 
     return cases
 
 
-def _stored(name: str, value: object) -> Parameter:
+def as_parameter(name: str, value: object) -> Parameter:
     if isinstance(value, bool):
         return value
     if isinstance(value, numbers.Integral):
@@ -60,13 +60,13 @@ def _stored(name: str, value: object) -> Parameter:
     if isinstance(value, numbers.Real) and math.isfinite(value):
         return float(value)
     if isinstance(value, tuple | list):
-        return "x".join(str(_stored(name, one)) for one in value)
+        return "x".join(str(as_parameter(name, one)) for one in value)
     text = getattr(value, "__name__", None) or str(value).removeprefix("torch.")
     if " at 0x" in text:
         raise TypeError(f"sweep: {name} has a value with no steady name, {text}. Sweep over names.")
     return str(text)
 
 
-def _label(name: str, value: Parameter) -> str:
+def label_of(name: str, value: Parameter) -> str:
     """A dtype or a word speaks for itself, and a number needs its name."""
     return value if isinstance(value, str) and value != "None" else f"{name}{value}"

@@ -1,5 +1,6 @@
 """An autotuned kernel's configurations: the one that it has chosen, and all that it might."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ def noting_configurations(chosen: dict[str, str]) -> Iterator[None]:
     """Note what each autotuner chooses. A kernel launched at several sizes has each choice."""
     found: dict[str, dict[str, None]] = {}
 
-    def noting(run: Any, tuner: Any, *arguments: Any, **options: Any) -> Any:
+    def noting(run: Any, tuner: Any, /, *arguments: Any, **options: Any) -> Any:
         result = run(tuner, *arguments, **options)
         name = tuner.base_fn.__name__
         found.setdefault(name, {})[describe_configuration(tuner.best_config)] = None
@@ -37,11 +38,11 @@ def forcing_configuration(number: int) -> Iterator[Forced]:
     """A kernel that lacks it, or cannot launch it on this card, runs the one that it chose."""
     forced = Forced()
 
-    def run_forced(run: Any, tuner: Any, *arguments: Any, **options: Any) -> Any:
+    def run_forced(run: Any, tuner: Any, /, *arguments: Any, **options: Any) -> Any:
         candidates = _candidates(tuner, arguments, options)
         forced.has_more |= number + 1 < len(candidates)
         for configuration in candidates[number : number + 1]:
-            with suppress(*_unfit_errors()):
+            with suppress(*unfit_errors()):
                 result = _run_as(configuration, tuner, arguments, options)
                 name = f"{tuner.base_fn.__name__} ({describe_configuration(configuration)})"
                 forced.used[name] = None
@@ -60,7 +61,7 @@ def run_each_configuration(
     for configuration in configurations:
         try:
             _run_as(configuration, tuner, arguments, options)
-        except _unfit_errors() as error:
+        except unfit_errors() as error:
             errors.append(error)
             continue
         yield configuration
@@ -90,7 +91,7 @@ def _run_as(
     return result
 
 
-def _unfit_errors() -> tuple[type[Exception], ...]:
+def unfit_errors() -> tuple[type[Exception], ...]:
     """Give the errors for which the autotuner passes a configuration over."""
     from triton.compiler.errors import CompileTimeAssertionFailure
     from triton.runtime.errors import OutOfResources, PTXASError
@@ -106,4 +107,19 @@ def describe_configuration(configuration: Any) -> str:
         for name, usual in rare.items()
         if (value := getattr(configuration, name)) != usual
     }
-    return " ".join(f"{name}={value}" for name, value in (configuration.kwargs | options).items())
+    return " ".join(f"{name}={_steady(x)}" for name, x in (configuration.kwargs | options).items())
+
+
+def describe_key(tuner: Any, options: dict[str, Any]) -> str:
+    """Name what the launch in hand is tuned for: the values of `key`, and the tensors' dtypes."""
+    given = {name: x for name, x in (tuner.nargs | options).items() if name in tuner.arg_names}
+    values = [f"{name}={_steady(given[name])}" for name in tuner.keys if name in given]
+    dtypes = [str(one.dtype) for one in given.values() if hasattr(one, "dtype")]
+    return " ".join([*values, *(one.removeprefix("torch.") for one in dtypes)])
+
+
+def _steady(value: Any) -> str:
+    """Give text that is the same in every process, and that reads no tensor."""
+    if getattr(value, "shape", None):
+        return "x".join(map(str, value.shape))
+    return re.sub(r" at 0x\w+", "", str(value))

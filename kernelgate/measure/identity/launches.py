@@ -85,7 +85,7 @@ def traced_work(function: Callable[..., Any], arguments: Arguments) -> Work:
 
 @contextmanager
 def _recording(launched: _Launched) -> Iterator[None]:
-    def recording(run: Any, kernel: Any, *arguments: Any, grid: Any, **options: Any) -> Any:
+    def recording(run: Any, kernel: Any, /, *arguments: Any, grid: Any, **options: Any) -> Any:
         grids = []
 
         def resolve(bound: dict[str, Any]) -> Any:

@@ -78,9 +78,7 @@ class Walk:
             self._package = module.__name__.partition(".")[0]
             for statement in _loose_statements(_tree_of(module)):
                 self._visit(module, statement)
-        code = function.__code__
-        on_its_line = _functions_by_line(module).get(code.co_firstlineno, [])
-        for node in [node for node in on_its_line if _holds(node, code)][-1:] or on_its_line:
+        for node in nodes_of(function):
             self._visit(module, node)
 
     def _visit(self, module: ModuleType, node: ast.AST) -> None:
@@ -122,6 +120,15 @@ class Walk:
                 or self._enters(module)
             )
         )
+
+
+def nodes_of(function: FunctionType) -> list[ast.AST]:
+    """Find its definition, or all those on its line if they cannot be told apart."""
+    module, code = sys.modules.get(function.__globals__.get("__name__", "")), function.__code__
+    if module is None or not (is_source(module) and str(module.__file__).endswith(".py")):
+        return []
+    on_its_line = _functions_by_line(module).get(code.co_firstlineno, [])
+    return [node for node in on_its_line if _holds(node, code)][-1:] or on_its_line
 
 
 def _parts_of(value: object) -> Iterator[object]:

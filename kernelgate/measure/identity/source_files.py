@@ -12,7 +12,7 @@ from kernelgate.ownership import is_framework, is_harness
 from kernelgate.project import is_in_site_packages
 
 
-def source_digest(function: Callable[..., Any]) -> str:
+def source_digest(function: Callable[..., Any] | ModuleType) -> str:
     """Hash the function's module and what that imports, short of other installed packages."""
     while isinstance(function, functools.partial):
         function = function.func

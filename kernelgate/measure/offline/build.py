@@ -14,8 +14,9 @@ import torch
 from msgspec.structs import replace
 
 from kernelgate.errors import CannotJudge, NothingToBuild
+from kernelgate.file_kinds import holds_tests
 from kernelgate.measure.cases.case import Misdeclared
-from kernelgate.measure.cases.discovery import USER_CODE_FAILURES, holds_tests
+from kernelgate.measure.cases.discovery import USER_CODE_FAILURES
 from kernelgate.measure.identity.stale_copies import refuse_stale_copies
 from kernelgate.measure.offline.compile_only import compiling_only
 from kernelgate.measure.offline.stand_in import CARDS, USUAL_ARCHS, why_unloadable

@@ -51,12 +51,14 @@ def compiling_only(
             kept[key] = compiled
         return compiled
 
-    def compile_only(run: Any, function: Any, *arguments: Any, warmup: bool, **options: Any) -> Any:
+    def compile_only(
+        run: Any, function: Any, /, *arguments: Any, warmup: bool, **options: Any
+    ) -> Any:
         compiled = run(function, *arguments, warmup=True, **options)
         launched.append(replace(compiled.figures, configuration=""))
         return compiled
 
-    def compile_each(_run: Any, tuner: Any, *arguments: Any, **options: Any) -> None:
+    def compile_each(_run: Any, tuner: Any, /, *arguments: Any, **options: Any) -> None:
         launched.extend(_each_configuration(tuner, arguments, options, launched))
 
     with (

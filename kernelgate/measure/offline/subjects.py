@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import torch
 
+from kernelgate.file_kinds import holds_tests
 from kernelgate.measure.adapters.project_tests import ProjectTests
 from kernelgate.measure.cases.arguments import make_arguments
 from kernelgate.measure.cases.calls import bind, explaining_misfits
 from kernelgate.measure.cases.case import Case
-from kernelgate.measure.cases.discovery import holds_tests, load_suite
+from kernelgate.measure.cases.discovery import load_suite
 from kernelgate.measure.cases.tensors import TensorFactory
 from kernelgate.measure.offline.absent_card import pretending_to_be_available
 from kernelgate.records.schema import CompiledKernel

@@ -8,6 +8,7 @@ from kernelgate.errors import CannotJudge
 from kernelgate.project import path_named
 from kernelgate.records.messages import Entry
 from kernelgate.records.schema import is_test
+from kernelgate.records.scripts import script_of
 from kernelgate.runner.worker.process import Worker
 
 
@@ -17,13 +18,17 @@ def still_declared(worker: Worker, earlier: Sequence[Entry], chosen: Sequence[En
     # A test that runs with other parameters has lost these.
     functions = {case_id.partition("[")[0] for case_id in ids if is_test(case_id)}
     left_out = [x for x in earlier if x.id not in ids and x.id.partition("[")[0] not in functions]
-    return {entry.id for entry in left_out if _declares(worker, entry)}
+    # A script that still runs has lost the calls that it no longer times.
+    scripts = set(map(script_of, ids)) - {""}
+    return {x.id for x in left_out if script_of(x.id) not in scripts and _declares(worker, x)}
 
 
 def _declares(worker: Worker, entry: Entry) -> bool:
     assert worker.checkout
     file = path_named(entry.file)
     with suppress(CannotJudge, OSError, SyntaxError):  # the file is gone, or holds no cases now
+        if script_of(entry.id):
+            return worker.checkout.inside(file).exists()
         if not is_test(entry.id):
             return any(other.id == entry.id for other in worker.list_cases(file))
         # From its text, since pytest collects nothing from a file that skips itself.

@@ -9,7 +9,9 @@ from kernelgate.errors import CannotJudge
 from kernelgate.gate.code import is_source_of
 from kernelgate.project import path_named
 from kernelgate.records.git import describe_commit, git
+from kernelgate.records.messages import TimedCall
 from kernelgate.records.schema import Acceptance, CaseResult, Commit
+from kernelgate.records.scripts import script_of
 from kernelgate.runner.commits.checkout import find_commit, is_ancestor
 from kernelgate.runner.worker.process import worker_at
 
@@ -58,8 +60,13 @@ def _has_code_of(
     accepted: Sequence[CaseResult], repository: Path, commit: Commit, case_seconds: float
 ) -> bool:
     with suppress(CannotJudge), worker_at(repository, commit, case_seconds) as worker:
-        for file in dict.fromkeys(case.file for case in accepted):
+        listed = [case for case in accepted if not script_of(case.id)]
+        for file in dict.fromkeys(case.file for case in listed):
             worker.list_cases(path_named(file))
         digests = worker.source_digests()
-        return all(is_source_of(case, digests.get(case.id)) for case in accepted)
+        for script in {script_of(case.id) for case in accepted} - {""}:
+            worker.start_script(script)
+            if isinstance(first := worker.advance_script(), TimedCall):
+                digests[script] = first.source_digest
+        return all(is_source_of(x, digests.get(script_of(x.id) or x.id)) for x in accepted)
     return False

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 from kernelgate.errors import NothingChosen
 from kernelgate.gate.presence import moved_tests
@@ -19,16 +18,16 @@ from kernelgate.runner.worker.process import Side, Worker
 Cases = tuple[Worker, Sequence[Entry]]
 
 
-def chosen_on_both(old: Worker, new: Worker, choice: Choice, old_path: Path) -> list[Cases]:
+def chosen_on_both(old: Worker, new: Worker, choice: Choice, old_choice: Choice) -> list[Cases]:
     def old_entries() -> list[Entry]:
         with suppress(NothingChosen):  # they are all new, then
-            return replace(choice, path=old_path).entries(old)
+            return old_choice.entries(old)
         return []
 
     # Both import their cases at once. A failure shows again when they are listed in earnest.
     with ThreadPoolExecutor() as pool:
-        for worker, path in ((old, old_path), (new, choice.path)):
-            pool.submit(worker.list_cases, path)
+        for worker, own in ((old, old_choice), (new, choice)):
+            pool.submit(own.list_path, worker)
     new_entries = choice.entries(new)
     return [(old, _following_moves(old_entries(), new_entries)), (new, new_entries)]
 

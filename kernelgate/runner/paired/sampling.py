@@ -23,7 +23,7 @@ from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.progress import Progress, in_progress
 from kernelgate.records import requests
 from kernelgate.records.messages import Measurement
-from kernelgate.records.methods import briefly
+from kernelgate.records.methods import UNTIMED, briefly, method_of
 from kernelgate.records.schema import Baseline, Interval, Run, Selection, is_test
 from kernelgate.runner.compile_ahead import CompileAhead
 from kernelgate.runner.measuring import measure_each, measure_side
@@ -47,9 +47,7 @@ class Sampler:
         if not sides[0][0].rig.device.is_gpu:
             return compare(sides, selection)  # the interpreter's times are not judged
         measured_at, cases = datetime.now(UTC), sides_by_case(sides)
-        shared = [
-            case for case in cases if len(case) == len(sides) and not case[0][1].is_plain_test
-        ]
+        shared = [x for x in cases if len(x) == len(sides) and not x[0][1].is_checked_in_turn]
         ahead = CompileAhead()
         checks = _check_side_by_side(shared, ahead)
         measured = []
@@ -84,6 +82,9 @@ class Sampler:
     def sample(self, sides: Sequence[Side], first: Sequence[Measurement]) -> list[Measurement]:
         """Add the case's interval, and return `first` with any later failure in its place."""
         base = first[0].result
+        sides = [
+            (x, entry.like(one.result, x.rig)) for (x, entry), one in zip(sides, first, strict=True)
+        ]
         threshold = sampled_threshold(base, sides[0][0].rig.device, self.settings)
         changes: list[float] = []
         while len(changes) < MOST_PAIRS:
@@ -113,9 +114,14 @@ class Sampler:
         )
 
     def _measure(self, sides: Sequence[Side], checked: list[Measurement]) -> list[Measurement]:
-        if any(entry.is_plain_test for _, entry in sides):
-            return [measure_side(side, requests.CHECK_ALONE, self._shown) for side in sides]
-        if len(checked) < 2 or not _are_right(checked):
+        has_tuned = any(set(x.result.tunings) - set(sides[0][1].tunings) for x in checked)
+        # Tuners have then chosen on a shared card, and each side's for itself.
+        if (has_tuned and _are_right(checked)) or (sides[1:] and sides[0][1].is_checked_in_turn):
+            checked = measure_each(sides, requests.CHECK_ALONE, self._shown)[1]
+        is_timeless = [one.is_skipped or one.result.method == UNTIMED for one in checked]
+        if checked[1:] and all(is_timeless):
+            return checked
+        if len(checked) < 2 or not _are_right(checked) or any(is_timeless):
             return self._from_the_start(sides, checked)
         held, glances = measure_each(_knowing(sides, checked), requests.GLANCE, self._shown)
         if not _are_right(glances):
@@ -170,7 +176,9 @@ class Sampler:
 
     def sampled(self, sides: Sequence[Side], first: list[Measurement]) -> list[Measurement]:
         """Sample the sides, if both are right and are timed alike."""
-        methods = {entry.method for _, entry in sides}
+        methods = {
+            method_of(x.result, worker.rig) for (worker, _), x in zip(sides, first, strict=True)
+        }
         is_comparable = len(first) == 2 and _are_right(first) and len(methods) == 1
         return self.sample(sides, first) if is_comparable else first
 
@@ -180,6 +188,9 @@ def _check_side_by_side(
 ) -> list[dict[str, Measurement]]:
     """Check on all workers at once. It needs no quiet card, and outlasts a brief time."""
     workers = [worker for worker, _ in cases[0]] if cases else []
+    for worker in workers:
+        if not worker.is_running:  # as after a script
+            worker.reload()
     checks: dict[Worker, dict[str, Measurement]] = {worker: {} for worker in workers}
 
     def check(side: Side) -> None:

@@ -2,99 +2,39 @@
 
 import functools
 import os
-import signal
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
 from kernelgate.errors import CannotJudge, NeedsFreshProcess, NothingChosen
-from kernelgate.project import PACKAGE, stable_name
-from kernelgate.records.messages import Definition, Entry, Measurement, Peers, PeerTimes, Rig
+from kernelgate.project import stable_name
+from kernelgate.records.messages import (
+    Definition,
+    Entry,
+    Measurement,
+    Peers,
+    PeerTimes,
+    Rig,
+    ScriptEnd,
+    TimedCall,
+)
 from kernelgate.records.requests import Request
 from kernelgate.records.schema import ALL_PEERS, COMPILED, Commit
-from kernelgate.runner.commits.checkout import EXTENSIONS_VARIABLE, Checkout, checked_out
+from kernelgate.records.scripts import arguments_of, file_of, id_in, script_of
+from kernelgate.runner.commits.checkout import Checkout, checked_out
 from kernelgate.runner.environments.environment import TODAYS, Wanted
+from kernelgate.runner.worker.connection import Connection, Lost
 
 _START_SECONDS = 600  # importing torch from a cold network disk takes minutes
-_SERVE = sys.executable, "-Pum", "kernelgate.runner.worker.serve"
-_EXIT_SECONDS = 10
-_SHOWN_OUTPUT_BYTES = 4000
+_SHOWN_OUTPUT_BYTES, _SHOWN_SCRIPT_BYTES = 4000, 2**20
 _MOST_FILLING_SECONDS = 120  # for a case, so that one that hangs is not waited for twice
 # Helpers already take a core each, and Inductor would start as many processes again in each.
 _HELPER_VARIABLES = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
-
-
-class _Lost(Exception):
-    """The process ended, or was ended, without a reply."""
-
-
-class _Process:
-    def __init__(
-        self, checkout: Checkout | None, variables: Mapping[str, str], launcher: Sequence[str]
-    ) -> None:
-        self._connection, theirs = Pipe()
-        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed with the process)
-        self._shown = 0
-        where: list[object] = []
-        # It must find the modules that this process would, and this very kernelgate.
-        search = [*(str(Path(entry).resolve()) for entry in sys.path), str(PACKAGE.parent)]
-        if checkout:
-            own = [str(checkout.environment.folder)] if checkout.environment.folder else []
-            where, search = (
-                [checkout.commit.id, checkout.repository, checkout.copy, *own],
-                own + search,
-            )
-            variables = {EXTENSIONS_VARIABLE: str(checkout.extensions), **variables}
-        with theirs:
-            self._process = subprocess.Popen(
-                [*launcher, *_SERVE, str(theirs.fileno()), *map(str, where)],
-                cwd=checkout.project if checkout else None,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(search), **variables},
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-            )
-
-    def ask(self, action: str, arguments: tuple[object, ...], seconds: float) -> Any:
-        deadline = time.monotonic() + seconds
-        with suppress(EOFError, OSError):
-            self._connection.send((action, arguments))
-            # A child that it forked can hold the socket open, so the process is watched too.
-            while not self._connection.poll(0.5):
-                if self._process.poll() is not None:
-                    raise EOFError
-                if time.monotonic() > deadline:
-                    self._process.kill()
-                    raise _Lost(f"gave no result in {seconds:g} s, and was stopped")
-            return self._connection.recv()
-        code = self._wait()
-        raise _Lost(f"died: {signal.strsignal(-code)}" if code < 0 else f"exited with code {code}")
-
-    def new_output(self) -> str:
-        end = os.fstat(self._output.fileno()).st_size
-        start, self._shown = max(self._shown, end - _SHOWN_OUTPUT_BYTES), end
-        return os.pread(self._output.fileno(), end - start, start).decode(errors="replace")
-
-    def close(self) -> None:
-        self._connection.close()
-        self._wait()
-        self._output.close()
-
-    def _wait(self) -> int:
-        with suppress(subprocess.TimeoutExpired):
-            return self._process.wait(_EXIT_SECONDS)
-        self._process.kill()
-        return self._process.wait()
 
 
 class Worker:
@@ -110,11 +50,14 @@ class Worker:
         self.checkout = checkout
         self.output = ""  # what the last case printed
         self.seconds_compiling = 0.0  # of the requests in which something was compiled
+        self.script_cases: dict[str, list[Entry]] = {}  # of the scripts that it has run to the end
+        self._script = ""  # that its process runs, which then does nothing else
+        self._reached: list[str] = []  # the ids of that script's calls so far
         self._case_seconds, self._variables = case_seconds, variables
-        self._start = functools.partial(_Process, checkout, variables, launcher)
+        self._start = functools.partial(Connection, checkout, variables, launcher)
         self._rig: Rig | None = None
         self._listed: set[Path] = set()
-        self._process: _Process | None = self._start()
+        self._process: Connection | None = self._start()
 
     def __enter__(self) -> Self:
         return self
@@ -141,7 +84,7 @@ class Worker:
         checkout = self.checkout
         if checkout and not checkout.inside(path).exists():
             raise NothingChosen(f"{checkout.label} has no {stable_name(path)}")
-        if self._process is None and (obstacle := self._restart()):
+        if obstacle := self._resume():
             raise CannotJudge(obstacle)
         theirs = checkout.inside(path) if checkout else path
         entries = self._ask_or_refuse("list_cases", theirs)
@@ -164,8 +107,9 @@ class Worker:
         return dict(self._ask_or_refuse("source_digests"))
 
     def definitions_of(self, entry: Entry, in_packages: Collection[str]) -> list[Definition]:
-        if self._process is None:  # the case's check may have crashed it
-            self.reload()
+        # The case's check may have crashed the process.
+        if obstacle := self._turn_to(entry):
+            raise CannotJudge(obstacle)
         return list(self._ask_or_refuse("definitions_of", entry, in_packages))
 
     def packages_named_by(self, entry: Entry) -> dict[str, str]:
@@ -176,30 +120,53 @@ class Worker:
             own = self.measure(replace(entry, id=entry.own_id, own_id=""), request)
             return replace(own, result=msgspec.structs.replace(own.result, id=entry.id))
         on_gpu, self.output = self.rig.device.is_gpu, ""
-        if self._process is None and (obstacle := self._restart()):
+        if entry.measured and entry.measured.result.outcome != "ok":
+            return entry.measured
+        if obstacle := self._turn_to(entry):
             return Measurement(entry.failed("crashed", obstacle))
         try:
             measurement: Measurement = self._ask("measure", (entry, request), self._case_seconds)
         except NeedsFreshProcess:
             self.stop()
             return self.measure(entry, request)
-        except _Lost as lost:
+        except Lost as lost:
             return Measurement(entry.failed("crashed", f"its process {lost}"))
         # After a fault on the device or in a capture, every later CUDA call may fail.
-        if on_gpu and measurement.result.outcome == "crashed" and not measurement.is_skipped:
+        has_crashed = measurement.result.outcome == "crashed" and not measurement.is_skipped
+        if on_gpu and has_crashed and not self._script:  # which may handle the error, and go on
             self.stop()
         return measurement
 
+    def start_script(self, script: str) -> None:
+        if self._listed or self._script:
+            self.stop()
+        self._script = script
+
+    def advance_script(self) -> TimedCall | ScriptEnd:
+        """Run it up to its next timed call, which can then be measured."""
+        if not (script := self._script):
+            return ScriptEnd("its process was lost")
+        file = self.checkout.inside(file_of(script)) if self.checkout else file_of(script)
+        try:
+            reached: TimedCall | ScriptEnd = self._ask(
+                "advance_script", (file, arguments_of(script)), self._case_seconds
+            )
+        except Lost as lost:
+            return ScriptEnd(f"its process {lost}")
+        if isinstance(reached, TimedCall):
+            self._reached.append(id_in(script, reached.name))
+        return reached
+
     def time_peers(self, entry: Entry, which: Peers) -> PeerTimes:
         name = COMPILED if which is Peers.COMPILED else ALL_PEERS
-        if self._process is None and (obstacle := self._restart()):
+        if obstacle := self._resume():
             return PeerTimes.failed(name, obstacle)
         try:
             found: PeerTimes = self._ask("time_peers", (entry, which), self._case_seconds)
         except NeedsFreshProcess:
             self.stop()
             return self.time_peers(entry, which)
-        except _Lost as lost:
+        except Lost as lost:
             return PeerTimes.failed(name, f"their process {lost}")
         if found.notes:  # a failed capture leaves the process unusable
             self.stop()
@@ -207,7 +174,7 @@ class Worker:
 
     def prepare_peer(self, entry: Entry) -> bool:
         """Prepare for `compile_peer`. That fails if, say, the card admits only one process."""
-        with suppress(_Lost, CannotJudge):
+        with suppress(Lost, CannotJudge):
             self.reload()  # which costs little once the cases are loaded
             self._ask("prepare_peer", (entry,), self._case_seconds)
             return True
@@ -218,7 +185,7 @@ class Worker:
         try:
             if self.is_running:
                 self._ask("compile_peer", (), self._case_seconds)
-        except _Lost as lost:
+        except Lost as lost:
             return PeerTimes.failed(COMPILED, f"its process {lost}")
         return PeerTimes()
 
@@ -229,13 +196,13 @@ class Worker:
     def fill_caches(self, entry: Entry) -> None:
         try:
             self._ask("fill_caches", (entry,), min(self._case_seconds, _MOST_FILLING_SECONDS))
-        except _Lost as lost:
+        except Lost as lost:
             raise CannotJudge(f"the process that compiles {entry.id} {lost}") from lost
 
     def room_for_helpers(self, entries: Sequence[Entry]) -> int:
         """That the cores and the memory allow for these cases. 0 if its process has been lost."""
         largest = max((entry.known or entry).bytes_moved for entry in entries)
-        with suppress(_Lost):
+        with suppress(Lost):
             if self.is_running:
                 room: int = self._ask("room_for_helpers", (largest,), self._case_seconds)
                 return min(room, len(os.sched_getaffinity(0)))
@@ -247,8 +214,25 @@ class Worker:
         helper._listed, helper._rig = self._listed, self.rig
         return helper
 
+    def _turn_to(self, entry: Entry) -> str:
+        """Bring a process to where it can measure the case. Say why not, if that fails."""
+        if not (script := script_of(entry.id)):
+            return self._resume()
+        if script != self._script or entry.id in self._reached[:-1]:
+            self.start_script(script)
+        while self._reached[-1:] != [entry.id]:
+            if isinstance(end := self.advance_script(), ScriptEnd):
+                self.stop()
+                return end.failure or "its script ended without timing it"
+        return ""
+
+    def _resume(self) -> str:
+        return self._restart() if self._process is None or self._script else ""
+
     def _restart(self) -> str:
         """Why measuring cannot go on, if so. A card that has fallen off the bus is one way."""
+        if self._script:
+            self.stop()
         try:
             for path in self._listed:
                 self._ask_or_refuse("list_cases", path)
@@ -264,19 +248,22 @@ class Worker:
     def _ask_or_refuse(self, action: str, *arguments: object) -> Any:
         try:
             return self._ask(action, arguments, _START_SECONDS)
-        except _Lost as lost:
+        except Lost as lost:
             raise CannotJudge(f"the process that loads the cases {lost}\n{self.output}") from lost
 
     def _ask(self, action: str, arguments: tuple[object, ...], seconds: float) -> Any:
         process = self._process = self._process or self._start()
-        start = time.monotonic()
+        start, shown = (
+            time.monotonic(),
+            _SHOWN_SCRIPT_BYTES if self._script else _SHOWN_OUTPUT_BYTES,
+        )
         try:
             reply, has_compiled = process.ask(action, arguments, seconds)
-        except _Lost:
-            self.output = process.new_output()
+        except Lost:
+            self.output = process.new_output(shown)
             self.stop()
             raise
-        self.output = process.new_output()
+        self.output = process.new_output(shown)
         if has_compiled:
             self.seconds_compiling += time.monotonic() - start
         if isinstance(reply, CannotJudge):
@@ -287,7 +274,7 @@ class Worker:
         """Its process. The next request starts another."""
         if self._process:
             self._process.close()
-        self._process = None
+        self._process, self._script, self._reached = None, "", []
 
 
 Side = tuple[Worker, Entry]

@@ -1,0 +1,1 @@
+"""Turning the calls that a benchmark script times into cases."""
