@@ -63,8 +63,10 @@ def _values_of(cases: Sequence[CaseResult]) -> dict[str, set[Parameter]]:
 def _line(parameter: str, cases: list[CaseResult]) -> Line:
     if _are_sizes(case.parameters[parameter] for case in cases):
         title, sizes = parameter, [float(case.parameters[parameter]) for case in cases]
-    else:
+    elif all(case.bytes_moved for case in cases):
         title, sizes = "MB moved", [case.bytes_moved / 1e6 for case in cases]
+    else:  # a script does not say what its calls move
+        title, sizes = f"{parameter}, by its row below", [*map(float, range(1, len(cases) + 1))]
     return Line(title, sorted(zip(sizes, cases, strict=True), key=lambda point: point[0]))
 
 

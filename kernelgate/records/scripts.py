@@ -11,6 +11,7 @@ from kernelgate.errors import CannotJudge
 from kernelgate.privacy import publishable
 from kernelgate.project import path_named, stable_name
 
+WHOLE_SCRIPT = "the whole script"  # the name of a case that exists only while its script fails
 _SEPARATOR = " :: "
 
 
@@ -40,3 +41,7 @@ def script_of(case_id: str) -> str:
     """Give "" for any other case. A test's id has no space before its first colons."""
     script, separator, _ = case_id.partition(_SEPARATOR)
     return script if separator and "::" not in script else ""
+
+
+def is_whole_script(case_id: str) -> bool:
+    return case_id == id_in(script_of(case_id), WHOLE_SCRIPT)

@@ -12,6 +12,7 @@ from kernelgate.history.changes import Change
 from kernelgate.history.spans import Span
 from kernelgate.records.methods import UNTIMED
 from kernelgate.records.schema import CaseResult, Commit
+from kernelgate.records.scripts import is_whole_script, script_of
 from kernelgate.records.toolchains import toolchain_of
 from kernelgate.report.attention import needing_attention
 
@@ -35,6 +36,8 @@ def steps_against_baseline(
     """`run` and `store` are as the user named them."""
     accept, worst, steps = accept_command(run, store), _worst_case(judgement), []
     ours, theirs = toolchain_of(judgement.run).label, judgement.borrowed_from
+    if worst and is_whole_script(worst.id):
+        return _after_a_failed_script(worst)
     if worst and worst.verdict in (*_FAULTS, *_LOSSES):
         store_flag = _store_flag(store)
         if not judgement.run.device.is_host:
@@ -62,6 +65,8 @@ def steps_between_commits(
     worst = _worst_case(judgement)
     if worst is None or worst.verdict not in (*_FAULTS, *_LOSSES):
         return []
+    if is_whole_script(worst.id):
+        return _after_a_failed_script(worst)
     if worst.is_shared:
         advice = "The base has this loss too, as after an upgrade of a package. If it is meant,"
         return [NextStep(f"{advice} run `bench` and accept it:", accept_command(None, None))]
@@ -115,6 +120,11 @@ def _bisecting(worst: CaseVerdict, among_commits: Sequence[object] | None) -> li
         bisect = _command("bisect", *releases, *_case_arguments(worst.id, worst.result))
         steps.append(NextStep(f"To find the release of {name} behind it:", bisect))
     return steps
+
+
+def _after_a_failed_script(worst: CaseVerdict) -> list[NextStep]:
+    advice = "Mend the script, give it its arguments, or take it out of `scripts`. To run it alone:"
+    return [NextStep(advice, f"python {script_of(worst.id)}")]
 
 
 def _worst_case(judgement: Judgement) -> CaseVerdict | None:

@@ -12,10 +12,10 @@ from kernelgate.project import stable_name
 from kernelgate.records.messages import Entry
 from kernelgate.records.methods import TRACED
 from kernelgate.records.schema import Selection
-from kernelgate.records.scripts import file_of, script_of
+from kernelgate.records.scripts import file_of, is_whole_script, script_of
 from kernelgate.records.store import Store
 from kernelgate.runner.plugin import ChoosingPlugin
-from kernelgate.runner.scripts import cases_of_script, is_whole_script
+from kernelgate.runner.scripts import cases_of_script
 from kernelgate.runner.worker.process import Worker
 
 
@@ -34,6 +34,8 @@ def case_named(
     worker: Worker, path: Path, case_id: str, *, even_if_it_needs_a_gpu: bool = False
 ) -> Entry:
     assert worker.checkout
+    if is_whole_script(case_id):
+        raise CannotJudge(f"that is no call. To see why it fails: python {script_of(case_id)}")
     for entry in [Entry.of_a_script(case_id)] if script_of(case_id) else worker.list_cases(path):
         if entry.id == case_id:
             if not (even_if_it_needs_a_gpu or entry.interpretable or worker.rig.device.is_gpu):
@@ -103,7 +105,7 @@ class Choice:
             raise NothingChosen("pytest chose no test that uses the `benchmark` fixture")
         chosen = {x.id: x for x in (self.by_keyword(entries) if self.keyword else entries)}
         # Choosing among a script's cases must not hide that it failed before it came to them.
-        return traced_last((chosen | {x.id: x for x in entries if is_whole_script(x)}).values())
+        return traced_last((chosen | {x.id: x for x in entries if is_whole_script(x.id)}).values())
 
     def _run_scripts(self, worker: Worker, as_accepted: Callable[[Entry], Entry]) -> list[Entry]:
         checkout = worker.checkout

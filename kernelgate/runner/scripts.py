@@ -12,11 +12,10 @@ from kernelgate.console import print_line, printable
 from kernelgate.records import requests
 from kernelgate.records.messages import Entry, Measurement, PeerTimes, ScriptEnd, TimedCall
 from kernelgate.records.schema import COPY, Outcome
-from kernelgate.records.scripts import id_in, script_of
+from kernelgate.records.scripts import WHOLE_SCRIPT, id_in
 from kernelgate.runner.worker.process import Worker
 
 MAX_CALLS = 10_000
-_WHOLE = "the whole script"  # a case that exists only while the script fails
 
 
 class _Timed(NamedTuple):
@@ -30,10 +29,6 @@ def cases_of_script(worker: Worker, script: str, prepare: Callable[[Entry], Entr
     if script not in worker.script_cases:
         worker.script_cases[script] = list(_run(worker, script, prepare))
     return worker.script_cases[script]
-
-
-def is_whole_script(entry: Entry) -> bool:
-    return entry.id == id_in(script_of(entry.id), _WHOLE)
 
 
 def _run(worker: Worker, script: str, prepare: Callable[[Entry], Entry]) -> Iterator[Entry]:
@@ -107,5 +102,5 @@ def _beside(own: _Timed, at_its_point: Sequence[_Timed], script: str) -> Measure
 
 
 def _whole(script: str, outcome: Outcome, message: str) -> Entry:
-    entry = Entry.of_a_script(id_in(script, _WHOLE))
+    entry = Entry.of_a_script(id_in(script, WHOLE_SCRIPT))
     return replace(entry, measured=Measurement(entry.failed(outcome, message.strip())))

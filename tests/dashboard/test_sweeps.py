@@ -30,6 +30,15 @@ def test_shapes_that_are_no_numbers_are_ordered_by_the_bytes_that_they_move(stor
     assert line(show("sweeps")) == [(20, 20), (40, 40)]
 
 
+def test_a_scripts_shapes_have_no_bytes_and_are_numbered(store):
+    cases = [
+        result(f"a.py :: plot[ours-{x}]", us=us, sweep="plot", parameters={"x": x}, bytes_moved=0)
+        for x, us in (("16x64", 40.0), ("8x64", 20.0))
+    ]
+    night(store, 1, *cases)
+    assert line(show("sweeps")) == [(1, 40), (2, 20)]
+
+
 def test_a_crash_is_counted_and_not_drawn(store):
     crashed = result("3", sweep="norm", parameters={"rows": 3}, **CRASH)
     night(store, 1, swept(10.0, rows=0), swept(20.0, rows=2), crashed)

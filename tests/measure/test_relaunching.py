@@ -73,7 +73,7 @@ def test_each_launch_finds_what_it_found_in_the_test_however_often_it_is_made():
     arguments = make_arguments(case, TensorFactory(DEVICE))
     assert len(arguments) == 3  # views of one tensor share their copy
     for _ in range(2):
-        assert results_of(lambda: bind(case.kernel, arguments)()) == results_of(test)
+        assert results_of(bind(case.kernel, arguments)) == results_of(test)
 
 
 def test_a_named_tuple_of_arguments_keeps_its_type():

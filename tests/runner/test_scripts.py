@@ -22,7 +22,7 @@ def double(x):
 """
 SLOWER = KERNEL.replace("256),)", "256) + 1,)")
 SCRIPT = """
-import json, sys, torch, torch.utils.benchmark
+import contextvars, json, sys, torch, torch.utils.benchmark
 from triton.testing import do_bench, do_bench_cudagraph
 from theirs import double
 
@@ -32,10 +32,15 @@ for size in map(int, sys.argv[1:] or [512]):
     x = torch.randn(size, device="cuda")
     numbers.append(do_bench(lambda: double(x), quantiles=[0.5, 0.2]))
 
+allocator = contextvars.ContextVar("allocator")
+allocator.set("as triton.set_allocator does")
+
 def twice():
+    assert allocator.get() and not torch.is_grad_enabled()
     double(double(x))
 
-numbers.append(do_bench_cudagraph(twice))
+with torch.no_grad():
+    numbers.append(do_bench_cudagraph(twice))
 timer = torch.utils.benchmark.Timer("double(y)", "y = x[:256]", globals=globals())
 numbers.append(timer.blocked_autorange().median)
 print("Numbers:", json.dumps(numbers))
@@ -166,6 +171,7 @@ def test_a_script_that_fails_is_a_failure_and_keeps_what_it_timed(project):
     project.write("failing.py", FAILING)
     code, output = project.on_card("bench", "failing.py", "-k", "double")
     assert (code, "ValueError: planted at the end" in output) == (1, True), output
+    assert "python failing.py" in output
     assert {x: case.outcome for x, case in project.cases.items()} == {
         "failing.py :: double(x)[256-float32]": "ok",
         "failing.py :: the whole script": "crashed",

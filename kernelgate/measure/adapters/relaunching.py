@@ -41,7 +41,8 @@ class _Launch:
 
     def on(self, storages: Sequence[Tensor]) -> Call:
         values, options = _with_each(_View, (self.values, self.options), lambda x: x.of(storages))
-        return functools.partial(self.context.run, self.kernel.run, *values, **options)
+        # `run` is looked up only at the call, by when whoever watches launches has wrapped it.
+        return lambda: self.context.run(self.kernel.run, *values, **options)
 
 
 class Recording:

@@ -39,7 +39,7 @@ def trace_calls(
     """What the device did in each of some paced calls, each of which finds L2 flushed."""
     global _has_traced
     l2_bytes = cache_bytes(torch.device("cuda", torch.cuda.current_device()))
-    ballast = torch.zeros(_L2_MULTIPLE * l2_bytes // 4, device="cuda")
+    ballast = torch.zeros(_L2_MULTIPLE * l2_bytes // 4, dtype=torch.float32, device="cuda")
     results: list[Any] = []
 
     def marked_call() -> None:
@@ -76,8 +76,8 @@ def between_marks(activities: Iterable[Activity], count: int) -> list[list[Activ
             spans[-1].append(activity)
     if len(spans) % 2 == 0 or len(spans) < 2 * count:
         raise CannotJudge(
-            "torch.profiler's trace lacks some of the GPU's work, so calls that wait for the GPU "
-            "and pytest-benchmark tests cannot be timed. Is another profiler running, or is CUPTI "
+            "torch.profiler's trace lacks some of the GPU's work, so tests, scripts and calls that "
+            "wait for the GPU cannot be timed. Is another profiler running, or is CUPTI "
             "missing?"
         )
     return spans[1 : 2 * count : 2]

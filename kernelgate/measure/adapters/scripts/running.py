@@ -1,5 +1,6 @@
 """A benchmark script that stops at each call that it times, so that the call can be measured."""
 
+import contextvars
 import os
 import runpy
 import sys
@@ -45,6 +46,7 @@ class RunningScript:
         self._seen: Counter[str] = Counter()
         self._seconds: list[float] = []
         self._digest = ""
+        self._context = contextvars.Context()  # a greenlet has its own, with Triton's allocator
 
     def advance(self) -> TimedCall | ScriptEnd:
         self._greenlet.parent = getcurrent()
@@ -54,7 +56,9 @@ class RunningScript:
     def measure(self, entry: Entry, request: Request) -> Measurement:
         assert self.question
         call = Benchmarked(self.question.function, (), {}, self.question.before_each, None, None)
-        measured = measure_benchmarked(entry, call, self._digest, self._device, request)
+        measured = self._context.run(
+            measure_benchmarked, entry, call, self._digest, self._device, request
+        )
         self._seconds = measured.samples
         return measured
 
@@ -92,7 +96,7 @@ class RunningScript:
             return timer(*values, **named)
         self._digest = self._digest or source_digest(sys.modules["__main__"])
         call = self._numbered(self._point or TimedCall(name=asked.name))
-        self.question, self._seconds = asked, []
+        self.question, self._seconds, self._context = asked, [], contextvars.copy_context()
         try:
             assert self._greenlet.parent is not None
             self._greenlet.parent.switch(replace(call, source_digest=self._digest))
