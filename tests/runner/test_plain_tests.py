@@ -190,8 +190,9 @@ def test_on_a_card_their_kernels_time_is_gated_and_each_runs_once(project):
     succeed(project, ["accept", "--reason=First"])
     project.commit("Accept")
     plant(project, SLOWER)
+    # On another card, `bench` retries each of them.
     for command in (["bench"], ["check", "HEAD~1"]):
-        code, output = project.kernelgate(*command, **on_card)
+        code, output = project.kernelgate(*command, **on_card, CARD="second")
         assert (code, "1 pass, 6 slower" in output) == (1, True), output
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from msgspec import structs
 
+from kernelgate.errors import NeedsFreshProcess
 from kernelgate.measure import environment, internals
 from kernelgate.measure.adapters.project_tests import ProjectTests
 from kernelgate.measure.adapters.relaunching import Recording
@@ -34,10 +35,15 @@ class PlainTrials:
     def __init__(self, tests: ProjectTests, tuners: Tuners, device: torch.device) -> None:
         self._tests, self._tuners, self._device = tests, tuners, device
         self._latest, self._recording = "", Recording(device)
+        self._passed: set[str] = set()
 
     def measure(self, entry: Entry, request: Request) -> Measurement:
         if request.checks or self._latest != entry.id:
             checked = self._run(entry)
+            if checked.result.outcome == "ok":
+                self._passed.add(entry.id)
+            elif entry.id in self._passed:
+                raise NeedsFreshProcess("a test may be able to run only once in a process")
             is_timed = checked.result.outcome == "ok" and checked.result.method != UNTIMED
             self._latest = entry.id if is_timed else ""
             if not (is_timed and request.times):
