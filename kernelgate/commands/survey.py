@@ -14,7 +14,6 @@ from kernelgate.records.git import git
 _TRITON_KERNEL = re.compile(rb"^\s*@(triton\.)?jit\b", re.MULTILINE)
 _BENCHMARK = re.compile(rb"def test\w*\([^)]*\bbenchmark\b")
 _TIMING = re.compile(rb"\bdo_bench|\btorch\.utils(\.| import )benchmark\b")
-_IMPORT = re.compile(rb"^\s*(?:from|import) .*", re.MULTILINE)
 # A guard, or a statement at the top level that runs a report or a timer.
 _RUNS = re.compile(
     rb"^if __name__|^\w[\w.]*\.run\(|^(?!def |class |from |import )\w.*(do_bench|Timer\()|^for ",
@@ -65,16 +64,29 @@ def survey(root: Path) -> Survey:
 
 
 def _scripts_among(texts: dict[str, bytes]) -> Iterator[str]:
-    """Find the programs that use a timer, or import a module beside or above them that does."""
+    """Find the programs that use a timer, or import a module of the project that does."""
     timing = [PurePosixPath(name) for name, text in texts.items() if _TIMING.search(text)]
     for name, text in texts.items():
-        path, imports = PurePosixPath(name), b" ".join(_IMPORT.findall(text))
-        imported = {word.decode() for word in re.findall(rb"\w+", imports)}
-        uses_a_timer = any(
-            one == path or (one.stem in imported and one.parent in path.parents) for one in timing
-        )
-        if uses_a_timer and _RUNS.search(text) and not _is_a_test(name):
-            yield name
+        if _RUNS.search(text) and not _is_a_test(name):
+            path, imported = PurePosixPath(name), set(_imported_in(text))
+            if any(one == path or _is_imported(one, imported, path) for one in timing):
+                yield name
+
+
+def _imported_in(text: bytes) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module:
+                yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+
+
+def _is_imported(module: PurePosixPath, imported: set[str], by: PurePosixPath) -> bool:
+    """By a dotted name from any folder above it, or by its bare name from beside or below it."""
+    parts = module.with_suffix("").parts
+    dotted = {".".join(parts[start:]) for start in range(len(parts) - 1)}
+    return bool(dotted & imported) or (module.stem in imported and module.parent in by.parents)
 
 
 def _is_a_test(name: str) -> bool:

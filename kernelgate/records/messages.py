@@ -127,6 +127,7 @@ class TimedCall:
     name: str
     number: int = 1  # among those that would otherwise have its name
     source_digest: str = ""  # of the script
+    has_survived: bool = False  # the error of the timed call before it
     # Under `perf_report`:
     plot: str = ""
     line: str = ""
@@ -141,6 +142,7 @@ class TimedCall:
 @dataclass(frozen=True)
 class ScriptEnd:
     failure: str = ""
+    has_survived: bool = False  # the error of its last timed call
 
 
 class Peers(Enum):

@@ -35,19 +35,22 @@ def _run(worker: Worker, script: str, prepare: Callable[[Entry], Entry]) -> Iter
     print_line(f"Running {script}" + (f" at {worker.checkout.label}" if worker.checkout else ""))
     worker.start_script(script)
     timed: list[_Timed] = []
-    while isinstance(reached := _advance(worker), TimedCall) and len(timed) < MAX_CALLS:
+    while True:
+        reached = _advance(worker)
+        if reached.has_survived:  # then it expected that, as when a size needs too much memory
+            why = f"the script went on after {timed[-1].measured.result.message}"
+            timed[-1] = timed[-1]._replace(measured=timed[-1].entry.skipped(why))
+        if isinstance(reached, ScriptEnd) or len(timed) == MAX_CALLS:
+            break
         entry = prepare(Entry.of_a_script(id_in(script, reached.name)))
         timed.append(_Timed(reached, entry, worker.measure(entry, requests.WITHOUT_PEERS)))
     worker.stop()
-    failure = reached.failure if isinstance(reached, ScriptEnd) else ""
-    # A script that goes on after an error expects it, as when a size needs too much memory.
-    timed[: -1 if failure else None] = map(_skipped_if_failed, timed[: -1 if failure else None])
     cases = _with_peers(timed, script)
     yield from cases
     if isinstance(reached, TimedCall):
         yield _whole(script, "misdeclared", f"it times more than {MAX_CALLS:,} calls")
-    elif failure:
-        yield _whole(script, "crashed", failure)
+    elif reached.failure:
+        yield _whole(script, "crashed", reached.failure)
     elif not any(one.measured and not one.measured.is_skipped for one in cases):
         timers = "do_bench, do_bench_cudagraph or torch.utils.benchmark"
         yield _whole(script, "misdeclared", f"it times no work of the GPU with {timers}")
@@ -60,13 +63,6 @@ def _advance(worker: Worker) -> TimedCall | ScriptEnd:
         for line in worker.output.splitlines():
             print(printable(line), file=sys.stderr)
     return reached
-
-
-def _skipped_if_failed(one: _Timed) -> _Timed:
-    if one.measured.result.outcome == "ok" or one.measured.is_skipped:
-        return one
-    why = f"the script went on after {one.measured.result.message}"
-    return one._replace(measured=one.entry.skipped(why))
 
 
 def _with_peers(timed: Sequence[_Timed], script: str) -> list[Entry]:

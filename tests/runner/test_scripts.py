@@ -5,6 +5,7 @@ import json
 import pytest
 
 from kernelgate.cli import parse
+from kernelgate.settings import read_settings
 from tests.runner.project import Project
 
 KERNEL = """
@@ -76,7 +77,10 @@ try:
     do_bench(too_large)
 except RuntimeError:
     pass
-do_bench(lambda: double(x))
+times = [do_bench(lambda: double(x))]
+do_bench(lambda: double(x) if len(times) else None)
+once = iter([None, x])
+do_bench(lambda: double(next(once)))
 raise ValueError("planted at the end")
 """
 
@@ -125,6 +129,21 @@ def test_each_timed_call_is_a_case_and_the_script_gets_its_numbers(project):
     }
 
 
+def test_init_finds_scripts_that_time_through_a_helper_and_leaves_other_programs_out(project):
+    program = "from mine.tools.timing import clock\nif __name__ == '__main__':\n    clock()\n"
+    project.write("src/timing.py", "")
+    (project.root / "src/mine/tools").mkdir(parents=True)
+    project.write("src/mine/tools/timing.py", "from triton.testing import do_bench as clock\n")
+    project.write("benchmarks/with a helper.py", program)
+    project.write("benchmarks/plot.py", program.replace("mine.tools.timing", "timing"))
+    project.write("train.py", program)
+    assert "left out of `scripts`: train.py" in project.kernelgate("init")[1]
+    assert read_settings(project.root).scripts == (
+        "benchmarks/double.py",
+        "'benchmarks/with a helper.py'",
+    )
+
+
 def test_ids_survive_an_edit_elsewhere_and_no_case_vanishes(project):
     assert "each call that they time will be gated" in project.kernelgate("init")[1]
     project.commit("Set up")
@@ -171,9 +190,10 @@ def test_a_script_that_fails_is_a_failure_and_keeps_what_it_timed(project):
     project.write("failing.py", FAILING)
     code, output = project.on_card("bench", "failing.py", "-k", "double")
     assert (code, "ValueError: planted at the end" in output) == (1, True), output
-    assert "python failing.py" in output
     assert {x: case.outcome for x, case in project.cases.items()} == {
         "failing.py :: double(x)[256-float32]": "ok",
+        "failing.py :: double(x) if len(times) else None[256-float32]": "ok",
+        "failing.py :: double(next(once))": "crashed",  # which the script's own timer did not see
         "failing.py :: the whole script": "crashed",
     }
 
@@ -184,6 +204,7 @@ def test_a_script_that_fails_is_a_failure_and_keeps_what_it_timed(project):
         (["bench", "benchmarks/double.py"], False, "benchmark script, which needs a GPU"),
         (["build", "benchmarks/double.py", "--arch=sm_90"], False, "script cannot be built"),
         (["bench", "src/theirs.py"], True, "it times no work of the GPU"),
+        (["bisect", "src/theirs.py :: the whole script", "--good=HEAD~1"], True, "python src/the"),
         (["bench", "benchmarks/double.py", "--", "/home/me/x"], True, "or a private path"),
         (["bench", "absent.py", "--", "1"], True, "absent.py is not a Python file"),
     ],

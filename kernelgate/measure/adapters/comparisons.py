@@ -123,7 +123,7 @@ def _numbers_in(value: object) -> Tensor | None:
     if isinstance(value, Tensor):
         return value.detach() if value.layout is torch.strided and not value.is_meta else None
     if isinstance(value, np.ndarray):
-        return torch.tensor(value.copy()) if value.dtype.kind in "biufc" else None
+        return torch.from_numpy(value.copy()) if value.dtype.kind in "biufc" else None
     if isinstance(value, tuple | list) and value and all(isinstance(x, Tensor) for x in value):
         return torch.cat([x.detach().flatten().to(value[0].device) for x in value])
     return None

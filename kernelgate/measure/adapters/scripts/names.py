@@ -89,6 +89,8 @@ def _labels_in(function: Any, depth: int) -> Iterator[str]:
     named: Iterable[tuple[str, Any]] = ()
     if isinstance(function, functools.partial):
         named = [*(("", one) for one in function.args), *function.keywords.items()]
+    elif inspect.ismethod(function) or inspect.isbuiltin(function):
+        named = [("", function.__self__)]
     elif isinstance(function, FunctionType):
         parameters = inspect.signature(function, follow_wrapped=False).parameters.items()
         named = [(name, one.default) for name, one in parameters if one.default is not one.empty]
@@ -110,7 +112,9 @@ def _labels(name: str, value: Any, depth: int) -> Iterator[str]:
         yield type(value).__name__
     elif isinstance(value, tuple | list | dict) and len(value) <= _MOST_PARTS:
         parts = value.items() if isinstance(value, dict) else ((name, one) for one in value)
-        yield from (x for key, one in parts for x in _labels(str(key), one, depth + 1))
+        for key, one in parts:
+            if isinstance(value, tuple) or not isinstance(one, float):  # it may be an earlier time
+                yield from _labels(str(key), one, depth + 1)
     elif inspect.isroutine(value) or isinstance(value, functools.partial):
         if (title := _title_of(value)) != name:
             yield title

@@ -45,13 +45,14 @@ class RunningScript:
         self._point: TimedCall | None = None  # of `perf_report`
         self._seen: Counter[str] = Counter()
         self._seconds: list[float] = []
-        self._digest = ""
+        self._digest, self._has_raised = "", False
         self._context = contextvars.Context()  # a greenlet has its own, with Triton's allocator
 
     def advance(self) -> TimedCall | ScriptEnd:
-        self._greenlet.parent = getcurrent()
+        self._greenlet.parent, self._has_raised = getcurrent(), False
         found: TimedCall | ScriptEnd = self._greenlet.switch()
-        return found
+        has_failed = isinstance(found, ScriptEnd) and found.failure
+        return replace(found, has_survived=self._has_raised and not has_failed)
 
     def measure(self, entry: Entry, request: Request) -> Measurement:
         assert self.question
@@ -102,6 +103,9 @@ class RunningScript:
             self._greenlet.parent.switch(replace(call, source_digest=self._digest))
             # Its own timer answers for a call that was not measured, or raises what went wrong.
             return asked.answer(self._seconds) if any(self._seconds) else timer(*values, **named)
+        except Exception:
+            self._has_raised = True
+            raise
         finally:
             self.question = None
             # What it draws next must not depend on how often this call has been made.
