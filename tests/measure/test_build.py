@@ -97,8 +97,8 @@ def test_code_that_the_compiler_rejects_fails_the_build(built):
 @pytest.mark.parametrize(
     ("content", "code", "cause"),
     [
-        ("sys.exit()", 2, "SystemExit"),
-        ("pytest.importorskip('absent')", 2, "kernelgate: cannot import"),
+        ("CASES = sys.exit()", 2, "SystemExit"),
+        ("CASES = pytest.importorskip('absent')", 2, "kernelgate: cannot import"),
         ("CASES = [case('gone', lambda out, x: sys.exit(), 8)]", 1, "SystemExit"),
         ("CASES = [case('gone', lambda out, x: pytest.skip('no card'), 8)]", 1, "no card"),
     ],
