@@ -1,5 +1,6 @@
 """examples/shapes: the sweep over published models, and its summary."""
 
+import json
 import runpy
 import sys
 
@@ -63,3 +64,16 @@ def test_attention_is_held_against_the_fastest_read_and_the_rest_against_a_copy(
         "decode_attention": {"decode_attention-a": pytest.approx(1.5)},
         "rope_3d": {"rope_3d-a": 1.25},
     }
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "said"), [(["new", "wrong"], "left out: rope_3d-1"), ([], "no case")]
+)
+def test_a_summary_that_lacks_cases_is_a_failure(tmp_path, monkeypatch, capsys, verdicts, said):
+    figures = {"time_us": 50, "gb_per_s": 2000, "share_of_copy_speed": 0.8}
+    cases = [{"id": f"rope_3d-{n}", "verdict": x, **figures} for n, x in enumerate(verdicts)]
+    (report := tmp_path / "report.json").write_text(json.dumps({"cases": cases}))
+    monkeypatch.setattr(sys, "argv", ["over_floor.py", str(report)])
+    with pytest.raises(SystemExit, match=said):
+        runpy.run_path(str(FOLDER / "over_floor.py"), run_name="__main__")
+    assert ("over 1 shapes" in capsys.readouterr().out) == bool(verdicts)

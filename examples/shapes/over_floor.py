@@ -15,6 +15,7 @@ import numpy as np
 
 LEAST_BYTES = 50e6  # below that, the launch is much of the time
 WORST_SHOWN = 5
+FAULTS = "wrong", "crashed", "misdeclared"
 
 
 def bytes_of(case: dict[str, Any]) -> float:
@@ -47,14 +48,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("report", type=Path, help="what `kernelgate bench --json` wrote")
     cases = json.loads(parser.parse_args().report.read_text(encoding="utf-8"))["cases"]
-    untimed = [case for case in cases if not (case["time_us"] and case["gb_per_s"])]
-    for operation, ratios in ratios_by_operation([x for x in cases if x not in untimed]).items():
+    unfit = [x["id"] for x in cases if x["verdict"] in FAULTS or not x["gb_per_s"]]
+    by_operation = ratios_by_operation([case for case in cases if case["id"] not in unfit])
+    for operation, ratios in by_operation.items():
         mean = statistics.geometric_mean(ratios.values())
         print(f"{operation}: {mean:.2f} times its floor, over {len(ratios)} shapes. The worst:")
         for name in sorted(ratios, key=ratios.__getitem__, reverse=True)[:WORST_SHOWN]:
             print(f"  {ratios[name]:.2f}  {name}")
-    for case in untimed:
-        print(f"Not timed: {case['id']}: {case['verdict']}")
+    if unfit:
+        sys.exit(f"These are wrong or have no valid time, and are left out: {', '.join(unfit)}")
+    if not by_operation:
+        sys.exit(f"The report has no case that moves {LEAST_BYTES / 1e6:g} MB or more.")
 
 
 if __name__ == "__main__":

@@ -40,6 +40,7 @@ def missing_cases(run: Run, baseline: Baseline, is_whole: bool = False) -> list[
         # Changing the setting `cases` lets none of the project's cases go.
         earlier = origins[case.id].project_path if case.id in origins else ""
         is_of_the_project = selection.path == selection.project_path and not selection.parts
+        is_of_the_project |= selection.has_every_script and bool(selection.scripts)
         return is_of_the_project and bool(earlier) and covers(earlier, case.file)
 
     return list(filter(is_asked, absent))

@@ -166,7 +166,7 @@ class Tuning(Struct, frozen=True):
 
     kernel: str
     key: str
-    digest: str  # of the kernel's source, all its configurations, and Triton's version
+    digest: str  # of the kernel's source, its tuner's settings, and Triton's version
     configuration: str
 
 

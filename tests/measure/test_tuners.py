@@ -59,6 +59,13 @@ def test_a_choice_holds_for_its_own_key_alone(monkeypatch):
     assert chosen([first], size=128).configuration != first.configuration
 
 
+def test_a_tuner_that_no_longer_restores_its_tensors_is_tried_again(monkeypatch):
+    with_times(monkeypatch, 1, 2)
+    first = chosen()
+    monkeypatch.setattr(increment, "restore_value", [])
+    assert tuners._digest_of(increment) != first.digest
+
+
 @pytest.mark.gpu
 @pytest.mark.alone
 def test_the_clock_passes_over_what_does_not_compile_and_tells_slow_from_fast():

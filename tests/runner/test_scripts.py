@@ -6,7 +6,7 @@ import pytest
 
 from kernelgate.cli import parse
 from kernelgate.settings import read_settings
-from tests.runner.project import Project
+from tests.runner.project import CASES, Project
 
 KERNEL = """
 import torch, triton, triton.language as tl
@@ -159,6 +159,17 @@ def test_ids_survive_an_edit_elsewhere_and_no_case_vanishes(project):
     project.write("pyproject.toml", '[tool.kernelgate]\nscripts = ["benchmarks/other.py"]\n')
     code, output = project.on_card("bench")
     assert (code, "3 missing" in output) == (1, True), output
+
+
+def test_a_project_that_keeps_only_its_scripts_still_misses_its_cases(project):
+    scripts = '[tool.kernelgate]\nscripts = ["benchmarks/double.py"]\n'
+    project.write("cases.py", CASES)
+    project.write("src/mine.py", "MICROSECONDS = 20.0\ndef scale(x): return x * 1.1\n")
+    project.write("pyproject.toml", scripts + 'cases = "cases.py"\n')
+    project.accept()
+    project.write("pyproject.toml", scripts)
+    code, output = project.on_card("bench")
+    assert (code, "3 pass, 1 missing" in output) == (1, True), output
 
 
 def test_a_loss_is_caught_retried_on_another_card_and_bisected(project):

@@ -116,5 +116,7 @@ def _digest_of(tuner: Any) -> str:
     import triton
 
     configurations = sorted(map(describe_configuration, tuner.configs))
-    parts = own_source_digest(tuner.base_fn), configurations, triton.__version__
+    # Only a trial shows what goes wrong if a tensor is no longer restored.
+    settings = [sorted(one) for one in (tuner.keys, tuner.reset_to_zero, tuner.restore_value)]
+    parts = own_source_digest(tuner.base_fn), configurations, settings, triton.__version__
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
