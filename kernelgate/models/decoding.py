@@ -100,17 +100,21 @@ def _reply(model: Any, loop: TokenLoop, arguments: dict[str, Any], is_fp8: bool)
 
 def _run(step: Step, loop: TokenLoop, tokens: Tensor, length: int, ahead_until: float) -> None:
     """`length` is that of the cache, with padding."""
+    choice = loop.choice if tokens.device == step.cache.rows.device else None
 
-    def next_logits() -> Tensor:
+    def advance() -> Tensor:
         if length >= step.cache.capacity:
             step.cache.make_room(_room_for(length + min(max(loop.tokens_left, 1), length)))
-        return step(tokens.to(step.cache.rows.device))
+        return step(tokens, choice)
 
     while True:
-        logits = next_logits() if loop.tokens_left and length < ahead_until else None
+        early = advance() if loop.tokens_left and length < ahead_until else None
         if loop.has_ended():
+            if early is not None and choice and choice.samples:
+                step.noise.take_back()
             return
-        tokens = loop.choose(next_logits() if logits is None else logits)
+        result = advance() if early is None else early
+        tokens = loop.take(result) if choice else loop.choose(result)
         length += 1
 
 

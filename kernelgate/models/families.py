@@ -19,6 +19,10 @@ class Family:
     repeats_angles: bool = True  # its tables hold each angle twice
     decodes: bool = True  # by the fused path
     caps_logits: bool = False  # by `final_logit_softcapping`, which other families ignore
+    has_sinks: bool = False
+    has_gated_mlp: bool = True
+    # A layer's names for those before and after attention, and before and after the MLP.
+    norms: tuple[str | None, ...] = "input_layernorm", None, "post_attention_layernorm", None
 
     @property
     def modeling(self) -> Any:
@@ -46,7 +50,14 @@ FAMILIES = (
     Family("Qwen3-MoE", "qwen3_moe", "Qwen3Moe", has_qk_norm=True),
     # Its positions have three axes.
     Family("Qwen3-VL", "qwen3_vl", "Qwen3VLText", has_qk_norm=True, decodes=False),
-    Family("OLMo 2", "olmo2", "Olmo2", has_qk_norm=True, across_heads=True),
+    Family(
+        "OLMo 2",
+        "olmo2",
+        "Olmo2",
+        has_qk_norm=True,
+        across_heads=True,
+        norms=(None, "post_attention_layernorm", None, "post_feedforward_layernorm"),
+    ),
     Family(
         "Gemma 3",
         "gemma3",
@@ -55,8 +66,14 @@ FAMILIES = (
         weight_offset=1.0,
         eps_name="eps",
         caps_logits=True,
+        norms=(
+            *("input_layernorm", "post_attention_layernorm"),
+            *("pre_feedforward_layernorm", "post_feedforward_layernorm"),
+        ),
     ),
-    Family("gpt-oss", "gpt_oss", "GptOss", repeats_angles=False),
+    Family(
+        "gpt-oss", "gpt_oss", "GptOss", repeats_angles=False, has_sinks=True, has_gated_mlp=False
+    ),
 )
 _BY_ATTENTION = {(one.modeling_name, f"{one.prefix}Attention"): one for one in FAMILIES}
 

@@ -30,6 +30,12 @@ class Hardware(NamedTuple):
         """
         return {"maxnreg": 128} if self.nvidia else {}
 
+    def overlapping(self, wanted: bool = True) -> dict[str, bool]:
+        """Arguments for a kernel that may start early, and then calls `wait_for_earlier`."""
+        if wanted and self.dependent_launch:
+            return {"DEPENDENT_LAUNCH": True, "launch_pdl": True}
+        return {"DEPENDENT_LAUNCH": False}  # AMD has no such option
+
 
 def hardware_for(name: str, tensor: torch.Tensor) -> Hardware:
     """Describe the tensor's device, or refuse it if the kernels cannot run there."""

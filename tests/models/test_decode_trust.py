@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from kernelgate import models
+from kernelgate.models.generation.fused_parts import Parts
 from kernelgate.models.generation.fused_path import FusedPath
 from kernelgate.models.generation.general_path import GeneralPath
 from tests.models.every_family import try_family
@@ -49,7 +50,7 @@ def test_the_general_path_leaves_the_model_as_it_was(family, device):
 
 
 def test_a_fused_step_that_disagrees_gives_way_to_the_general_one(llama, device, monkeypatch):
-    monkeypatch.setattr(FusedPath, "_norm", lambda self, owner, name, x: x)
+    monkeypatch.setattr(Parts, "projections", lambda *_: lambda x, residual=None: x)
     both_ways(llama, prompts(device))
     assert isinstance(kept_step(llama).path, GeneralPath)
 

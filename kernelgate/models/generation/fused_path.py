@@ -1,44 +1,55 @@
-"""A faster step for the families whose layers we know: norm, RoPE and the write are one launch."""
+"""A faster step for layers whose structure we know: four projections and attention."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from kernelgate.kernels import qkv_norm_rope_append
-from kernelgate.models.families import Family, family_of
+from kernelgate.models.families import Family
 from kernelgate.models.generation import their_cache
 from kernelgate.models.generation.cache import Cache
+from kernelgate.models.generation.fingerprint import attributes_of
+from kernelgate.models.generation.fused_parts import Parts
 from kernelgate.models.generation.refusals import is_trusted
 from kernelgate.models.generation.stores import Attending, Fp8Store
+from kernelgate.models.generation.structure import family_like
 
 # The other kinds of RoPE read the length on the host, which a graph cannot.
 _STATIC_ROPES = {"default", "linear", "llama3", "yarn"}
 
 
-def family_to_fuse(model: Any, inputs: Mapping[str, Any], has_gaps: bool) -> Family | None:
-    """Its family, if the modules whose arithmetic this path does itself are as they came."""
-    decoder = model.get_decoder()
-    layers = getattr(decoder, "layers", [])
-    families = {
-        family_of(layer.self_attn) if hasattr(layer, "self_attn") else None for layer in layers
-    }
-    family = families.pop() if len(families) == 1 else None
-    if family is None or not family.decodes or torch.is_autocast_enabled(model.device.type):
+def fused_path_for(
+    model: Any, cache: Cache, inputs: Mapping[str, Any], has_gaps: bool
+) -> "FusedPath | None":
+    """`None` unless we know what all the modules do whose `forward` this path replaces."""
+    decoder, windows = model.get_decoder(), _windows_of(model)
+    is_plain = "position_ids" in inputs and not (has_gaps and any(windows))
+    if not is_plain or torch.is_autocast_enabled(model.device.type):
         return None
-    bypassed = [model, decoder, *layers, *(layer.self_attn for layer in layers)]
-    bypassed += [module for name, module in decoder.named_modules() if name.endswith("norm")]
-    is_as_it_came = (
-        all("forward" not in vars(one) and is_trusted(type(one).forward) for one in bypassed)
-        and is_trusted(family.modeling.apply_rotary_pos_emb)
-        and all(
-            x.self_attn.is_causal and not (x.training and x.self_attn.attention_dropout)
-            for x in layers
-        )
-    )
-    is_plain = "position_ids" in inputs and not (has_gaps and any(_windows_of(model)))
-    return family if is_as_it_came and is_plain else None
+    if not family_like(decoder, "Model", "TextModel"):
+        return None
+    cap = getattr(decoder.config, "final_logit_softcapping", None)
+    if whole := family_like(model, "ForCausalLM"):
+        cap = cap if whole.caps_logits else None
+    elif cap or not _only_adds_other_inputs(model, decoder):
+        return None
+    parts, layers = Parts(len(cache.rows), decoder.embed_tokens.weight.dtype), []
+    for layer in decoder.layers[: len(windows)]:
+        attention = layer.self_attn
+        family, around = family_like(attention, "Attention"), family_like(layer, "DecoderLayer")
+        has_dropout = attention.training and attention.attention_dropout
+        if not (family and around and attention.is_causal) or has_dropout:
+            return None
+        layers.append(_Layer(layer, family, around, parts, windows[attention.layer_idx] or 0))
+    return FusedPath(model, cache, layers, parts, cap)
+
+
+def _only_adds_other_inputs(model: Any, decoder: Any) -> bool:
+    """As a model for pictures does, whose later steps are its decoder's."""
+    is_as_it_came = "forward" not in vars(model) and is_trusted(type(model).forward)
+    return is_as_it_came and model.config is not decoder.config
 
 
 def _windows_of(model: Any) -> list[int | None]:
@@ -51,15 +62,16 @@ def _windows_of(model: Any) -> list[int | None]:
 class FusedPath:
     """It refers to the model's parts but not to the model, so that it does not keep that alive."""
 
-    def __init__(self, model: Any, family: Family, cache: Cache) -> None:
-        self.family, self.cache, self.windows = family, cache, _windows_of(model)
-        self.decoder, self.head = model.get_decoder(), model.get_output_embeddings()
-        self.softcap = (
-            getattr(model.config, "final_logit_softcapping", None) if family.caps_logits else None
-        )
-        self.layers = self.decoder.layers[: len(self.windows)]
+    def __init__(
+        self, model: Any, cache: Cache, layers: list["_Layer"], parts: Parts, cap: float | None
+    ) -> None:
+        decoder = model.get_decoder()
+        self.cache, self.layers, self.softcap = cache, layers, cap
+        self.embedding, self.rotary = decoder.embed_tokens, decoder.rotary_emb
+        self.head = parts.projections([model.get_output_embeddings()], decoder.norm, torch.float32)
+        self.kept = parts.kept
         self.tables: dict[str | None, Tensor] = {}  # by kind of layer: a row for each sequence
-        kinds = self.decoder.rotary_emb.rope_type
+        kinds = self.rotary.rope_type
         self._has_static_rope = _STATIC_ROPES.issuperset(
             kinds.values() if isinstance(kinds, dict) else [kinds]
         )
@@ -68,72 +80,88 @@ class FusedPath:
         if not self._has_static_rope:
             self._fill_tables(inputs)
 
-    def _fill_tables(self, inputs: Mapping[str, Any]) -> None:
-        """Compute RoPE's tables by the model's own module."""
-        like = self.decoder.norm.weight.new_empty(0, dtype=torch.float32)
-        positions = inputs["position_ids"].expand(len(self.cache.rows), 1)
-        for kind in self.tables or {self._table_kind(layer.self_attn) for layer in self.layers}:
-            cos, sin = self.decoder.rotary_emb(like, positions, *([kind] if kind else []))
-            pairs = cos.shape[-1] // 2 if self.family.repeats_angles else cos.shape[-1]
-            halves = cos[:, 0, :pairs], sin[:, 0, :pairs]
-            self.tables[kind] = torch.cat(halves, dim=1, out=self.tables.get(kind))
-
     def host_state(self) -> object:
-        return None
+        return attributes_of(inner for module in self.kept for inner in module.modules())
 
     def forward(self, inputs: Mapping[str, Any]) -> Tensor:
         if self._has_static_rope:
             self._fill_tables(inputs)
-        x = self.decoder.embed_tokens(inputs["input_ids"])
+        x = self.embedding(inputs["input_ids"])[:, 0]
         for layer in self.layers:
-            attended = self._attend(layer.self_attn, self._norm(layer, "input_layernorm", x))
-            if hasattr(layer, "post_feedforward_layernorm"):  # as in Gemma and OLMo
-                x = x + self._norm(layer, "post_attention_layernorm", attended)
-                mixed = layer.mlp(self._norm(layer, "pre_feedforward_layernorm", x))
-                x = x + self._norm(layer, "post_feedforward_layernorm", mixed)
-            else:
-                x = x + attended
-                mixed = layer.mlp(self._norm(layer, "post_attention_layernorm", x))
-                x = x + (mixed[0] if isinstance(mixed, tuple) else mixed)
-        logits: Tensor = self.head(self._norm(self.decoder, "norm", x))[:, 0]
+            x = layer(x, self.tables[self._table_kind(layer)], self.cache)
+        logits = self.head(x)
         return logits if self.softcap is None else torch.tanh(logits / self.softcap) * self.softcap
 
-    def _attend(self, layer: Any, x: Tensor) -> Tensor:
-        family, store, rows = self.family, self.cache.stores[layer.layer_idx], self.cache.rows
-        q, k, v = layer.q_proj(x), layer.k_proj(x), layer.v_proj(x)
-        weights = [None, None]
-        options: dict[str, Any] = {}
-        if family.across_heads:
-            q, k = self._norm(layer, "q_norm", q), self._norm(layer, "k_norm", k)
-        elif family.has_qk_norm:
-            weights = [layer.q_norm.weight, layer.k_norm.weight]
-            options = {"eps": getattr(layer.q_norm, family.eps_name)}
-        extent = self.cache.extent(store.slots)
-        keys, values, slots = store.keys, store.values, extent.slots
-        if isinstance(store, Fp8Store):  # which scales the token itself
-            new = q.new_empty(2, len(rows), 1, *keys.shape[2:])
-            keys, values, slots = new[0], new[1], rows
-        # Each sequence is one page. Joining the results, not the weights, needs no copy of those.
-        q = qkv_norm_rope_append(
-            *(torch.cat([q, k, v], dim=-1)[:, 0], weights[0], weights[1]),
-            *(self.tables[self._table_kind(layer)], rows, keys, values, slots),
-            weight_offset=family.weight_offset,
-            **options,
+    def _fill_tables(self, inputs: Mapping[str, Any]) -> None:
+        """Compute RoPE's tables by the model's own module."""
+        like = self.cache.rows.new_empty(0, dtype=torch.float32)
+        positions = inputs["position_ids"].expand(len(self.cache.rows), 1)
+        for kind, layer in {self._table_kind(layer): layer for layer in self.layers}.items():
+            cos, sin = self.rotary(like, positions, *([kind] if kind else []))
+            pairs = cos.shape[-1] // 2 if layer.family.repeats_angles else cos.shape[-1]
+            halves = cos[:, 0, :pairs], sin[:, 0, :pairs]
+            self.tables[kind] = torch.cat(halves, dim=1, out=self.tables.get(kind))
+
+    def _table_kind(self, layer: "_Layer") -> str | None:
+        return layer.attention.layer_type if hasattr(self.rotary, "layer_types") else None
+
+
+class _Layer:
+    """Its attention is like that of `family`, and its norms lie as in the layers of `around`."""
+
+    def __init__(
+        self, layer: Any, family: Family, around: Family, parts: Parts, window: int
+    ) -> None:
+        attention = self.attention = layer.self_attn
+        self.family = family
+        sinks = attention.sinks if family.has_sinks else None
+        self.how = Attending(attention.scaling, window, sinks=sinks)
+        norms = (getattr(layer, name) if name else None for name in around.norms)
+        before_attention, after_attention, before_mlp, after_mlp = norms
+        linears = attention.q_proj, attention.k_proj, attention.v_proj
+        self.qkv = parts.projections(linears, before_attention)
+        self.output = parts.followed_by(
+            parts.projections([attention.o_proj], None), after_attention
         )
+        self.mlp = parts.followed_by(parts.mlp(layer.mlp, before_mlp), after_mlp)
+
+        # The append normalises each head, if we know the norms and they are alike.
+        self.qk_norms: dict[str, Any] = {"q_weight": None, "k_weight": None}
+        self.earlier_norms = []
+        if family.has_qk_norm:
+            q, k = map(parts.known_norm, both := (attention.q_norm, attention.k_norm))
+            if q and k and q[1:] == k[1:] and not family.across_heads:
+                self.qk_norms = {"q_weight": q.weight, "k_weight": k.weight, "eps": q.eps}
+                self.qk_norms["weight_offset"] = q.offset
+            else:
+                self.earlier_norms = list(map(parts.norm, both))
+
+    def __call__(self, x: Tensor, table: Tensor, cache: Cache) -> Tensor:
+        x = self.output(self._attend(self.qkv(x), table, cache), x)
+        return self.mlp(x, x)
+
+    def _attend(self, qkv: Tensor, table: Tensor, cache: Cache) -> Tensor:
+        store, rows = cache.stores[self.attention.layer_idx], cache.rows
+        extent = cache.extent(store.slots)
+        keys, values, slots = store.keys, store.values, extent.slots
+        if self.earlier_norms:
+            qkv = self._normalised(qkv, *keys.shape[2:])
+        if isinstance(store, Fp8Store):  # which scales the token itself
+            new = qkv.new_empty(2, len(rows), 1, *keys.shape[2:])
+            keys, values, slots = new[0], new[1], rows
+        # Each sequence is one page.
+        q = qkv_norm_rope_append(
+            qkv, cos_sin_cache=table, positions=rows,
+            k_cache=keys, v_cache=values, slot_mapping=slots, **self.qk_norms,
+        )  # fmt: skip
         if isinstance(store, Fp8Store):
             store.write_both(new[:, :, 0], extent)
-        window, sinks = self.windows[layer.layer_idx] or 0, getattr(layer, "sinks", None)
-        o = store.attend(q, extent, Attending(layer.scaling, window, sinks=sinks))
-        return cast(Tensor, layer.o_proj(o.flatten(1)[:, None]))
+        return store.attend(q, extent, self.how).flatten(1)
 
-    def _norm(self, owner: Any, name: str, x: Tensor) -> Tensor:
-        """Normalise in one launch, where transformers takes eight. A layer may lack the norm."""
-        if (norm := getattr(owner, name, None)) is None:
-            return x
-        if self.family.weight_offset or norm.weight.dtype != x.dtype:
-            return cast(Tensor, self.family.norm.forward(norm, x))
-        return torch.rms_norm(x, x.shape[-1:], norm.weight, getattr(norm, self.family.eps_name))
-
-    def _table_kind(self, layer: Any) -> str | None:
-        has_kinds = hasattr(self.decoder.rotary_emb, "layer_types")
-        return layer.layer_type if has_kinds else None
+    def _normalised(self, qkv: Tensor, kv_heads: int, size: int) -> Tensor:
+        *both, v = qkv.split([qkv.shape[1] - 2 * kv_heads * size, *[kv_heads * size] * 2], dim=1)
+        q, k = (
+            norm(x if self.family.across_heads else x.reshape(-1, size)).view(x.shape)
+            for norm, x in zip(self.earlier_norms, both, strict=True)
+        )
+        return torch.cat([q, k, v], dim=1)

@@ -33,14 +33,16 @@ class Graph:
 
 def run_and_capture(work: Callable[[], object]) -> Graph | None:
     """Does it once, which a capture does not. `None` if it cannot be captured, as when it waits."""
-    own, side = torch.cuda.current_stream(), _capturing_stream(torch.cuda.current_device())
-    with ONE_AT_A_TIME, torch.cuda.stream(side):
-        side.wait_stream(own)
-        work()  # on this stream, so that cuBLAS has a workspace for it
-        own.wait_stream(side)
+    side = _capturing_stream(torch.cuda.current_device())
+    with ONE_AT_A_TIME:
+        # In the caller's stream. After real launches in a second one, the driver can add 0.3 µs to
+        # every launch of a graph, which is 10% of a small model's step (H100, driver 580).
+        work()
         pool, executable = _spare_pool(), ctypes.c_void_p()
-        with suppress(Exception), torch.cuda.use_mem_pool(pool):
-            executable = _capture(work, ctypes.c_void_p(side.cuda_stream))
+        with suppress(Exception), torch.cuda.stream(side):
+            torch.cuda.current_blas_handle()  # gives the stream a workspace, outside the pool
+            with torch.cuda.use_mem_pool(pool):
+                executable = _capture(work, ctypes.c_void_p(side.cuda_stream))
         graph = Graph(executable, pool)
     return graph if executable else None
 

@@ -1,12 +1,15 @@
 """One decoding step by either path, with inputs at fixed addresses, so that a graph can hold it."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from kernelgate.kernels.choice.functions import choose_tokens
 from kernelgate.models.generation.cache import Cache
+from kernelgate.models.generation.choosing import Choice, Noise
 from kernelgate.models.generation.graph import ONE_AT_A_TIME, Graph, run_and_capture
 
 
@@ -21,6 +24,8 @@ class Path(Protocol):
 
 
 class Step:
+    noise: Noise  # once it has been tried
+
     def __init__(self, path: Path, cache: Cache, inputs: Mapping[str, Any]) -> None:
         """`inputs` are those of the model's forward for the first step, but for cache and mask."""
         self.path, self.cache = path, cache
@@ -29,8 +34,8 @@ class Step:
         }
         self.graph: Graph | None = None
         self.may_be_captured = True
-        self._graphs_capacity = 0
-        self._logits: Tensor | None = None
+        self._graph_is_for: object = None
+        self._results: dict[bool, Tensor] = {}  # by whether they are logits
 
     def start(self, inputs: Mapping[str, Any]) -> None:
         for name, value in inputs.items():
@@ -44,31 +49,41 @@ class Step:
             before = self.path.host_state()
             logits = self.forward()
             self.may_be_captured = self.path.host_state() == before
-            return logits.clone()
+        self.noise = Noise(logits)
+        return logits.clone()
 
-    def __call__(self, tokens: Tensor) -> Tensor:
-        """The next logits, in fp32. The next call overwrites them."""
+    def __call__(self, tokens: Tensor, choice: Choice | None) -> Tensor:
+        """The next tokens, or without a choice their logits. The next call overwrites them."""
         self._prepare(tokens)
-        if self.graph and self._graphs_capacity == self.cache.capacity:
+        if choice and choice.samples:
+            self.noise.draw()
+        work = functools.partial(self._advance, choice)
+        if self.graph and self._graph_is_for == (self.cache.capacity, choice):
             self.graph.replay()
         elif tokens.is_cuda and self.may_be_captured:
-            self.graph, self._graphs_capacity = None, self.cache.capacity
-            self.graph = run_and_capture(self.forward)
+            self.graph, self._graph_is_for = None, (self.cache.capacity, choice)
+            self.graph = run_and_capture(work)
             self.may_be_captured = self.graph is not None
         else:
             with ONE_AT_A_TIME:
-                self.forward()
-        if "position_ids" in self.inputs:
-            self.inputs["position_ids"] += 1
-        assert self._logits is not None
-        return self._logits
+                work()
+        return self._results[choice is None]
 
     def forward(self) -> Tensor:
+        """The next logits, dense and in fp32."""
         self.cache.begin_step()
-        logits = self.path.forward(self.inputs)
-        if self._logits is None:
-            self._logits = logits.new_empty(logits.shape, dtype=torch.float32)
-        return self._logits.copy_(logits)
+        return self.path.forward(self.inputs).float().contiguous()
+
+    def _advance(self, choice: Choice | None) -> None:
+        result = self.forward()
+        if choice:
+            noise = self.noise.values if choice.samples else None
+            result = choose_tokens(result, noise, choice.sampling)
+        if (choice is None) not in self._results:
+            self._results[choice is None] = torch.empty_like(result)
+        self._results[choice is None].copy_(result)
+        if "position_ids" in self.inputs:
+            self.inputs["position_ids"] += 1
 
     def _prepare(self, tokens: Tensor) -> None:
         self.inputs["input_ids"].copy_(tokens[:, None])

@@ -9,7 +9,7 @@ from torch import Tensor
 from kernelgate.models import internals
 from kernelgate.models.generation import their_cache
 from kernelgate.models.generation.cache import Cache
-from kernelgate.models.generation.fused_path import FusedPath, family_to_fuse
+from kernelgate.models.generation.fused_path import fused_path_for
 from kernelgate.models.generation.general_path import GeneralPath
 from kernelgate.models.generation.refusals import Refusal
 from kernelgate.models.generation.request import Request
@@ -39,10 +39,10 @@ def trusted_step(model: Any, request: Request, capacity: int) -> Step:
         cache = Cache(request.cache, first, request.is_fp8, has_softcap)
         cache.take_over(request.cache, request.is_token, capacity)
         limit = _IN_FP8 if request.is_fp8 else _IN_FP32 if _is_exact(model, cache) else _IN_16_BITS
-        if family := family_to_fuse(model, request.inputs, request.has_gaps):
-            # Its layers may not be what they seem. If so, the general path runs them as they are.
-            with suppress(AttributeError, LookupError, TypeError, ValueError):
-                step = Step(FusedPath(model, family, cache), cache, request.inputs)
+        # Its layers may not be what they seem. If so, the general path runs them as they are.
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
+            if path := fused_path_for(model, cache, request.inputs, request.has_gaps):
+                step = Step(path, cache, request.inputs)
                 if _difference(step, tokens, expected, limit) <= limit:
                     return step
         cache_name = internals.cache_name_in(request.own_inputs)

@@ -2,8 +2,8 @@
 
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_launch_dependents
 
+from ...common.overlap import let_next_start, wait_for_earlier
 from ...common.prefetch import prefetch
 from ...common.rows import row_start
 from .bundles import Extent, Place, Results, Sequence
@@ -42,8 +42,8 @@ def attention_kernel(
     BALANCED: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ):
-    if DEPENDENT_LAUNCH:
-        gdc_launch_dependents()
+    wait_for_earlier(DEPENDENT_LAUNCH)
+    let_next_start(DEPENDENT_LAUNCH)  # only now, since the merge reads the lengths before it waits
     # Neighbours read the same keys, or the same tokens of a cache that has heads innermost.
     program = tl.program_id(0)
     first_channel = program % TILING.channel_blocks * TILING.block_channels

@@ -93,7 +93,7 @@ def launch_attention(
         v_scale=v_scale,
         **common,
         BALANCED=schedule.balanced,
-        DEPENDENT_LAUNCH=hardware.dependent_launch,
+        **hardware.overlapping(),
         num_warps=4,
         num_stages=schedule.stages,
         **({"maxnreg": schedule.registers} if schedule.registers else {}),
@@ -115,13 +115,12 @@ def _merge(schedule: Schedule, tokens: int, hardware: Hardware, common: dict[str
             common["lse"].device,
             **common,
             BALANCED=schedule.balanced,
-            DEPENDENT_LAUNCH=hardware.dependent_launch,
             BLOCK_SLOTS=schedule.merge_tile.slots,
             BLOCK_ROWS=schedule.merge_tile.rows,
             BLOCK_CHANNELS=schedule.merge_tile.channels,
             num_warps=1,
             **hardware.early_loads(),
-            **({"launch_pdl": True} if hardware.dependent_launch else {}),  # AMD has no such option
+            **hardware.overlapping(),
         )
 
 

@@ -5,8 +5,8 @@ In a ragged batch it also has a program for each token, which writes those of no
 
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_wait
 
+from ...common.overlap import let_next_start, wait_for_earlier
 from .bundles import Extent, Place, Results, State
 from .keys import (
     EXTENT_COUNTS,
@@ -44,13 +44,14 @@ def merge_kernel(
     BLOCK_ROWS: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
 ):
+    let_next_start(DEPENDENT_LAUNCH)
     extent = Extent(lengths, sequences, capacity, prefix, window, first_keys, starts, tokens)
     program = tl.program_id(0)
     if TILING.ragged:
         if program < tokens:
             fill_if_left_out(out, lse, program, extent, TILING)
             if program == 0:  # the others make room for the merging ones
-                _wait_for_partials(DEPENDENT_LAUNCH)
+                wait_for_earlier(DEPENDENT_LAUNCH)
             return
         program -= tokens
     channel_blocks: tl.constexpr = (TILING.head_dim + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
@@ -80,9 +81,9 @@ def merge_kernel(
     # Idle programs wait too, so that this launch never ends before the first. In a branch, the wait
     # stays after the work above; otherwise ptxas moves it to the start.
     if later_slots == 0:
-        _wait_for_partials(DEPENDENT_LAUNCH)
+        wait_for_earlier(DEPENDENT_LAUNCH)
     else:
-        _wait_for_partials(DEPENDENT_LAUNCH)
+        wait_for_earlier(DEPENDENT_LAUNCH)
         values, statistics = partial_pointers(partials, first_slot, row, TILING)
         top, total = tl.load(statistics, is_row, 0.0), tl.load(statistics + 1, is_row, 0.0)
         weighted = tl.load(values[:, None] + channel[None, :], inside, 0.0)
@@ -117,12 +118,6 @@ def _balanced_job(job, shares, extent, TILING: tl.constexpr):
     first, last = share_of(start, cut), share_of(end - 1, cut)
     is_own = (batch < sequences) & ((sequences < shares) | (first == job))
     return batch, first + 1, tl.where(is_own, last - first, 0)
-
-
-@triton.jit
-def _wait_for_partials(DEPENDENT_LAUNCH: tl.constexpr):
-    if DEPENDENT_LAUNCH:
-        gdc_wait()
 
 
 @triton.jit

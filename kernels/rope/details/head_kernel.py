@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ...common.arithmetic import reciprocal_root, widen
 from ...common.fp8 import load_scale, to_e4m3
+from ...common.overlap import let_next_start, wait_for_earlier
 from ...common.rows import LENGTH_NAMES, Rows, batch_and_row, row_start, rows_of, tile_origin
 from .lanes import channel_step, load_angles, load_lanes, offset_weight, rotate_lanes, store_lanes
 
@@ -113,8 +114,10 @@ def _transform(
 @triton.jit(do_not_specialize=["tokens", *LENGTH_NAMES, "table_length", "slot_count", "slotted"])
 def _norm_rope_heads(
     tokens, length, reciprocal, shift, tables, table_length, q, k, v, slots, slot_count, slotted,
-    page, norm, targets, TILING: tl.constexpr,
+    page, norm, targets, TILING: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr,
 ):  # fmt: skip
+    let_next_start(DEPENDENT_LAUNCH)
+    wait_for_earlier(DEPENDENT_LAUNCH)
     Q_HEADS: tl.constexpr = TILING.q_heads
     QK_HEADS: tl.constexpr = TILING.q_heads + TILING.k_heads
     BLOCK_HEADS: tl.constexpr = TILING.block_heads

@@ -101,6 +101,7 @@ def norm_rope_heads(
         TILING=tiling,
         num_warps=warps,
         **hardware.early_loads(),
+        **hardware.overlapping(slots is not None),  # in decoding, where the gaps count
     )
 
 

@@ -1,0 +1,1 @@
+"""Choosing the next token from its logits. Only `kernelgate.models` calls this."""

@@ -1,0 +1,61 @@
+"""The launches of one choice."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..common.integers import ceil_div, next_power_of_2
+from ..runtime.hardware import hardware_for
+from ..runtime.launch import launch
+from .kernels import DIGIT_BITS, DIGITS, Search, find_best, narrow_floor, pick_token
+
+_BLOCK = 4096
+
+
+class Sampling(NamedTuple):
+    """They act in this order. Tokens that tie with the last one kept are kept too."""
+
+    temperature: float = 1.0
+    top_k: int = 0  # 0 for all
+    top_p: float = 1.0
+    min_p: float = 0.0
+
+
+def choose_tokens(logits: Tensor, noise: Tensor | None, sampling: Sampling) -> Tensor:
+    """Give each row's best token, or with exponential `noise` of the same shape, a sampled one.
+
+    Both are dense and fp32. A row that cannot be sampled from, as one with NaN, gives -1.
+    """
+    (sequences, tokens), device = logits.shape, logits.device
+    block = min(_BLOCK, next_power_of_2(tokens))
+    programs = sequences * ceil_div(tokens, block)
+    sizes = {"TOKENS": tokens, "BLOCK": block, **hardware_for("logits", logits).overlapping()}
+    scores = {"logits": logits, "temperature": float(sampling.temperature), **sizes}
+    places = logits.new_empty(programs, dtype=torch.int32)
+
+    def best_of_blocks(**kept: Any) -> Tensor:
+        best = logits.new_empty(programs)
+        given = dict.fromkeys(("noise", "tops", "by_count", "by_mass", "min_p")) | kept
+        launch(find_best, programs, device, **scores, **given, best=best, places=places)
+        return best
+
+    def search(**goal: Any) -> Search | None:
+        given, last = dict.fromkeys(("tops", "by_count", "count", "mass")) | goal | scores, None
+        for shift in reversed(range(0, 32, DIGIT_BITS.value)):
+            found = Search(logits.new_empty(programs, DIGITS.value), places.new_empty(sequences))
+            launch(narrow_floor, programs, device, **given, last=last, shift=shift, found=found)
+            last = found
+        return last
+
+    best = tops = best_of_blocks()
+    if noise is not None:
+        _, top_k, top_p, min_p = sampling
+        by_count = search(count=top_k) if 0 < top_k < tokens else None
+        by_mass = search(tops=tops, by_count=by_count, mass=float(top_p)) if top_p < 1 else None
+        kept = {"by_count": by_count, "by_mass": by_mass, "min_p": float(min_p)}
+        best = best_of_blocks(noise=noise, tops=tops, **kept)
+    chosen = logits.new_empty(sequences, dtype=torch.int64)
+    found = {"best": best, "places": places, "tokens": chosen, "SAMPLES": noise is not None}
+    launch(pick_token, sequences, device, **found, **sizes, num_warps=1)
+    return chosen

@@ -1,0 +1,1 @@
+"""The matrix products of a decoding step. Only `kernelgate.models` calls them."""
