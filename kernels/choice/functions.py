@@ -10,7 +10,8 @@ from ..runtime.hardware import hardware_for
 from ..runtime.launch import launch
 from .kernels import DIGIT_BITS, DIGITS, Search, find_best, narrow_floor, pick_token
 
-_BLOCK = 4096
+_BLOCK = 1024
+_SHIFTS = range(32 - DIGIT_BITS.value, -1, -DIGIT_BITS.value)
 
 
 class Sampling(NamedTuple):
@@ -28,9 +29,10 @@ def choose_tokens(logits: Tensor, noise: Tensor | None, sampling: Sampling) -> T
     Both are dense and fp32. A row that cannot be sampled from, as one with NaN, gives -1.
     """
     (sequences, tokens), device = logits.shape, logits.device
+    hardware = hardware_for("logits", logits)
     block = min(_BLOCK, next_power_of_2(tokens))
     programs = sequences * ceil_div(tokens, block)
-    sizes = {"TOKENS": tokens, "BLOCK": block, **hardware_for("logits", logits).overlapping()}
+    sizes = {"TOKENS": tokens, "BLOCK": block, "num_warps": 1, **hardware.overlapping()}
     scores = {"logits": logits, "temperature": float(sampling.temperature), **sizes}
     places = logits.new_empty(programs, dtype=torch.int32)
 
@@ -42,8 +44,9 @@ def choose_tokens(logits: Tensor, noise: Tensor | None, sampling: Sampling) -> T
 
     def search(**goal: Any) -> Search | None:
         given, last = dict.fromkeys(("tops", "by_count", "count", "mass")) | goal | scores, None
-        for shift in reversed(range(0, 32, DIGIT_BITS.value)):
-            found = Search(logits.new_empty(programs, DIGITS.value), places.new_empty(sequences))
+        all_sums = places.new_zeros((len(_SHIFTS), sequences, DIGITS.value), dtype=torch.int64)
+        for shift, sums in zip(_SHIFTS, all_sums, strict=True):
+            found = Search(sums, places.new_empty(sequences))
             launch(narrow_floor, programs, device, **given, last=last, shift=shift, found=found)
             last = found
         return last
@@ -57,5 +60,5 @@ def choose_tokens(logits: Tensor, noise: Tensor | None, sampling: Sampling) -> T
         best = best_of_blocks(noise=noise, tops=tops, **kept)
     chosen = logits.new_empty(sequences, dtype=torch.int64)
     found = {"best": best, "places": places, "tokens": chosen, "SAMPLES": noise is not None}
-    launch(pick_token, sequences, device, **found, **sizes, num_warps=1)
+    launch(pick_token, sequences, device, **found, **sizes)
     return chosen

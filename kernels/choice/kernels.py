@@ -1,4 +1,4 @@
-"""Choosing without sorting. A program has one block of one sequence's logits.
+"""Choosing without sorting. A program is one warp, and has one block of one sequence's logits.
 
 Top-k and top-p each keep the scores from some *floor* up. A search finds a floor's bits, four in
 each launch, by adding up what lies at or above each of the candidates. Of the tokens that are kept,
@@ -17,12 +17,13 @@ DIGIT_BITS = tl.constexpr(4)
 DIGITS = tl.constexpr(1 << DIGIT_BITS.value)
 NO_TOKEN = tl.constexpr(-1)  # where the probabilities are no numbers
 _LOWEST = tl.constexpr(-(2**31))
+_ONE = tl.constexpr(2.0**36)  # sums are whole numbers, so that the order of adding means nothing
 
 
 class Search(NamedTuple):
     """What one launch of a search leaves for the next."""
 
-    sums: Tensor  # (sequences, blocks, DIGITS). In place of digit 0, the sum to be reached
+    sums: Tensor  # (sequences, DIGITS), at first 0. In place of digit 0, the sum to be reached
     floors: Tensor  # (sequences,): the floor without the digit that these sums decide
 
 
@@ -32,21 +33,20 @@ def find_best(
     TOKENS: tl.constexpr, BLOCK: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr,
 ):  # fmt: skip
     """Each block's best score and its place, or with noise, its winner among those kept."""
-    sequence, token, scores = _scores(logits, temperature, TOKENS, BLOCK, DEPENDENT_LAUNCH)
+    wait_for_earlier(DEPENDENT_LAUNCH)
+    let_next_start(DEPENDENT_LAUNCH)  # only now, since a search reads the logits before it waits
+    sequence, token, scores = _scores(logits, temperature, TOKENS, BLOCK)
     if noise is not None:
         drawn = tl.load(noise + sequence.to(tl.int64) * TOKENS + token, token < TOKENS, 1.0)
         top = _top(tops, sequence, TOKENS, BLOCK)
-        floor = tl.maximum(
-            _floor(by_count, sequence, 0, TOKENS, BLOCK),
-            _floor(by_mass, sequence, 0, TOKENS, BLOCK),
-        )
+        floor = tl.maximum(_floor(by_count, sequence, 0), _floor(by_mass, sequence, 0))
         weights = tl.exp(scores - top)
         is_kept = (_key(scores) >= tl.minimum(floor, _key(top))) & (weights >= min_p)
         scores = tl.where(is_kept, weights / drawn, -1.0)
         scores = tl.where(tl.abs(top) < float("inf"), scores, float("-inf"))
-    value, place = tl.max(scores, 0, return_indices=True)
+    value = tl.max(scores)
     tl.store(best + tl.program_id(0), value)
-    tl.store(places + tl.program_id(0), tl.min(token) + place)
+    tl.store(places + tl.program_id(0), tl.min(tl.where(scores == value, token, TOKENS)))
 
 
 @triton.jit(do_not_specialize=["shift", "count"])
@@ -55,22 +55,26 @@ def narrow_floor(
     TOKENS: tl.constexpr, BLOCK: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr,
 ):  # fmt: skip
     """Try the digits at `shift`: for the best `count`, or with `tops`, for a share of the mass."""
-    sequence, token, scores = _scores(logits, temperature, TOKENS, BLOCK, DEPENDENT_LAUNCH)
+    sequence, _, scores = _scores(logits, temperature, TOKENS, BLOCK)
     keys, is_first = _key(scores), tl.program_id(0) % tl.cdiv(TOKENS, BLOCK) == 0
-    floor = _floor(last, sequence, shift + DIGIT_BITS, TOKENS, BLOCK)
+    wait_for_earlier(DEPENDENT_LAUNCH)
+    let_next_start(DEPENDENT_LAUNCH)
+    floor, digits = _floor(last, sequence, shift + DIGIT_BITS), tl.arange(0, DIGITS)
     if tops is None:
-        weights = (token < TOKENS).to(tl.float32)
-        goal = tl.where(is_first, count, 0).to(tl.float32)
+        weights, goal = 1.0, tl.where(is_first, count, 0).to(tl.float32)  # padding is the lowest
     else:
-        is_kept = keys >= _floor(by_count, sequence, 0, TOKENS, BLOCK)
-        weights = tl.where(is_kept, tl.exp(scores - _top(tops, sequence, TOKENS, BLOCK)), 0.0)
+        weights = tl.exp(scores - _top(tops, sequence, TOKENS, BLOCK))
+        weights = tl.where(keys >= _floor(by_count, sequence, 0), weights, 0.0)
         goal = mass * tl.sum(weights)
-    digits = tl.arange(0, DIGITS)
-    sums = tl.where(digits == 0, goal, 0.0)
-    for digit in tl.static_range(1, DIGITS):
-        reached = tl.sum(tl.where(keys >= floor + (digit << shift), weights, 0.0))
-        sums = tl.where(digits == digit, reached, sums)
-    tl.store(found.sums + tl.program_id(0) * DIGITS + digits, sums)
+    highest = floor + ((DIGITS - 1) << shift)
+    sums = tl.where(digits == 0, goal, tl.sum(tl.where(keys >= highest, weights, 0.0)))
+    # After the first digits, few blocks have a score among the candidates.
+    if tl.max(((keys > floor) & (keys < highest) & (weights > 0)).to(tl.int32)) > 0:
+        for digit in tl.static_range(1, DIGITS - 1):
+            reached = tl.sum(tl.where(keys >= floor + (digit << shift), weights, 0.0))
+            sums = tl.where(digits == digit, reached, sums)
+    whole = (sums * _ONE).to(tl.int64)
+    tl.atomic_add(found.sums + sequence * DIGITS + digits, whole, sums > 0, sem="relaxed")
     tl.store(found.floors + sequence, floor, is_first)
 
 
@@ -80,7 +84,6 @@ def pick_token(
     SAMPLES: tl.constexpr, TOKENS: tl.constexpr, BLOCK: tl.constexpr,
     DEPENDENT_LAUNCH: tl.constexpr,
 ):  # fmt: skip
-    let_next_start(DEPENDENT_LAUNCH)
     wait_for_earlier(DEPENDENT_LAUNCH)
     block, inside = _blocks_of(tl.program_id(0), TOKENS, BLOCK)
     values, found = tl.load(best + block, inside, float("-inf")), tl.load(places + block, inside)
@@ -92,15 +95,11 @@ def pick_token(
 
 
 @triton.jit
-def _scores(
-    logits, temperature, TOKENS: tl.constexpr, BLOCK: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr
-):
+def _scores(logits, temperature, TOKENS: tl.constexpr, BLOCK: tl.constexpr):
     """NaN counts as the largest, as in `torch.argmax`."""
-    let_next_start(DEPENDENT_LAUNCH)
     blocks: tl.constexpr = (TOKENS + BLOCK - 1) // BLOCK
     sequence = tl.program_id(0) // blocks
     token = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
-    wait_for_earlier(DEPENDENT_LAUNCH)
     scores = tl.load(logits + sequence.to(tl.int64) * TOKENS + token, token < TOKENS, float("-inf"))
     scores /= temperature
     return sequence, token, tl.where(scores == scores, scores, float("inf"))
@@ -120,16 +119,12 @@ def _top(tops, sequence, TOKENS: tl.constexpr, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def _floor(search, sequence, shift, TOKENS: tl.constexpr, BLOCK: tl.constexpr):
+def _floor(search, sequence, shift):
     """With the largest digit at `shift` whose sum reaches the goal. Without a search, the least."""
     floor = tl.full((), _LOWEST, tl.int32)
     if search is not None:
-        block, inside = _blocks_of(sequence, TOKENS, BLOCK)
-        digits = tl.arange(0, DIGITS)
-        places = search.sums + block[:, None] * DIGITS + digits[None, :]
-        sums = tl.sum(tl.load(places, inside[:, None], 0.0), 0)
-        goal = tl.sum(tl.where(digits == 0, sums, 0.0))
-        digit = tl.max(tl.where(sums >= goal, digits, 0))
+        digits, sums = tl.arange(0, DIGITS), search.sums + sequence * DIGITS
+        digit = tl.max(tl.where(tl.load(sums + digits) >= tl.load(sums), digits, 0))
         floor = tl.load(search.floors + sequence) + (digit << shift)
     return floor
 

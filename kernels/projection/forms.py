@@ -1,4 +1,4 @@
-"""What a projection computes, and how it is cut into programs."""
+"""What a projection computes, and how it is cut into programs. The times are an H100's."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ from ..runtime.hardware import INTERPRETED, Hardware
 
 MOST_TOKENS = 16
 MOST_COLUMNS = 2**16  # of a weight, whose row must fit one program's registers
+_HELD_BYTES = 100_000  # of weights, in one program's registers
+_PREFETCHED_BYTES = 2**24  # with more, L2 drops them before they are used
 
 
 class Norm(NamedTuple):
@@ -26,6 +28,9 @@ class Tiles(NamedTuple):
     stages: int = 1
     parts: int = 1  # of those columns, which go to different warps
     prefetched: int = 0  # columns, while the launch before still runs
+
+
+_MANY_ROWS = Tiles(64, 128, warps=4, stages=4)
 
 
 class Form(NamedTuple):
@@ -46,22 +51,53 @@ def vector_tiles(rows: int, width: int, weights: int, itemsize: int, hardware: H
     """For one token. A program reads the same rows of so many `weights`."""
     if INTERPRETED:
         return _few_programs(rows, width)
-    row_bytes = width * itemsize * weights
-    block = min(max(next_power_of_2(ceil_div(16384, row_bytes)), 1), 16)
-    warps = min(max(next_power_of_2(ceil_div(block * row_bytes, 8192)), 4), 16)
+    block, row_bytes = 4, width * itemsize * weights
+    while block > 1 and block * row_bytes > _HELD_BYTES:
+        block //= 2
+    # Each thread has 16 bytes of a chunk. More warps gain up to 1 µs, unless some of them idle.
+    warps = 8 if width * itemsize % 4096 == 0 or row_bytes >= 16384 else 4
+    warps = 16 if row_bytes > _HELD_BYTES else warps
     return Tiles(block, min(warps * 512 // itemsize, next_power_of_2(width)), warps)
 
 
 def matrix_tiles(rows: int, width: int, weights: int, itemsize: int, hardware: Hardware) -> Tiles:
-    """For several tokens."""
+    """For several tokens.
+
+    A launch that starts early fills whichever multiprocessors are free first. Small programs then
+    crowd on a few: 2,048 rows of 2,048 take 16 µs more with half these buffers. So buffers are as
+    large as still lets all programs run at once.
+    """
     if INTERPRETED:
-        return _few_programs(rows, width)._replace(parts=2 if weights == 1 and width > 16 else 1)
-    block = 32 if rows >= 32 * hardware.multiprocessors else 16
-    columns = max(min(512 // itemsize // weights, next_power_of_2(width)), 16)
-    return Tiles(block, columns, 4, 4, 1, min(512, columns * 2))
+        return _few_programs(rows, width)._replace(parts=2 if weights == 1 else 1)
+    per_multiprocessor = ceil_div(rows, hardware.multiprocessors)
+    if weights == 2:
+        tiles = Tiles(32, 256, 4, stages=3 if 32 < per_multiprocessor <= 64 else 4)
+    elif per_multiprocessor <= 48:
+        tiles = Tiles(16, 512, 4, stages=4 if per_multiprocessor <= 32 else 3, parts=4)
+    else:
+        tiles = _MANY_ROWS
+    prefetched = 512 if rows * weights * 512 * itemsize <= _PREFETCHED_BYTES else 256
+    return _fitted(tiles._replace(prefetched=prefetched), width, weights, itemsize, hardware)
+
+
+def expert_tiles(rows: int, width: int, weights: int, itemsize: int, hardware: Hardware) -> Tiles:
+    """For the `rows` of each expert."""
+    if INTERPRETED:
+        return _few_programs(rows, width)
+    return _fitted(_MANY_ROWS, width, weights, itemsize, hardware)
+
+
+def _fitted(tiles: Tiles, width: int, weights: int, itemsize: int, hardware: Hardware) -> Tiles:
+    """Shrink for fp32, a narrow input, and cards with less shared memory than an H100."""
+    columns = max(min(tiles.columns * 2 // itemsize, next_power_of_2(width)), 16)
+    buffers = tiles.stages - (tiles.rows < 64)  # Hopper's large products keep one more
+    column_bytes = buffers * (tiles.rows * weights + MOST_TOKENS) * itemsize
+    while columns * column_bytes > hardware.shared_bytes - 4096:
+        columns //= 2
+    return tiles._replace(columns=columns, parts=min(tiles.parts, columns // 16))
 
 
 def _few_programs(rows: int, width: int) -> Tiles:
     """The interpreter takes as long for a small tile as for a large one."""
-    block, columns = (min(max(next_power_of_2(size) // 2, 16), 1024) for size in (rows, width))
-    return Tiles(block, max(columns, min(next_power_of_2(width), 32)), warps=4)
+    block, columns = (min(max(next_power_of_2(size) // 2, 32), 1024) for size in (rows, width))
+    return Tiles(block, columns, warps=4)

@@ -13,7 +13,7 @@ from ..common.integers import ceil_div, next_power_of_2
 from ..runtime.hardware import hardware_for
 from ..runtime.launch import launch
 from .expert_kernels import add_choices, project_experts, route
-from .forms import MOST_TOKENS, Form, Norm, matrix_tiles, vector_tiles
+from .forms import MOST_TOKENS, Form, Norm, expert_tiles, matrix_tiles, vector_tiles
 from .matrix_kernel import project_matrix
 from .norm_kernel import normalise_tokens
 from .vector_kernel import project_vector
@@ -119,7 +119,7 @@ def mix_experts(x: Tensor, experts: Experts, *, residual: Tensor | None = None) 
 
     def through(given: Tensor, weight: Tensor, out: Tensor, activation: str | None) -> Tensor:
         size, columns = out.shape[-1], given.shape[-1]
-        tiles = matrix_tiles(slots * size, columns, 2 if activation else 1, x.itemsize, hardware)
+        tiles = expert_tiles(size, columns, 2 if activation else 1, x.itemsize, hardware)
         launch(
             *(project_experts, slots * ceil_div(size, tiles.rows), x.device),
             **{"x": given, "weight": weight, "out": out, **listed},

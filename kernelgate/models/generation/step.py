@@ -86,5 +86,7 @@ class Step:
             self.inputs["position_ids"] += 1
 
     def _prepare(self, tokens: Tensor) -> None:
-        self.inputs["input_ids"].copy_(tokens[:, None])
+        # The host learns only later that no token could be sampled, which a negative one says.
+        fed = self.inputs["input_ids"]
+        torch.clamp(tokens.to(fed)[:, None], min=0, out=fed)
         self.path.prepare(self.inputs)
