@@ -1,6 +1,7 @@
-"""Times `generate` with and without `kernelgate.models.decode`, on a Qwen3 with random weights.
+"""Times `generate` with and without `kernelgate.models.decode`, on models with random weights.
 
-By default it is the size of Qwen3-8B. It needs a GPU and the `transformers` extra.
+A token's time is the wall clock's difference between replies of 144 and 16 tokens, to prompts of
+1,024. It needs a GPU and the `transformers` extra.
 """
 
 import argparse
@@ -12,78 +13,68 @@ import transformers
 
 from kernelgate.models import decode
 
-PROMPT = 4096
+PROMPT, SHORT, LONG = 1024, 16, 144
+FIELDS = (
+    *("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"),
+    *("num_key_value_heads", "head_dim", "vocab_size"),
+)
+EXPERTS = {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768}
+MODELS: dict[str, tuple[str, tuple[int, ...], dict[str, Any]]] = {
+    "Qwen3-8B": ("qwen3", (4096, 12288, 36, 32, 8, 128, 151936), {}),
+    "Qwen2.5-7B": ("qwen2", (3584, 18944, 28, 28, 4, 128, 152064), {}),
+    "Mistral-7B": ("mistral", (4096, 14336, 32, 32, 8, 128, 32768), {"sliding_window": None}),
+    "Gemma-3-4B": ("gemma3_text", (2560, 10240, 34, 8, 4, 256, 262208), {"sliding_window": 1024}),
+    "Llama-3.2-1B": ("llama", (2048, 8192, 16, 32, 8, 64, 128256), {}),
+    "Qwen3-0.6B": ("qwen3", (1024, 3072, 28, 16, 8, 128, 151936), {}),
+    "Qwen3-30B-A3B-12-layers": ("qwen3_moe", (2048, 6144, 12, 32, 4, 128, 151936), EXPERTS),
+}
+SAMPLING = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.95}
 WAYS: dict[str, dict[str, Any]] = {
     "decode": {"custom_generate": decode},
-    "fp8": {"custom_generate": decode, "kv_cache_dtype": "fp8"},
+    "sampling": {"custom_generate": decode, **SAMPLING},
     "generate": {},
-    "static": {},
-    "generate_batch": {},
-}
-SETTINGS: dict[str, dict[str, Any]] = {
-    "static": {"cache_implementation": "static"},  # which transformers compiles
-    "generate_batch": {"eos_token_id": -1},
+    # transformers compiles this one.
+    "static": {"cache_implementation": "static", "max_cache_len": PROMPT + LONG},
 }
 
 
-class Clock:
-    """A stopping criterion that stops nothing, and notes when the GPU reaches each token."""
-
-    def __init__(self) -> None:
-        self.events: list[torch.cuda.Event] = []
-
-    def __call__(self, ids: torch.Tensor, *others: object, **named: object) -> torch.Tensor:
-        self.events.append(torch.cuda.Event(enable_timing=True))
-        self.events[-1].record()
-        return ids.new_zeros(len(ids), dtype=torch.bool)
+def random_model(name: str) -> Any:
+    family, sizes, more = MODELS[name]
+    fields = dict(zip(FIELDS, sizes, strict=True))
+    config = transformers.AutoConfig.for_model(family, eos_token_id=None, **fields, **more)
+    with torch.device("cuda"):
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
-def milliseconds_a_token(model: Any, way: str, batch: int, tokens: int) -> tuple[float, float]:
-    """Without the prefill. Also how many seconds longer the first call took than the second."""
-    ids = torch.randint(1, model.config.vocab_size, (batch, PROMPT), device="cuda")
-    mask = torch.arange(PROMPT, device="cuda") >= 128 * torch.arange(batch, device="cuda")[:, None]
+def seconds(model: Any, way: str, batch: int, tokens: int) -> float:
+    ids = torch.randint(2, model.config.vocab_size, (batch, PROMPT), device="cuda")
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=tokens, **WAYS[way])
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
 
-    def seconds(count: int, clock: Clock) -> float:
-        start = time.perf_counter()
-        config = transformers.GenerationConfig(max_new_tokens=count, pad_token_id=0, **extra)
-        if way == "generate_batch":
-            prompts = [row[seen].tolist() for row, seen in zip(ids, mask, strict=True)]
-            model.generate_batch(prompts, generation_config=config, progress_bar=False)
-        else:
-            options = {"attention_mask": mask.long(), "stopping_criteria": [clock], **WAYS[way]}
-            model.generate(ids, generation_config=config, **options)
-        torch.cuda.synchronize()
-        return time.perf_counter() - start
 
-    extra = SETTINGS.get(way, {})
-    first, second = seconds(tokens, Clock()), seconds(tokens, clock := Clock())
-    if way == "generate_batch":  # it takes no criteria, so a longer reply shows the rate
-        return 1e3 * (seconds(3 * tokens, clock) - second) / (2 * tokens), first - second
-    return clock.events[1].elapsed_time(clock.events[-1]) / (tokens - 2), first - second
+def report(model: Any, way: str, batch: int, repeats: int) -> str:
+    first = seconds(model, way, batch, SHORT)
+    long, short = (
+        min(seconds(model, way, batch, tokens) for _ in range(repeats)) for tokens in (LONG, SHORT)
+    )
+    each = (long - short) / (LONG - SHORT)
+    return (
+        f"{way:9} batch {batch:2}: {1e3 * each:6.3f} ms a step, {batch / each:6.0f} tokens/s; "
+        f"the first call took {first - short:.1f} s longer"
+    )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, default=36)
-    parser.add_argument("--vocabulary", type=int, default=151_936)
-    parser.add_argument("--tokens", type=int, default=64)
+    parser.add_argument("--model", choices=MODELS, default="Qwen3-8B")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 16])
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
+    parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
-    config = transformers.Qwen3Config(
-        vocab_size=options.vocabulary,
-        num_hidden_layers=options.layers,
-        hidden_size=4096,
-        intermediate_size=12288,
-        num_key_value_heads=8,
-        initializer_range=0.002,  # larger random weights amplify FP8's rounding, which is refused
-    )
-    with torch.device("cuda"):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+    chosen = random_model(options.model)
     for way in options.ways:
         for batch in options.batches:
-            each, set_up = milliseconds_a_token(model, way, batch, options.tokens)
-            print(
-                f"{way:15} batch {batch:2}: {each:6.2f} ms a step, {1e3 * batch / each:6.0f} "
-                f"tokens/s; the first call took {set_up:.1f} s longer"
-            )
+            print(report(chosen, way, batch, options.repeats))

@@ -1,4 +1,4 @@
-"""What users of `kernelgate.models` feel: a decoding step, and a block each of Flux and Wan.
+"""What users of `kernelgate.models` feel: decoding steps, and a block each of Flux and Wan.
 
 Needs a GPU, and the extras `transformers` and `diffusers`. The weights are random. The tests check
 these paths on small models, so the cases here only guard their time and memory.
@@ -17,39 +17,50 @@ from torch import Tensor, nn
 
 from kernelgate import models
 from kernelgate.measure import Case, TensorFactory
-from kernelgate.models.families import QWEN3
 from kernelgate.models.generation.cache import Cache
-from kernelgate.models.generation.fused_path import FusedPath
+from kernelgate.models.generation.fused_path import fused_path_for
+from kernelgate.models.generation.request import Request
 from kernelgate.models.generation.step import Step
 
 BF16 = torch.bfloat16
-LAYERS, KEYS = 8, 4096
+FIELDS = "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "head_dim"
+MODELS = {
+    "qwen3-8layers": ("qwen3", 8192, (4096, 12288, 8, 32, 128)),  # of Qwen3-8B's size
+    "qwen3-0.6b": ("qwen3", 151936, (1024, 3072, 28, 16, 128)),
+    "llama3.2-1b": ("llama", 128256, (2048, 8192, 16, 32, 64)),
+}
+KV_HEADS = 8
 
 
 @functools.cache
-def qwen3() -> Any:
-    """Layers of Qwen3-8B's size."""
-    sizes = {"hidden_size": 4096, "intermediate_size": 12288, "num_key_value_heads": 8}
-    config = transformers.Qwen3Config(vocab_size=8192, num_hidden_layers=LAYERS, **sizes)
+def language_model(name: str) -> Any:
+    family, vocabulary, sizes = MODELS[name]
+    fields = dict(zip(FIELDS, sizes, strict=True))
+    config = transformers.AutoConfig.for_model(
+        family, vocab_size=vocabulary, num_key_value_heads=KV_HEADS, **fields
+    )
     with torch.device("cuda"):
         return transformers.AutoModelForCausalLM.from_config(config, dtype=BF16)
 
 
-def step_case(batch: int) -> Case:
-    padding = [128 * row for row in range(batch)]
+def step_case(name: str, batch: int, keys: int) -> Case:
+    _, vocabulary, (width, inner, layers, heads, size) = MODELS[name]
+    padding = [keys // 32 * row for row in range(batch)]
 
     @functools.cache
     def step() -> Step:
-        keys = torch.randn(batch, 8, KEYS, 128, dtype=BF16, device="cuda")
-        prefilled = transformers.DynamicCache([(keys, keys)] * LAYERS)
-        is_token = (torch.arange(KEYS) >= torch.tensor(padding)[:, None]).cuda()
-        cache = Cache(prefilled, keys, is_fp8=False, has_softcap=False)
-        cache.take_over(prefilled, is_token, KEYS + 1024)
+        cached = torch.randn(batch, KV_HEADS, keys, size, dtype=BF16, device="cuda")
+        prefilled = transformers.DynamicCache([(cached, cached)] * layers)
+        is_token = (torch.arange(keys) >= torch.tensor(padding)[:, None]).cuda()
+        cache = Cache(prefilled, cached, is_fp8=False, has_softcap=False)
+        cache.take_over(prefilled, is_token, keys + 1024)
         positions = is_token.sum(1, keepdim=True)
         inputs = {"input_ids": positions, "position_ids": positions}
-        made = Step(FusedPath(qwen3(), QWEN3, cache), cache, inputs)
-        made.path.prepare(inputs)
-        return made
+        request = Request(inputs, inputs, is_token, has_padding=batch > 1)
+        path = fused_path_for(language_model(name), cache, request)
+        assert path, "the fused path no longer takes this model"
+        path.prepare(inputs)
+        return Step(path, cache, inputs)
 
     @torch.no_grad()
     def kernel(tokens: Tensor) -> Tensor:
@@ -57,12 +68,12 @@ def step_case(batch: int) -> Case:
         with step().cache.undoing_a_step():
             return step().forward()
 
-    weights = LAYERS * 4096 * (2 * 4096 + 2 * 1024 + 3 * 12288) + 4096 * 8192
+    weights = width * (layers * (2 * (heads + KV_HEADS) * size + 3 * inner) + vocabulary)
     return Case(
-        id=f"decoding_step-qwen3-{LAYERS}layers-{batch}x{KEYS}",
-        arguments=lambda make: [make.integers((batch,), torch.int64, high=8192)],
+        id=f"decoding_step-{name}-{batch}x{keys}",
+        arguments=lambda make: [make.integers((batch,), torch.int64, high=vocabulary)],
         kernel=kernel,
-        bytes_moved=2 * (weights + LAYERS * 2048 * (batch * KEYS - sum(padding))),
+        bytes_moved=2 * (weights + layers * 2 * KV_HEADS * size * (batch * keys - sum(padding))),
     )
 
 
@@ -80,8 +91,10 @@ def tables(make: TensorFactory, *shape: int) -> tuple[Tensor, Tensor]:
 
 
 CASES = [
-    step_case(1),
-    step_case(16),
+    step_case("qwen3-8layers", 1, 4096),
+    step_case("qwen3-8layers", 16, 4096),
+    step_case("qwen3-0.6b", 1, 1024),
+    step_case("llama3.2-1b", 16, 1024),
     block_case(
         "flux_single_block-4096+512",
         lambda: FluxSingleTransformerBlock(3072, 24, 128),

@@ -41,12 +41,11 @@ class Family:
         return getattr(self.modeling, f"{self.prefix}RMSNorm")
 
 
-QWEN3 = Family("Qwen3", "qwen3", "Qwen3", has_qk_norm=True)
 FAMILIES = (
     Family("Llama", "llama", "Llama"),
     Family("Mistral", "mistral", "Mistral"),
     Family("Qwen2", "qwen2", "Qwen2"),
-    QWEN3,
+    Family("Qwen3", "qwen3", "Qwen3", has_qk_norm=True),
     Family("Qwen3-MoE", "qwen3_moe", "Qwen3Moe", has_qk_norm=True),
     # Its positions have three axes.
     Family("Qwen3-VL", "qwen3_vl", "Qwen3VLText", has_qk_norm=True, decodes=False),

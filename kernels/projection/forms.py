@@ -30,7 +30,7 @@ class Tiles(NamedTuple):
     prefetched: int = 0  # columns, while the launch before still runs
 
 
-_MANY_ROWS = Tiles(64, 128, warps=4, stages=4)
+_TALL = Tiles(64, 128, warps=4, stages=4)
 
 
 class Form(NamedTuple):
@@ -64,18 +64,21 @@ def matrix_tiles(rows: int, width: int, weights: int, itemsize: int, hardware: H
     """For several tokens.
 
     A launch that starts early fills whichever multiprocessors are free first. Small programs then
-    crowd on a few: 2,048 rows of 2,048 take 16 µs more with half these buffers. So buffers are as
-    large as still lets all programs run at once.
+    crowd on a few: 2,048 rows of 2,048 take 16 µs more with buffers of 48 KiB. So a program's
+    buffers take half of a multiprocessor's shared memory, or more.
     """
     if INTERPRETED:
         return _few_programs(rows, width)._replace(parts=2 if weights == 1 else 1)
-    per_multiprocessor = ceil_div(rows, hardware.multiprocessors)
+    each = ceil_div(rows, hardware.multiprocessors)
     if weights == 2:
-        tiles = Tiles(32, 256, 4, stages=3 if 32 < per_multiprocessor <= 64 else 4)
-    elif per_multiprocessor <= 48:
-        tiles = Tiles(16, 512, 4, stages=4 if per_multiprocessor <= 32 else 3, parts=4)
+        # From 65 to 96 rows each, a few tall programs would run after all the others.
+        tiles = Tiles(32, 256, warps=4, stages=4) if each <= 32 or 64 < each <= 96 else _TALL
+    elif each <= 16:
+        tiles = Tiles(16, 1024, warps=8, stages=3, parts=8)
+    elif each <= 32:
+        tiles = Tiles(16, 512, warps=4, stages=4, parts=4)
     else:
-        tiles = _MANY_ROWS
+        tiles = _TALL._replace(stages=6)
     prefetched = 512 if rows * weights * 512 * itemsize <= _PREFETCHED_BYTES else 256
     return _fitted(tiles._replace(prefetched=prefetched), width, weights, itemsize, hardware)
 
@@ -84,7 +87,7 @@ def expert_tiles(rows: int, width: int, weights: int, itemsize: int, hardware: H
     """For the `rows` of each expert."""
     if INTERPRETED:
         return _few_programs(rows, width)
-    return _fitted(_MANY_ROWS, width, weights, itemsize, hardware)
+    return _fitted(_TALL, width, weights, itemsize, hardware)
 
 
 def _fitted(tiles: Tiles, width: int, weights: int, itemsize: int, hardware: Hardware) -> Tiles:

@@ -13,19 +13,18 @@ from kernelgate.models.generation.cache import Cache
 from kernelgate.models.generation.fingerprint import attributes_of
 from kernelgate.models.generation.fused_parts import Parts
 from kernelgate.models.generation.refusals import is_trusted
+from kernelgate.models.generation.request import Request
 from kernelgate.models.generation.stores import Attending, Fp8Store
 from kernelgate.models.generation.structure import family_like
 
-# The other kinds of RoPE read the length on the host, which a graph cannot.
+# The other kinds of RoPE change with the length.
 _STATIC_ROPES = {"default", "linear", "llama3", "yarn"}
 
 
-def fused_path_for(
-    model: Any, cache: Cache, inputs: Mapping[str, Any], has_gaps: bool
-) -> "FusedPath | None":
+def fused_path_for(model: Any, cache: Cache, request: Request) -> "FusedPath | None":
     """`None` unless we know what all the modules do whose `forward` this path replaces."""
     decoder, windows = model.get_decoder(), _windows_of(model)
-    is_plain = "position_ids" in inputs and not (has_gaps and any(windows))
+    is_plain = "position_ids" in request.inputs and not (request.has_gaps and any(windows))
     if not is_plain or torch.is_autocast_enabled(model.device.type):
         return None
     if not family_like(decoder, "Model", "TextModel"):
@@ -43,7 +42,7 @@ def fused_path_for(
         if not (family and around and attention.is_causal) or has_dropout:
             return None
         layers.append(_Layer(layer, family, around, parts, windows[attention.layer_idx] or 0))
-    return FusedPath(model, cache, layers, parts, cap)
+    return FusedPath(model, cache, layers, parts, cap, request.has_own_positions)
 
 
 def _only_adds_other_inputs(model: Any, decoder: Any) -> bool:
@@ -63,39 +62,50 @@ class FusedPath:
     """It refers to the model's parts but not to the model, so that it does not keep that alive."""
 
     def __init__(
-        self, model: Any, cache: Cache, layers: list["_Layer"], parts: Parts, cap: float | None
+        self,
+        model: Any,
+        cache: Cache,
+        layers: list["_Layer"],
+        parts: Parts,
+        cap: float | None,
+        has_own_positions: bool,
     ) -> None:
         decoder = model.get_decoder()
         self.cache, self.layers, self.softcap = cache, layers, cap
         self.embedding, self.rotary = decoder.embed_tokens, decoder.rotary_emb
         self.head = parts.projections([model.get_output_embeddings()], decoder.norm, torch.float32)
         self.kept = parts.kept
-        self.tables: dict[str | None, Tensor] = {}  # by kind of layer: a row for each sequence
+        self.tables: dict[str | None, Tensor] = {}  # of RoPE, by kind of layer
         kinds = self.rotary.rope_type
-        self._has_static_rope = _STATIC_ROPES.issuperset(
-            kinds.values() if isinstance(kinds, dict) else [kinds]
-        )
+        is_static = _STATIC_ROPES.issuperset(kinds.values() if isinstance(kinds, dict) else [kinds])
+        # Then a table has a row for each position. Otherwise, it has one for each sequence.
+        self._keeps_tables = is_static and not has_own_positions
+        self._tables_capacity = 0
 
     def prepare(self, inputs: Mapping[str, Any]) -> None:
-        if not self._has_static_rope:
-            self._fill_tables(inputs)
+        rows, capacity = self.cache.rows, self.cache.capacity
+        if not self._keeps_tables:
+            self._fill_tables(inputs["position_ids"].expand(len(rows), 1))
+        elif capacity != self._tables_capacity:  # and so a new graph is made too
+            self.tables, self._tables_capacity = {}, capacity
+            self._fill_tables(torch.arange(capacity, device=rows.device)[:, None])
 
     def host_state(self) -> object:
         return attributes_of(inner for module in self.kept for inner in module.modules())
 
     def forward(self, inputs: Mapping[str, Any]) -> Tensor:
-        if self._has_static_rope:
-            self._fill_tables(inputs)
+        places = self.cache.rows
+        if self._keeps_tables:
+            places = inputs["position_ids"][:, 0].expand(len(places)).contiguous()
         x = self.embedding(inputs["input_ids"])[:, 0]
         for layer in self.layers:
-            x = layer(x, self.tables[self._table_kind(layer)], self.cache)
+            x = layer(x, self.tables[self._table_kind(layer)], places, self.cache)
         logits = self.head(x)
         return logits if self.softcap is None else torch.tanh(logits / self.softcap) * self.softcap
 
-    def _fill_tables(self, inputs: Mapping[str, Any]) -> None:
+    def _fill_tables(self, positions: Tensor) -> None:
         """Compute RoPE's tables by the model's own module."""
-        like = self.cache.rows.new_empty(0, dtype=torch.float32)
-        positions = inputs["position_ids"].expand(len(self.cache.rows), 1)
+        like = positions.new_empty(0, dtype=torch.float32)
         for kind, layer in {self._table_kind(layer): layer for layer in self.layers}.items():
             cos, sin = self.rotary(like, positions, *([kind] if kind else []))
             pairs = cos.shape[-1] // 2 if layer.family.repeats_angles else cos.shape[-1]
@@ -136,11 +146,11 @@ class _Layer:
             else:
                 self.earlier_norms = list(map(parts.norm, both))
 
-    def __call__(self, x: Tensor, table: Tensor, cache: Cache) -> Tensor:
-        x = self.output(self._attend(self.qkv(x), table, cache), x)
+    def __call__(self, x: Tensor, table: Tensor, places: Tensor, cache: Cache) -> Tensor:
+        x = self.output(self._attend(self.qkv(x), table, places, cache), x)
         return self.mlp(x, x)
 
-    def _attend(self, qkv: Tensor, table: Tensor, cache: Cache) -> Tensor:
+    def _attend(self, qkv: Tensor, table: Tensor, places: Tensor, cache: Cache) -> Tensor:
         store, rows = cache.stores[self.attention.layer_idx], cache.rows
         extent = cache.extent(store.slots)
         keys, values, slots = store.keys, store.values, extent.slots
@@ -151,7 +161,7 @@ class _Layer:
             keys, values, slots = new[0], new[1], rows
         # Each sequence is one page.
         q = qkv_norm_rope_append(
-            qkv, cos_sin_cache=table, positions=rows,
+            qkv, cos_sin_cache=table, positions=places,
             k_cache=keys, v_cache=values, slot_mapping=slots, **self.qk_norms,
         )  # fmt: skip
         if isinstance(store, Fp8Store):

@@ -17,8 +17,9 @@ class Request:
     inputs: dict[str, Any]  # the same without the cache and the mask
     is_token: Tensor  # (batch, length so far), and false for padding
     has_padding: bool
-    has_gaps: bool  # some padding is not on the left
-    is_fp8: bool
+    has_gaps: bool = False  # some padding is not on the left
+    has_own_positions: bool = False  # some position is negative, or past the tokens so far
+    is_fp8: bool = False
 
     @property
     def cache(self) -> Any:
@@ -36,6 +37,7 @@ class Request:
             their_cache.layout_of(self.cache),
             self.has_padding,
             self.has_gaps,
+            self.has_own_positions,
             self.is_fp8,
         )
 
@@ -57,10 +59,14 @@ def request_for(
     left_out = "attention_mask", internals.cache_name_in(own)
     inputs = {name: x for name, x in own.items() if name not in left_out and x is not None}
     is_token = _tokens_so_far(own.get("attention_mask"), cache, inputs["input_ids"])
-    has_padding, has_gaps = torch.stack(
-        [~is_token.all(), (is_token.long().diff() < 0).any()]
-    ).tolist()
-    return Request(own, inputs, is_token, has_padding, has_gaps, is_fp8)
+    positions = inputs.get("position_ids", inputs["input_ids"][:0])
+    is_unusual = (
+        ~is_token,
+        is_token.long().diff() < 0,
+        (positions < 0) | (positions > is_token.shape[1]),
+    )
+    has_padding, has_gaps, has_own_positions = torch.stack([x.any() for x in is_unusual]).tolist()
+    return Request(own, inputs, is_token, has_padding, has_gaps, has_own_positions, is_fp8)
 
 
 def _tokens_so_far(mask: object, cache: Any, tokens: Tensor) -> Tensor:

@@ -55,17 +55,24 @@ def _functions_of(kind: type) -> list[Any]:
         elif isinstance(function, FunctionType) and not _is_shared(function):
             names = function.__code__.co_names
             methods = (inspect.getattr_static(kind, name, None) for name in names)
-            called = [*map(function.__globals__.get, names), *methods]
-        for one in (getattr(each, "original", each) for each in called):
+            enclosed = inspect.getclosurevars(function).nonlocals.values()
+            called = [*map(function.__globals__.get, names), *methods, *enclosed]
+        for one in map(_behind, called):
             if callable(one) and not isinstance(one, type) and one not in found:
                 found.append(one)
     return [one for one in found if not _is_of_torch(one)]
 
 
+def _behind(called: Any) -> Any:
+    """`patch` stands in for a rotation, and Hugging Face's `kernels` makes a module of it."""
+    called = getattr(called, "original", called)
+    return type(called).forward if isinstance(called, nn.Module) else called
+
+
 def _is_shared(function: FunctionType) -> bool:
     """A library's helper is the same for all who call it."""
     home = function.__globals__.get("__name__", "")
-    return home.startswith(("torch.", "transformers.")) and ".models." not in home
+    return home.startswith("transformers.") and not home.startswith("transformers.models.")
 
 
 def _is_of_torch(function: Any) -> bool:

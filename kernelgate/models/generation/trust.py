@@ -41,7 +41,7 @@ def trusted_step(model: Any, request: Request, capacity: int) -> Step:
         limit = _IN_FP8 if request.is_fp8 else _IN_FP32 if _is_exact(model, cache) else _IN_16_BITS
         # Its layers may not be what they seem. If so, the general path runs them as they are.
         with suppress(AttributeError, LookupError, TypeError, ValueError):
-            if path := fused_path_for(model, cache, request.inputs, request.has_gaps):
+            if path := fused_path_for(model, cache, request):
                 step = Step(path, cache, request.inputs)
                 if _difference(step, tokens, expected, limit) <= limit:
                     return step
