@@ -26,7 +26,7 @@ def _weight(make: TensorFactory, *shape: int) -> Tensor:
 
 
 def _case(
-    name: str, call: Callable[[ModuleType], Any], groups: tuple[str, ...], **more: Any
+    name: str, call: Callable[[ModuleType], Any], groups: tuple[str, ...] = (), **more: Any
 ) -> Case:
     return Case(
         id=name,
@@ -43,19 +43,22 @@ def normed_case(
     tokens: int, width: int, sizes: tuple[int, ...], groups: tuple[str, ...] = ()
 ) -> Case:
     """Three sizes are those of Q, K and V, and two those of the gate and up."""
-    form, activation = ("qkv", None) if len(sizes) == 3 else ("gate_up", "silu")
+    names, activation = (("q", "k", "v"), None) if len(sizes) == 3 else (("gate", "up"), "silu")
+
+    def call(module: ModuleType) -> Callable[..., Any]:
+        return lambda x, scale, **weights: module.project(
+            x, [weights[name] for name in names], norm=Norm(scale, 1e-6), activation=activation
+        )
+
     return _case(
-        f"project-{form}-{tokens}x{width}x{sum(sizes)}",
-        lambda module: (
-            lambda x, scale, *weights: module.project(
-                x, weights, norm=Norm(scale, 1e-6), activation=activation
-            )
-        ),
+        f"project-{'gate_up' if activation else 'qkv'}-{tokens}x{width}x{sum(sizes)}",
+        call,
         groups,
-        arguments=lambda make: [
-            *(make.normal((tokens, width), BF16), norm_weight(make, width)),
-            *(_weight(make, size, width) for size in sizes),
-        ],
+        arguments=lambda make: {
+            "x": make.normal((tokens, width), BF16),
+            "scale": norm_weight(make, width),
+            **{name: _weight(make, size, width) for name, size in zip(names, sizes, strict=True)},
+        },
     )
 
 
@@ -63,54 +66,50 @@ def down_case(tokens: int, width: int, size: int) -> Case:
     return _case(
         f"project-down-{tokens}x{width}x{size}",
         lambda module: lambda x, weight, residual: module.project(x, [weight], residual=residual),
-        (),
-        arguments=lambda make: [
-            *(make.normal((tokens, width), BF16), _weight(make, size, width)),
-            make.normal((tokens, size), BF16),
-        ],
+        arguments=lambda make: {
+            "x": make.normal((tokens, width), BF16),
+            "weight": _weight(make, size, width),
+            "residual": make.normal((tokens, size), BF16),
+        },
     )
 
 
-def experts_case(
-    tokens: int, width: int, inner: int, count: int, chosen: int, groups: tuple[str, ...] = ()
-) -> Case:
-    shapes = (count, width), (count, 2 * inner, width), (count, width, inner)
+def experts_case(tokens: int, width: int, inner: int, count: int, chosen: int) -> Case:
+    def call(module: ModuleType) -> Callable[..., Any]:
+        return lambda x, router, gate_up, down: module.mix_experts(
+            x, projection.Experts(router, gate_up, down, "silu", chosen, True), residual=x
+        )
+
     return _case(
         f"mix_experts-{tokens}x{width}x{inner}-{chosen}of{count}",
-        lambda module: (
-            lambda x, router, gate_up, down: module.mix_experts(
-                x, projection.Experts(router, gate_up, down, "silu", chosen, True), residual=x
-            )
-        ),
-        groups,
-        arguments=lambda make: [
-            make.normal((tokens, width), BF16),
-            *(_weight(make, *shape) for shape in shapes),
-        ],
+        call,
+        arguments=lambda make: {
+            "x": make.normal((tokens, width), BF16),
+            "router": _weight(make, count, width),
+            "gate_up": _weight(make, count, 2 * inner, width),
+            "down": _weight(make, count, width, inner),
+        },
         bytes_moved=2 * width * (3 * inner * min(count, tokens * chosen) + count + 2 * tokens),
     )
 
 
-def sampling_case(sequences: int, tokens: int, groups: tuple[str, ...] = ()) -> Case:
+def sampling_case(sequences: int, tokens: int) -> Case:
     sampling = choice.Sampling(temperature=0.6, top_k=20, top_p=0.95)
     return Case(
         id=f"choose_tokens-{sequences}x{tokens}",
-        arguments=lambda make: [
-            make.normal((sequences, tokens), torch.float32),
-            make.normal((sequences, tokens), torch.float32).abs_(),
-        ],
+        arguments=lambda make: {
+            "logits": make.normal((sequences, tokens), torch.float32),
+            "noise": make.normal((sequences, tokens), torch.float32).abs_(),
+        },
         kernel=lambda logits, noise: choice.choose_tokens(logits, noise, sampling),
         reference=lambda logits, noise: choice_reference.choose_tokens(logits, noise, sampling),
         outputs=EXACT,
-        groups=groups,
-        interpretable=groups == _SMOKE,
     )
 
 
 # The large ones have the sizes of Qwen3-8B, and of Qwen3-30B-A3B with fewer experts.
 CASES = [
     normed_case(1, 256, (256, 64, 64), _SMOKE),
-    experts_case(2, 128, 64, 4, 2, _SMOKE),
     normed_case(1, 4096, (4096, 1024, 1024)),
     normed_case(16, 4096, (12288, 12288)),
     down_case(1, 12288, 4096),

@@ -93,7 +93,9 @@ def launch_attention(
         v_scale=v_scale,
         **common,
         BALANCED=schedule.balanced,
-        **hardware.overlapping(),
+        # Even if it starts late, it lets the merge start early.
+        **hardware.overlapping(schedule.starts_early)
+        | {"DEPENDENT_LAUNCH": hardware.dependent_launch},
         num_warps=4,
         num_stages=schedule.stages,
         **({"maxnreg": schedule.registers} if schedule.registers else {}),

@@ -43,6 +43,7 @@ class Schedule(NamedTuple):
     merge_jobs: int  # how many sequences can be split
     merge_tile: MergeTile
     partial_itemsize: int = 4
+    starts_early: bool = True  # while the launch before it still runs
 
 
 class _Blocks(NamedTuple):
@@ -54,6 +55,7 @@ class _Blocks(NamedTuple):
     # Left to itself, each release of ptxas aims at another occupancy. With large
     # tiles it may even give up, take 32 registers and spill kilobytes.
     registers: int | None = 255
+    starts_early: bool = True
 
 
 def schedule_for(problem: Problem, hardware: Hardware) -> Schedule:
@@ -97,6 +99,7 @@ def _schedule(problem: Problem, blocks: _Blocks, balanced: bool, hardware: Hardw
         merge_jobs=jobs,
         # From the room and not the shares, so that a new length compiles nothing.
         merge_tile=_merge_tile(tiling, jobs, room, hardware),
+        starts_early=blocks.starts_early,
     )
 
 
@@ -122,7 +125,8 @@ def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> _Bl
             return usual._replace(keys=keys // 2, stages=2, per_multiprocessor=4, registers=128)
         if problem.ragged and keys > 32:  # 96.9 against 99.7 µs for 16 × 4,096 keys and 4 queries
             return usual._replace(keys=keys // 2, per_multiprocessor=2)
-        return usual._replace(stages=2, per_multiprocessor=2)
+        # Started early, these take anything from 94 to 99 µs for 16 × 4,096 keys and 4 queries.
+        return usual._replace(stages=2, per_multiprocessor=2, starts_early=False)
     if problem.keys_innermost and problem.key_granule == 1:
         # V's loads are too narrow for Triton's pipeline, so a second program covers their latency.
         return usual._replace(per_multiprocessor=2)
