@@ -123,10 +123,11 @@ def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> _Bl
         # ones take 93.8 µs for 64 × 1,024 keys and two take 96.0, but four need small outputs.
         if rows * channels <= 1024 and keys > 32:
             return usual._replace(keys=keys // 2, stages=2, per_multiprocessor=4, registers=128)
+        # A third would fit, so started early they crowd, and take up to 5% longer.
+        in_pairs = usual._replace(per_multiprocessor=2, starts_early=False)
         if problem.ragged and keys > 32:  # 96.9 against 99.7 µs for 16 × 4,096 keys and 4 queries
-            return usual._replace(keys=keys // 2, per_multiprocessor=2)
-        # Started early, these take anything from 94 to 99 µs for 16 × 4,096 keys and 4 queries.
-        return usual._replace(stages=2, per_multiprocessor=2, starts_early=False)
+            return in_pairs._replace(keys=keys // 2)
+        return in_pairs._replace(stages=2)
     if problem.keys_innermost and problem.key_granule == 1:
         # V's loads are too narrow for Triton's pipeline, so a second program covers their latency.
         return usual._replace(per_multiprocessor=2)
