@@ -28,6 +28,7 @@ H200 = Device(arch="sm_90", name="NVIDIA H200")
 INTERPRETER = Device(arch="cpu", name="interpreter")
 BLOCK = re.compile(r"(<!-- table: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
+_DECODING = "decoding"  # the file of the cases for the kernels that only `decode` calls
 _PAGED, _LATENT = "decode_attention", "latent_attention"
 HEADLINE = {
     "qk_norm_rope-1x4096-q32k8d128-bf16": "QK norm and RoPE, 4,096 tokens",
@@ -140,7 +141,8 @@ def other_tritons() -> str:
         oldest, *others = baselines_of(device)
         before = results_of(oldest)
         for other in others:
-            changes = [time_us(case) / time_us(before[case.id]) - 1 for case in other.cases]
+            shared = [case for case in other.cases if case.id in before]
+            changes = [time_us(case) / time_us(before[case.id]) - 1 for case in shared]
             spread = (f"{summary(changes):+.1%}" for summary in (min, statistics.median, max))
             rows.append([device.name, toolchain_of(other).label, *spread])
     return markdown(["Card", "Release", "Least change", "Median", "Most"], rows, left=2)
@@ -164,6 +166,16 @@ def family(files: Sequence[str], h100: Results, h200: Results) -> str:
     ]
     speedups = [f"vs {peer}" for peer in peers]
     return markdown(["Case", "µs", "Over copy", *speedups, "Error", "H200, µs"], rows)
+
+
+def decoding(h100: Results, h200: Results) -> str:
+    interpreted = results_of(baselines_of(INTERPRETER)[0])
+    rows = [
+        [case.id, *speed_cells(case, []), f"{time_us(h200[case.id]):.2f}"]
+        for case in sorted(h100.values(), key=lambda case: case.id, reverse=True)
+        if Path(case.file).stem == _DECODING and case.id not in interpreted
+    ]
+    return markdown(["Case", "µs", "Over copy", "H200, µs"], rows)
 
 
 def other_libraries(h100: Results) -> str:
@@ -231,7 +243,8 @@ def with_peers(baseline: Baseline) -> Results:
 def tables() -> dict[str, str]:
     baseline = baselines_of(H100)[0]
     h100, h200 = with_peers(baseline), results_of(baselines_of(H200)[0])
-    shown = {file for files in FAMILIES.values() for file in files}
+    newest, newest_h200 = (results_of(baselines_of(device)[-1]) for device in (H100, H200))
+    shown = {_DECODING, *(file for files in FAMILIES.values() for file in files)}
     if left_out := {Path(case.file).stem for case in baseline.cases} - shown:
         sys.exit(f"no table shows the cases of {sorted(left_out)}. Add them to FAMILIES.")
     return {
@@ -239,7 +252,8 @@ def tables() -> dict[str, str]:
         "headline": f"{toolchain(baseline)}\n{headline(h100, baselines_of(H100)[1:][-1:])}",
         "other tritons": other_tritons(),
         **{name: family(files, h100, h200) for name, files in FAMILIES.items()},
-        "other libraries": other_libraries(h100),
+        "decoding": decoding(newest, newest_h200),
+        "other libraries": other_libraries(newest),
         "host cost": host_costs(h100),
         "commands": markdown(["Command", "What it does"], command_rows(), left=2),
         "arguments": markdown(["Argument", "Commands", "Meaning"], argument_rows(), left=3),

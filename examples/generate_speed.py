@@ -13,7 +13,7 @@ import transformers
 
 from kernelgate.models import decode
 
-PROMPT, SHORT, LONG = 1024, 16, 144
+PROMPT, SHORT = 1024, 16
 FIELDS = (
     *("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"),
     *("num_key_value_heads", "head_dim", "vocab_size"),
@@ -33,8 +33,7 @@ WAYS: dict[str, dict[str, Any]] = {
     "decode": {"custom_generate": decode},
     "sampling": {"custom_generate": decode, **SAMPLING},
     "generate": {},
-    # transformers compiles this one.
-    "static": {"cache_implementation": "static", "max_cache_len": PROMPT + LONG},
+    "static": {"cache_implementation": "static"},  # which transformers compiles
 }
 
 
@@ -46,21 +45,21 @@ def random_model(name: str) -> Any:
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
-def seconds(model: Any, way: str, batch: int, tokens: int) -> float:
-    ids = torch.randint(2, model.config.vocab_size, (batch, PROMPT), device="cuda")
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=tokens, **WAYS[way])
-    torch.cuda.synchronize()
-    return time.perf_counter() - start
+def report(model: Any, way: str, batch: int, tokens: int, repeats: int) -> str:
+    # One size of static cache for both replies, so that it is compiled once.
+    options = WAYS[way] | ({"max_cache_len": PROMPT + SHORT + tokens} if way == "static" else {})
 
+    def seconds(reply: int) -> float:
+        ids = torch.randint(2, model.config.vocab_size, (batch, PROMPT), device="cuda")
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=reply, **options)
+        torch.cuda.synchronize()
+        return time.perf_counter() - start
 
-def report(model: Any, way: str, batch: int, repeats: int) -> str:
-    first = seconds(model, way, batch, SHORT)
-    long, short = (
-        min(seconds(model, way, batch, tokens) for _ in range(repeats)) for tokens in (LONG, SHORT)
-    )
-    each = (long - short) / (LONG - SHORT)
+    first = seconds(SHORT)
+    long, short = (min(seconds(SHORT + more) for _ in range(repeats)) for more in (tokens, 0))
+    each = (long - short) / tokens
     return (
         f"{way:9} batch {batch:2}: {1e3 * each:6.3f} ms a step, {batch / each:6.0f} tokens/s; "
         f"the first call took {first - short:.1f} s longer"
@@ -72,9 +71,10 @@ if __name__ == "__main__":
     parser.add_argument("--model", choices=MODELS, default="Qwen3-8B")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 16])
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
+    parser.add_argument("--tokens", type=int, default=128, help="more in the longer reply")
     parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
     chosen = random_model(options.model)
     for way in options.ways:
         for batch in options.batches:
-            print(report(chosen, way, batch, options.repeats))
+            print(report(chosen, way, batch, options.tokens, options.repeats))

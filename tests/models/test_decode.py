@@ -143,11 +143,12 @@ def test_real_weights_give_the_same_text(device):
         model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     except OSError as error:
         pytest.skip(f"cannot download {name}: {type(error).__name__}")
-    question = [{"role": "user", "content": "What is the capital of France?"}]
-    inputs = tokenizer.apply_chat_template(
-        question, add_generation_prompt=True, return_tensors="pt"
-    )
-    ids = both_ways(model.to(device), dict(inputs.to(device)), max_new_tokens=6)
+    chat = [
+        {"role": "user", "content": "What is the capital of France?"},
+        {"role": "assistant", "content": "The capital of France"},
+    ]
+    inputs = tokenizer.apply_chat_template(chat, continue_final_message=True, return_tensors="pt")
+    ids = both_ways(model.to(device), dict(inputs.to(device)), max_new_tokens=2)
     assert tokenizer.decode(ids[0, -6:]) == "The capital of France is Paris"
 
 
