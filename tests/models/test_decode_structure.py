@@ -101,6 +101,17 @@ def test_positions_past_the_cache_after_a_call_with_usual_ones(device):
     assert isinstance(kept_step(model).path, FusedPath)
 
 
+def test_a_kept_step_follows_frequencies_that_change_in_place(device):
+    model, inputs = language_model("Llama", device), prompts(device)
+    both_ways(model, inputs, max_new_tokens=2)
+    step = kept_step(model)
+    table = step.path.tables[None]
+    model.model.rotary_emb.inv_freq /= 4
+    both_ways(model, inputs, max_new_tokens=2)
+    assert kept_step(model) is step
+    assert step.path.tables[None] is table  # which its graph reads
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize("family", ["Qwen3", "Gemma 3"])

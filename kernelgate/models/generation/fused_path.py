@@ -80,14 +80,19 @@ class FusedPath:
         is_static = _STATIC_ROPES.issuperset(kinds.values() if isinstance(kinds, dict) else [kinds])
         # Then a table has a row for each position. Otherwise, it has one for each sequence.
         self._keeps_tables = is_static and not has_own_positions
-        self._tables_capacity = 0
+        self._filled_rows = 0
+
+    def restart(self) -> None:
+        self._filled_rows = 0
 
     def prepare(self, inputs: Mapping[str, Any]) -> None:
         rows, capacity = self.cache.rows, self.cache.capacity
         if not self._keeps_tables:
             self._fill_tables(inputs["position_ids"].expand(len(rows), 1))
-        elif capacity != self._tables_capacity:  # and so a new graph is made too
-            self.tables, self._tables_capacity = {}, capacity
+        elif self._filled_rows != capacity:
+            # They move only with the capacity, for which a new graph is made too.
+            self.tables = {kind: one for kind, one in self.tables.items() if len(one) == capacity}
+            self._filled_rows = capacity
             self._fill_tables(torch.arange(capacity, device=rows.device)[:, None])
 
     def host_state(self) -> object:

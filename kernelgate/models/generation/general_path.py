@@ -34,6 +34,9 @@ class GeneralPath:
         self._twin = twin_of(model, _NAME)
         self._attended = 0
 
+    def restart(self) -> None:
+        pass
+
     def prepare(self, inputs: Mapping[str, Any]) -> None:
         pass
 

@@ -14,6 +14,9 @@ from kernelgate.models.generation.graph import ONE_AT_A_TIME, Graph, run_and_cap
 
 
 class Path(Protocol):
+    def restart(self) -> None:
+        """Call this before each later reply, since weights and buffers may have changed in place."""
+
     def prepare(self, inputs: Mapping[str, Any]) -> None:
         """Call this before each step, outside its graph."""
 
@@ -38,6 +41,7 @@ class Step:
         self._results: dict[bool, Tensor] = {}  # by whether they are logits
 
     def start(self, inputs: Mapping[str, Any]) -> None:
+        self.path.restart()
         for name, value in inputs.items():
             if isinstance(value, Tensor):
                 self.inputs[name].copy_(value)
@@ -60,7 +64,7 @@ class Step:
         work = functools.partial(self._advance, choice)
         if self.graph and self._graph_is_for == (self.cache.capacity, choice):
             self.graph.replay()
-        elif tokens.is_cuda and self.may_be_captured:
+        elif self.cache.rows.is_cuda and self.may_be_captured:
             self.graph, self._graph_is_for = None, (self.cache.capacity, choice)
             self.graph = run_and_capture(work)
             self.may_be_captured = self.graph is not None
