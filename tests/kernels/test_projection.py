@@ -4,9 +4,10 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-from kernelgate.kernels.projection import functions
+from kernelgate.kernels.projection import forms, functions
 from kernelgate.kernels.projection.forms import Norm
 from kernelgate.kernels.projection.functions import Experts
+from kernelgate.kernels.runtime.hardware import hardware_for
 from kernelgate.refs import projection as refs
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32]
@@ -106,3 +107,18 @@ def test_a_chain_of_overlapping_launches_equals_one_that_waits(draw, tokens, wid
         graph.replay()
         assert torch.equal(result, expected)
     assert_as_precise_as_eager("project", draw(torch.bfloat16, tokens, width), [down])
+
+
+@pytest.mark.parametrize("shared_kib", [64, 227])
+@pytest.mark.parametrize(("rows", "weights"), [(40, 1), (70, 1), (130, 1), (70, 2), (130, 2)])
+def test_the_tiles_that_a_card_gets(draw, rows, weights, shared_kib, monkeypatch, device):
+    """On three multiprocessors, so that few rows reach each rule."""
+    card = hardware_for("x", torch.empty(0, device=device))
+    card = card._replace(multiprocessors=3, shared_bytes=min(shared_kib * 1024, card.shared_bytes))
+    monkeypatch.setattr(forms, "INTERPRETED", False)
+    monkeypatch.setattr(functions, "hardware_for", lambda *_: card)
+    matrices = [draw(torch.bfloat16, rows, 1096, std=0.03) for _ in range(weights)]
+    activation = "silu" if weights == 2 else None
+    for tokens in 1, 5:
+        x = draw(torch.bfloat16, tokens, 1096)
+        assert_as_precise_as_eager("project", x, matrices, activation=activation)
