@@ -15,7 +15,7 @@ from kernelgate.models.generation.graph import ONE_AT_A_TIME, Graph, run_and_cap
 
 class Path(Protocol):
     def restart(self) -> None:
-        """Call this before each later reply, since weights and buffers may have changed in place."""
+        """Call this before each later reply, since buffers may have changed in place."""
 
     def prepare(self, inputs: Mapping[str, Any]) -> None:
         """Call this before each step, outside its graph."""
