@@ -50,8 +50,10 @@ def test_the_general_path_leaves_the_model_as_it_was(family, device):
 
 
 def test_a_fused_step_that_disagrees_gives_way_to_the_general_one(llama, device, monkeypatch):
-    monkeypatch.setattr(Parts, "projections", lambda *_: lambda x, residual=None: x)
+    ran = []  # without its MLPs, the step runs to its end and gives other logits
+    monkeypatch.setattr(Parts, "mlp", lambda *_: lambda x, residual=None: ran.append(1) or x)
     both_ways(llama, prompts(device))
+    assert len(ran) > len(llama.model.layers)
     assert isinstance(kept_step(llama).path, GeneralPath)
 
 
