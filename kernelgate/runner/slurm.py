@@ -23,6 +23,7 @@ from kernelgate.signals import undisturbed
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 30  # between questions, which load a cluster's controller
 _FILE_DELAY_S = 150  # NFS may hide a new file for 60 s
 _AFTER_A_FAILURE_S = 10  # in which a cluster may requeue it
+_SIGNAL_DELAY_S = 2  # between Slurm's signals to two processes of a job, on a very busy node
 _SPARE_MINUTES = 10
 _MOST_STARTS = 10
 
@@ -122,7 +123,12 @@ def _submit(executor: Any, task: Task) -> _Job:
 def _call_until_terminated(function: Callable[[], Any]) -> Any:
     # submitit ignores this signal. The job would outlive its workers, and call their cases crashed.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    return function()
+    try:
+        return function()
+    finally:
+        # Slurm ends a job's processes one by one, children first. If the function came back only
+        # because its workers were ended, this process is next, and must leave no result.
+        time.sleep(_SIGNAL_DELAY_S)
 
 
 def _outcome(job: _Job, queue: Mapping[str, str]) -> Any:

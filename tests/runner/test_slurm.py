@@ -160,6 +160,15 @@ def test_a_requeued_job_may_wait_anew(slurm, tmp_path):
     assert outcome.result() == {0: "done"}
 
 
+@pytest.mark.parametrize(
+    "call", [subprocess.call, subprocess.check_call], ids=["returns", "raises"]
+)
+def test_a_job_whose_worker_is_ended_first_leaves_no_result(slurm, tmp_path, monkeypatch, call):
+    monkeypatch.setattr(jobs, "_AFTER_A_FAILURE_S", 0)
+    work = partial(call, "(sleep 0.5; kill $PPID) & kill $$", shell=True)
+    assert "with no result" in outcome_of(work, tmp_path).why
+
+
 def test_only_a_job_with_our_name_is_cancelled(slurm):
     submit = "sbatch", "--parsable", "--partition=closed", "--job-name=theirs", "--wrap=true"
     number = subprocess.check_output(submit, text=True).strip()
