@@ -29,6 +29,7 @@ class Why(Enum):
     # Its time, and then what qualifies that.
     TIME = auto()
     SAME_WORK_ON_ANOTHER_CARD = auto()
+    SAME_WORK_IN_ANOTHER_TRACE = auto()
     SAME_WORK_ON_A_SLOW_CARD = auto()
     THROTTLED = auto()
     COPY_SLOWED = auto()

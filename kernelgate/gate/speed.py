@@ -6,7 +6,7 @@ from kernelgate.gate.judgement import Speed, Status, Verdict, status_of
 from kernelgate.gate.limits import set_threshold
 from kernelgate.gate.pairs import Pair
 from kernelgate.gate.reasons import Reason, TimeStep, Why
-from kernelgate.records.methods import UNTIMED, is_brief, marks_of
+from kernelgate.records.methods import TRACED, UNTIMED, in_full, is_brief, marks_of
 from kernelgate.records.schema import COPY, CaseResult, Device, Retrial, Timing, is_test
 from kernelgate.settings import Settings
 
@@ -14,6 +14,8 @@ from kernelgate.settings import Settings
 _LEAST_SHARE_OF_COPY_TIME = 0.5
 # On H100s, copies have slowed by up to 5% on a quiet card, and by up to 42% on a shared one.
 _LEAST_DISTURBANCE = 0.2
+# From one process to the next, traced launches on an H100 have moved by up to half of this.
+_TRACED_LAUNCH_SPREAD_US = 0.25
 
 
 def time_threshold(accepted: CaseResult, device: Device, settings: Settings) -> float:
@@ -105,9 +107,13 @@ def _first_verdict(
 ) -> tuple[Verdict, list[Reason]]:
     if abs(change) <= threshold:
         return Verdict.PASS, []
-    only_the_card = pair.on_another_card and pair.has_same_work and not pair.upgrades()
+    is_unchanged = pair.has_same_work and not pair.upgrades()
+    only_the_card = is_unchanged and pair.on_another_card
     if only_the_card and abs(change) <= spread:
         return Verdict.PASS, [Why.SAME_WORK_ON_ANOTHER_CARD()]
+    room = max(threshold, spread) if only_the_card else threshold
+    if is_unchanged and abs(change) <= room + _spread_of_traces(pair.before):
+        return Verdict.PASS, [Why.SAME_WORK_IN_ANOTHER_TRACE()]
     if change < 0:
         return Verdict.FASTER, []
     if trouble := card_trouble(pair, change, threshold):
@@ -117,6 +123,13 @@ def _first_verdict(
     if only_the_card:
         return Verdict.NOT_COMPARABLE, [Why.SAME_WORK_ON_A_SLOW_CARD()]
     return Verdict.SLOWER, []
+
+
+def _spread_of_traces(accepted: CaseResult) -> float:
+    """The share by which its time can differ between processes, though its rounds agree."""
+    assert accepted.time
+    launches = max(accepted.relaunches, 1) if in_full(accepted.method) == TRACED else 0
+    return launches * _TRACED_LAUNCH_SPREAD_US / accepted.time.median_us
 
 
 def card_trouble(pair: Pair, change: float, threshold: float) -> Reason | None:

@@ -35,6 +35,7 @@ TEMPLATES = {
     Why.SKIPPED: "in the baseline, but {text}",
     Why.TIME: "{step} ({marks:before}{step.change:+z.1%}, threshold {threshold:share})",
     Why.SAME_WORK_ON_ANOTHER_CARD: ", from the baseline's very launches on another card",
+    Why.SAME_WORK_IN_ANOTHER_TRACE: ", from the baseline's very launches, within a trace's noise",
     Why.SAME_WORK_ON_A_SLOW_CARD: ", from the baseline's very launches: this card is slow",
     Why.THROTTLED: ", but the card is throttled ({causes})",
     Why.COPY_SLOWED: ", but a plain copy slowed too ({change:+.1%}): the card is busy or throttled",

@@ -7,7 +7,7 @@ import pytest
 from kernelgate.gate.accept import as_baseline
 from kernelgate.gate.reasons import Why
 from kernelgate.gate.verdicts import judge
-from kernelgate.records.methods import PACED
+from kernelgate.records.methods import PACED, TRACED
 from kernelgate.records.schema import Retrial, Rotation
 from kernelgate.report.json_report import json_report
 from kernelgate.report.markdown import markdown_report
@@ -56,6 +56,27 @@ def verdict_of(now, before=None, **changes):
 )
 def test_only_the_very_same_launches_get_room_for_another_card(now, where, verdict):
     assert verdict_of(now, **where) == verdict
+
+
+@pytest.mark.parametrize(
+    ("before_us", "us", "changes", "where", "verdict"),
+    [
+        (3.0, 3.3, {}, {}, "pass"),
+        (3.0, 2.7, {}, {}, "pass"),
+        (3.0, 3.6, {}, SECOND, "pass"),
+        (3.0, 3.8, {}, {}, "slower"),
+        (3.0, 3.3, {"work_digest": "other"}, {}, "slower"),
+        (3.0, 3.3, {}, NEW_DRIVER, "slower"),
+        (20.0, 20.6, {}, {}, "pass"),
+        (20.0, 21.0, {}, {}, "slower"),
+        (200.0, 205.0, {}, {}, "slower"),
+    ],
+)
+def test_a_quarter_microsecond_in_an_unchanged_traced_launch_is_no_alarm(
+    before_us, us, changes, where, verdict
+):
+    test = {"method": TRACED, "relaunches": 2, "copy_us": 2.0}
+    assert verdict_of(traced(us, **test | changes), traced(before_us, **test), **where) == verdict
 
 
 def test_work_that_was_never_known_gets_no_room():
