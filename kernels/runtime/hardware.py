@@ -20,15 +20,16 @@ class Hardware(NamedTuple):
     converts_fp8: bool = False  # it has instructions for E4M3: sm_89 and later
     hopper: bool = False  # sm_90, the only one with warpgroup products
     fast_memory: bool = False  # over 4 TB/s, as on an H200 and not on an H100
+    amd: bool = False  # the interpreter is neither this nor NVIDIA's
 
-    def early_loads(self) -> dict[str, int]:
+    def early_loads(self, registers: int = 128) -> dict[str, int]:
         """Launch options that keep a kernel's loads together at its start.
 
         Left alone, ptxas saves registers by putting loads after the first use of others, and each
         program then waits for memory twice. Any limit on registers, however high, stops that. On
         an H100 it takes 3D RoPE at 1,024 tokens from 1.08 to 1.04 times a copy.
         """
-        return {"maxnreg": 128} if self.nvidia else {}
+        return {"maxnreg": registers} if self.nvidia else {}
 
     def overlapping(self, wanted: bool = True) -> dict[str, bool]:
         """Arguments for a kernel that may start early, and then calls `wait_for_earlier`."""
@@ -92,7 +93,15 @@ def _gpu(index: int) -> Hardware:
 
 def _described(multiprocessors: int, shared_bytes: int, arch: int) -> Hardware:
     """`arch` is 90 for sm_90, and 0 for AMD's."""
-    return Hardware(multiprocessors, shared_bytes, arch >= 90, arch > 0, arch >= 89, arch == 90)
+    return Hardware(
+        multiprocessors,
+        shared_bytes,
+        dependent_launch=arch >= 90,
+        nvidia=arch > 0,
+        converts_fp8=arch >= 89,
+        hopper=arch == 90,
+        amd=arch == 0,
+    )
 
 
 def _driver_only_compiles() -> bool:

@@ -8,7 +8,8 @@ from kernelgate.kernels.attention.details.schedule import schedule_for
 from kernelgate.kernels.attention.details.shapes import Problem
 from kernelgate.kernels.runtime.hardware import Hardware
 
-H100 = Hardware(132, 227 * 1024, dependent_launch=True, nvidia=True)
+H100 = Hardware(132, 227 * 1024, dependent_launch=True, nvidia=True, hopper=True)
+MI300X = Hardware(304, 64 * 1024, dependent_launch=False, nvidia=False, amd=True)
 LLAMA = Problem(1, heads=32, kv_heads=8, queries=1, head_dim=128, itemsize=2, most_keys=4096)
 
 
@@ -34,6 +35,13 @@ def test_the_workspace_is_bounded_by_the_card_and_not_by_the_cache(
 @pytest.mark.parametrize("group", [1, 4, 7, 24, 64])
 def test_query_heads_that_share_a_kv_head_share_a_program(group):
     assert schedule_for(LLAMA._replace(heads=8 * group), H100).tiling.row_blocks == 1
+
+
+@pytest.mark.parametrize("itemsize", [2, 4])
+@pytest.mark.parametrize("group", [1, 4, 7])
+def test_amd_gets_the_rows_that_its_matrix_instruction_takes(group, itemsize):
+    problem = LLAMA._replace(sequences=16, heads=8 * group, itemsize=itemsize, lengths_vary=True)
+    assert schedule_for(problem, MI300X).tiling.block_rows == 16
 
 
 @pytest.mark.parametrize("sequences", [1, 2, 16, 64, 1000])

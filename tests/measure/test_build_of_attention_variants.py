@@ -1,7 +1,7 @@
 """What the compiler makes of decode attention, beyond the timed cases."""
 
 from kernelgate.measure.offline.build import build
-from kernelgate.measure.offline.stand_in import CARDS
+from kernelgate.measure.offline.stand_in import CARDS, USUAL_ARCHS
 
 LARGEST = """
 import torch
@@ -32,6 +32,15 @@ CASES = [
     fmha_case((16, 32, 8, 4096, 128), n_comp=1024, swa_len=128, dense_v=True),
     cache_case([1024] * 64),
     cache_case([4096] * 64, window=1000, softcap=30, sinks=True),
+]
+"""
+NARROW_AND_WIDE = """
+from kernelgate.suite.attention import cache_case
+
+CASES = [
+    cache_case([4096] * 128, (71, 1, 64)),
+    cache_case([256] * 512, (16, 1, 64)),
+    cache_case([1024] * 512, (1, 1, 256), window=512, fp8=True),
 ]
 """
 
@@ -72,4 +81,12 @@ def test_latent_attention_fits_every_target_and_loads_16_bytes_at_a_time(tmp_pat
     attention = [kernel for kernel in built.kernels if "attention" in kernel.kernel]
     assert [kernel.load_bytes for kernel in attention] == [16] * 2 * len(CARDS)
     in_gluon = [kernel for kernel in attention if kernel.kernel == "hopper_attention_kernel"]
-    assert [(kernel.arch, kernel.spill_bytes) for kernel in in_gluon] == [("sm_90", 0)] * 2
+    assert [kernel.arch for kernel in in_gluon] == ["sm_90"] * 2
+    assert [one for one in built.kernels if one.arch in USUAL_ARCHS and one.spill_bytes] == []
+
+
+def test_narrow_heads_in_tall_programs_and_wide_ones_in_fp8_do_not_spill(tmp_path):
+    (tmp_path / "cases.py").write_text(NARROW_AND_WIDE)
+    built = build(tmp_path / "cases.py", ["sm_90"])
+    attention = [kernel for kernel in built.kernels if kernel.kernel == "attention_kernel"]
+    assert [kernel.spill_bytes for kernel in attention] == [0] * 3

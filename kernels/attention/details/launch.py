@@ -96,7 +96,7 @@ def launch_attention(
         # Even if it starts late, it lets the merge start early.
         **hardware.overlapping(schedule.starts_early)
         | {"DEPENDENT_LAUNCH": hardware.dependent_launch},
-        num_warps=4,
+        num_warps=schedule.warps,
         num_stages=schedule.stages,
         **({"maxnreg": schedule.registers} if schedule.registers else {}),
     )
@@ -121,7 +121,8 @@ def _merge(schedule: Schedule, tokens: int, hardware: Hardware, common: dict[str
             BLOCK_ROWS=schedule.merge_tile.rows,
             BLOCK_CHANNELS=schedule.merge_tile.channels,
             num_warps=1,
-            **hardware.early_loads(),
+            # For sm_89 and sm_100, some releases of ptxas need a few more.
+            **hardware.early_loads(128 if hardware.hopper else 168),
             **hardware.overlapping(),
         )
 

@@ -1,0 +1,155 @@
+"""How large a program's tiles are, and how many programs share a multiprocessor.
+
+The times here are an H100's, for 32 heads of 128 on 8 KV heads unless they say otherwise.
+"""
+
+from typing import NamedTuple
+
+from ...common.integers import next_power_of_2
+from ...runtime.hardware import Hardware
+from .shapes import PART_DIM, Problem
+
+# Of K; with V, 32 KiB of bf16. Two such tiles in flight on each multiprocessor saturate memory, and
+# four are 2% slower.
+_TILE_VALUES = 8192
+_WARPGROUP_ROWS = 64  # what Hopper's fast matrix instruction takes
+_WARP_ROWS = 16  # what the older one takes
+_MOST_ACCUMULATORS = 64 * 256  # half of the registers of four warps
+_MOST_FP8_ACCUMULATORS = 32 * 128  # with which two programs fit on a multiprocessor
+
+
+class Blocks(NamedTuple):
+    rows: int
+    channels: int
+    keys: int
+    stages: int
+    per_multiprocessor: int = 1  # how many programs splitting aims for
+    # Left to itself, each release of ptxas aims at another occupancy. With large
+    # tiles it may even give up, take 32 registers and spill kilobytes.
+    registers: int = 255
+    starts_early: bool = True
+    warps: int = 4
+
+
+def blocks_for(problem: Problem, balanced: bool, hardware: Hardware) -> Blocks:
+    blocks = _fit_shared_memory(_fastest_blocks(problem, balanced, hardware), problem, hardware)
+    return _fit_registers(blocks, problem, hardware)
+
+
+def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> Blocks:
+    rows = _rows_per_program(problem, hardware)
+    channels = min(problem.block_dim, _MOST_ACCUMULATORS // rows)
+    keys = min(max(_TILE_VALUES // next_power_of_2(problem.loaded_key_dim), 32), 128)
+    usual = Blocks(rows, channels, keys, stages=3)
+    if problem.latent_dim:
+        # As for a head of 512. Twice the keys spill registers.
+        return usual._replace(keys=keys // 2) if hardware.amd else usual
+    if problem.itemsize == 4:
+        # Splitting operands takes time, so one program does that while another multiplies.
+        return usual._replace(keys=max(keys // 2, 16), per_multiprocessor=2)
+    if problem.fp8 and rows * channels <= _MOST_FP8_ACCUMULATORS and problem.block_dim < 512:
+        return _fastest_in_fp8(usual, balanced)
+    if rows > _WARP_ROWS or problem.block_dim == 512:
+        return usual  # arithmetic counts here, and a program fills a multiprocessor
+    if balanced:
+        # While one program moves on to its next sequence, the others keep memory busy. Four small
+        # ones take 93.8 µs for 64 × 1,024 keys and two take 96.0.
+        if _suits_four(usual):
+            return usual._replace(keys=keys // 2, stages=2, per_multiprocessor=4, registers=128)
+        # A third would fit, so started early they crowd, and take up to 5% longer.
+        in_pairs = usual._replace(per_multiprocessor=2, starts_early=False)
+        if problem.ragged and keys > 32:  # 96.9 against 99.7 µs for 16 × 4,096 keys and 4 queries
+            return in_pairs._replace(keys=keys // 2)
+        return in_pairs._replace(stages=2)
+    if problem.keys_innermost and problem.key_granule == 1:
+        # V's loads are too narrow for Triton's pipeline, so a second program covers their latency.
+        return usual._replace(per_multiprocessor=2)
+
+    load = problem.sequences * problem.programs_per_share(rows, channels) / hardware.multiprocessors
+    if problem.keys_innermost and keys < 128:
+        # Rows of V that are 256 bytes long, not 128: 90.7 against 94.9 µs for 16 × 4,096 keys.
+        return usual._replace(keys=2 * keys, stages=3 if load <= 1 else 2)
+    if 1 / 2 < load <= 2 / 3:
+        # Too many programs to split, too few for small tiles: 53.2 against 57.9 µs for 9 × 4,096.
+        return usual._replace(keys=2 * keys)
+    if 2 <= load <= 4:
+        # Small enough that all are resident at once: 91.0 against 93.5 µs for 64 × 1,024.
+        return usual._replace(stages=2, registers=128)
+    return usual._replace(registers=168) if load > 4 else usual  # then three are resident
+
+
+def _fastest_in_fp8(usual: Blocks, balanced: bool) -> Blocks:
+    """Converting takes time, so a multiprocessor needs twice the keys in flight that bf16 does."""
+    if not balanced:
+        # 29.1 against 39.7 µs for 32,768 keys.
+        is_short = usual.rows <= _WARP_ROWS and usual.keys < 128
+        return usual._replace(keys=2 * usual.keys) if is_short else usual
+    if _suits_four(usual):
+        # 52.8 µs for 16 × 4,096 keys, against 58.3 with half as many keys in a tile.
+        return usual._replace(stages=2, per_multiprocessor=4, registers=128)
+    return usual._replace(per_multiprocessor=2)  # with 8 queries, 61.4 against 76.5 µs for one
+
+
+def _suits_four(usual: Blocks) -> bool:
+    """Whether a quarter of a multiprocessor's registers hold its outputs and a tile's operands."""
+    return usual.rows * usual.channels <= 1024 and usual.keys > 32
+
+
+def _rows_per_program(problem: Problem, hardware: Hardware) -> int:
+    """All the rows that share a KV head, up to what one matrix instruction takes."""
+    # With few keys, tall programs write more partial states than they read keys. For 128 heads of
+    # 512 over 1,152 keys, short ones that read the keys again from L2 are 10% faster.
+    short_programs = problem.programs_per_share(_WARP_ROWS, problem.block_dim)
+    bytes_read = problem.sequences * short_programs * problem.most_bytes
+    few_keys = problem.block_dim == 512 and bytes_read <= 320 * 1024 * hardware.multiprocessors
+    most = _WARP_ROWS if few_keys or problem.itemsize == 4 else _WARPGROUP_ROWS
+    if problem.latent_dim and not hardware.hopper:
+        most = min(most, 2 * _WARP_ROWS)  # with 64, sm_100 spills a kilobyte
+    # With fewer, Triton often multiplies without AMD's matrix instructions, and spills kilobytes.
+    least = _WARP_ROWS if hardware.amd else 1
+    return max(min(next_power_of_2(problem.group_rows), most), least)
+
+
+def _fit_shared_memory(blocks: Blocks, problem: Problem, hardware: Hardware) -> Blocks:
+    """Shrink, least harmful first, for fp32 and for cards with less shared memory than an H100."""
+    while _shared_bytes(blocks, problem) > hardware.shared_bytes:
+        if blocks.stages > 2:
+            blocks = blocks._replace(stages=2)
+        elif blocks.keys > 16 and blocks.keys >= blocks.rows:
+            blocks = blocks._replace(keys=blocks.keys // 2)
+        elif blocks.rows > 4:
+            blocks = blocks._replace(rows=blocks.rows // 2)
+        elif blocks.channels > problem.least_channels:
+            blocks = blocks._replace(channels=blocks.channels // 2)
+        else:
+            break  # Triton will say how much is missing
+    return blocks
+
+
+def _fit_registers(blocks: Blocks, problem: Problem, hardware: Hardware) -> Blocks:
+    """Change blocks that would spill. These rules follow the compiler's reports, not times."""
+    if blocks.rows * blocks.channels == _MOST_ACCUMULATORS:
+        return blocks._replace(warps=8) if hardware.nvidia and not hardware.hopper else blocks
+    if blocks.per_multiprocessor == 4:
+        # Cards with little shared memory also have slow memory, which three programs keep busy.
+        is_small = hardware.nvidia and hardware.shared_bytes < 128 * 1024
+        return blocks._replace(per_multiprocessor=3, registers=168) if is_small else blocks
+    # Narrow heads have long tiles, with many scores and page numbers. As many bytes stay in flight.
+    if blocks.keys == 128 and blocks.rows > _WARP_ROWS:
+        return blocks._replace(keys=64, per_multiprocessor=2, starts_early=False)
+    if blocks.keys == 128 and blocks.registers == 128 and problem.page_size:
+        return blocks._replace(keys=64, stages=3)
+    return blocks
+
+
+def _shared_bytes(blocks: Blocks, problem: Problem) -> int:
+    """An upper bound on what Triton takes for K and V's buffers, the queries and the weights."""
+    buffers = blocks.stages if blocks.rows >= _WARPGROUP_ROWS else blocks.stages - 1
+    # sm_100's large products keep a latent's value in a second buffer.
+    values_apart = not problem.latent_dim or blocks.rows >= _WARPGROUP_ROWS
+    tile = blocks.keys * (problem.loaded_key_dim + blocks.channels * values_apart)
+    staged = blocks.rows * (problem.loaded_key_dim + blocks.keys)
+    if problem.itemsize == 4:
+        # Each operand becomes three of bf16, and those of K or V are staged as well.
+        staged = 3 * (staged + blocks.keys * max(blocks.channels, PART_DIM))
+    return buffers * tile * problem.cache_itemsize + 2 * staged + 2048
