@@ -24,6 +24,12 @@ CASES = [
 ]
 CASES = [dataclasses.replace(case, id=str(number)) for number, case in enumerate(CASES)]
 """
+HEADS_OF_72 = """
+from kernelgate.suite.norm_rope import Shape, forward_case
+from kernelgate.suite.paged_append import append_case
+
+CASES = [forward_case(Shape(1, 8192, 16, 16, 72)), append_case(4096, 16, 16, 72)]
+"""
 
 
 def test_the_extreme_sizes_and_unaligned_views_compile(tmp_path):
@@ -31,3 +37,9 @@ def test_the_extreme_sizes_and_unaligned_views_compile(tmp_path):
     built = build(tmp_path / "cases.py", ["sm_80", "gfx942"])
     assert built.failures == []
     assert len(built.kernels) == 2 * 14
+
+
+def test_neither_half_of_a_head_of_72_goes_through_shared_memory(tmp_path):
+    (tmp_path / "cases.py").write_text(HEADS_OF_72)
+    built = build(tmp_path / "cases.py", ["sm_90"])
+    assert [(kernel.shared_bytes, kernel.store_bytes) for kernel in built.kernels] == [(0, 8)] * 2
