@@ -18,7 +18,7 @@ from kernelgate.measure.adapters.relaunching import Recording
 from kernelgate.measure.findings import attempt
 from kernelgate.measure.identity.autotuning import noting_configurations
 from kernelgate.measure.identity.definitions import source_files_of
-from kernelgate.measure.identity.own_source import own_source_digest, walk_from
+from kernelgate.measure.identity.own_source import walk_from
 from kernelgate.measure.identity.packages import packages_of
 from kernelgate.measure.identity.source_files import source_digest
 from kernelgate.measure.timing.steps import time_into
@@ -78,7 +78,7 @@ class PlainTrials:
             recording.give_up("its kernels only compile, or run in a graph")
         test = session.items[entry.id].function
         # The kernels too, since a test may choose one by a parameter, or through a registry.
-        reached = functools.partial(test, *kernels)
+        reached = walk_from(functools.partial(test, *kernels))
         layouts = [(one.dtype, one.elements) for one in outputs.values()]
         result = structs.replace(
             failure.result if failure else entry.result_so_far(),
@@ -90,9 +90,9 @@ class PlainTrials:
             input_digest=hashlib.sha256(repr(layouts).encode()).hexdigest()[:16],
             configurations=configurations,
             source_digest=source_digest(test),
-            own_source_digest=own_source_digest(reached),
+            own_source_digest=reached.digest,
             source_files=source_files_of(reached),
-            packages=packages_of(walk_from(reached).files),
+            packages=packages_of(reached.files),
         )
         return Measurement(result)
 

@@ -1,6 +1,7 @@
 """The definitions that a kernel reaches, by name, so that a report can say which ones changed."""
 
 import ast
+import functools
 import hashlib
 import linecache
 from collections import defaultdict
@@ -9,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from kernelgate.measure.identity.own_source import names_bound_by, outline_of, walk_from
+from kernelgate.measure.identity.own_source import Walk, names_bound_by, outline_of, walk_from
 from kernelgate.measure.identity.packages import package_of
 from kernelgate.project import is_in_site_packages, project_root
 from kernelgate.records.messages import Definition
@@ -26,13 +27,12 @@ def definitions_of(
     def enters(module: ModuleType) -> bool:
         return _package_name(module) in in_packages
 
-    found = [_definition(*pair) for pair in walk_from(function, enters).nodes.items()]
-    return sorted(found, key=lambda one: (one.file, one.line))
+    return _definitions_in(walk_from(function, enters))
 
 
-def source_files_of(function: Callable[..., Any]) -> dict[str, SourceFile]:
-    """Give the digests of those definitions as a record holds them."""
-    definitions = definitions_of(function)
+def source_files_of(walk: Walk) -> dict[str, SourceFile]:
+    """Give the digests of the definitions that it reached, as a record holds them."""
+    definitions = _definitions_in(walk)
     by_file: dict[tuple[str, str], set[str]] = defaultdict(set)
     for one in definitions if len(definitions) <= _MOST_STORED else ():
         by_file[one.file, one.package].add(f"{one.name}:{one.digest}")
@@ -42,12 +42,19 @@ def source_files_of(function: Callable[..., Any]) -> dict[str, SourceFile]:
     }
 
 
-def _definition(node: Any, module: ModuleType) -> Definition:
+def _definitions_in(walk: Walk) -> list[Definition]:
+    top = project_root()
+    found = [_definition(node, module, top) for node, module in walk.nodes.items()]
+    return sorted(found, key=lambda one: (one.file, one.line))
+
+
+@functools.cache  # many cases share a kernel, and each answer asks the file system
+def _definition(node: Any, module: ModuleType, top: Path) -> Definition:
     first = [*getattr(node, "decorator_list", []), node][0].lineno
     lines = linecache.getlines(str(module.__file__))[first - 1 : node.end_lineno]
     return Definition(
         name="lambda" if isinstance(node, ast.Lambda) else "+".join(sorted(names_bound_by(node))),
-        file=_file_name(module),
+        file=_file_name(module, top),
         line=first,
         package=_package_name(module),
         digest=hashlib.sha256(outline_of(node).encode()).hexdigest()[:6],
@@ -60,10 +67,10 @@ def _package_name(module: ModuleType) -> str:
     return package[0] if package else ""
 
 
-def _file_name(module: ModuleType) -> str:
+def _file_name(module: ModuleType, top: Path) -> str:
     """Name it from the project's top, or else from its package's, as on every machine."""
     file = Path(str(module.__file__)).resolve()
-    if file.is_relative_to(top := project_root()) and not is_in_site_packages(file):
+    if file.is_relative_to(top) and not is_in_site_packages(file):
         return file.relative_to(top).as_posix()
     depth = module.__name__.count(".") + 1 + (file.stem == "__init__")
     return "/".join(file.parts[-depth:])

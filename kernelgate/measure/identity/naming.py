@@ -7,19 +7,19 @@ from kernelgate.measure.cases.calls import declared_as
 from kernelgate.measure.cases.case import Case
 from kernelgate.measure.findings import Findings
 from kernelgate.measure.identity.definitions import source_files_of
-from kernelgate.measure.identity.own_source import own_source_digest, walk_from
+from kernelgate.measure.identity.own_source import walk_from
 from kernelgate.measure.identity.packages import noting_files, packages_of
 
 
 def identify_into(findings: Findings, case: Case) -> None:
     """Add what its functions reach by name. Do so after a call, which may import more."""
-    kernel, reference = declared_as(case.kernel), declared_as(case.reference)
-    findings.add(own_source_digest=own_source_digest(kernel), source_files=source_files_of(kernel))
-    add_packages(findings, walk_from(kernel).files)
+    walk = walk_from(declared_as(case.kernel))
+    findings.add(own_source_digest=walk.digest, source_files=source_files_of(walk))
+    add_packages(findings, walk.files)
     if case.reference is not None:
-        name = getattr(reference, "__name__", "")
-        findings.add(reference_digest=own_source_digest(reference) or name)
-        add_packages(findings, walk_from(reference).files)
+        walk = walk_from(reference := declared_as(case.reference))
+        findings.add(reference_digest=walk.digest or getattr(reference, "__name__", ""))
+        add_packages(findings, walk.files)
 
 
 @contextmanager

@@ -28,9 +28,7 @@ _Choice = Callable[[ModuleType], bool]
 
 def own_source_digest(function: Callable[..., Any]) -> str:
     """Hash the function's own source, or give "" if that is unreadable or PyTorch's."""
-    walk = walk_from(function)
-    outlines = "".join([*sorted(set(map(outline_of, walk.nodes))), *sorted(walk.bound)])
-    return hashlib.sha256(outlines.encode()).hexdigest()[:16] if walk.nodes else ""
+    return walk_from(function).digest
 
 
 def walk_from(function: Callable[..., Any], enters: _Choice = lambda module: False) -> "Walk":
@@ -53,6 +51,11 @@ class Walk:
     @property
     def files(self) -> set[str]:
         return {str(one.__file__) for one in self.touched if one and is_source(one)}
+
+    @property
+    def digest(self) -> str:
+        outlines = "".join([*sorted(set(map(outline_of, self.nodes))), *sorted(self.bound)])
+        return hashlib.sha256(outlines.encode()).hexdigest()[:16] if self.nodes else ""
 
     def reach(self, value: object) -> None:
         if id(value) in self._values or isinstance(value, ModuleType):
@@ -99,12 +102,10 @@ class Walk:
                 self._follow(value, path[1:])
         elif (module, name) not in self._names and self._counts(module):
             self._names.add((module, name))
-            for statement in _tree_of(module).body:
+            for statement, original in _bindings_in(module).get(name, ()):
                 if isinstance(statement, ast.ImportFrom):
-                    for alias in statement.names:
-                        if (alias.asname or alias.name) == name:
-                            self._follow(_imported_from(module, statement), [alias.name])
-                elif name in names_bound_by(statement):
+                    self._follow(_imported_from(module, statement), [original])
+                else:
                     self._visit(module, statement)
             self.reach(value)
 
@@ -128,6 +129,8 @@ def nodes_of(function: FunctionType) -> list[ast.AST]:
     if module is None or not (is_source(module) and str(module.__file__).endswith(".py")):
         return []
     on_its_line = _functions_by_line(module).get(code.co_firstlineno, [])
+    if len(on_its_line) < 2:
+        return on_its_line
     return [node for node in on_its_line if _holds(node, code)][-1:] or on_its_line
 
 
@@ -169,6 +172,20 @@ def _functions_by_line(module: ModuleType) -> dict[int, list[ast.AST]]:
     return found
 
 
+@functools.cache
+def _bindings_in(module: ModuleType) -> dict[str, list[tuple[ast.stmt, str]]]:
+    """The statements that bind each name, with the name that it has where it is imported from."""
+    found: dict[str, list[tuple[ast.stmt, str]]] = {}
+    for statement in _tree_of(module).body:
+        if isinstance(statement, ast.ImportFrom):
+            names = [(alias.asname or alias.name, alias.name) for alias in statement.names]
+        else:
+            names = [(name, name) for name in names_bound_by(statement)]
+        for name, original in names:
+            found.setdefault(name, []).append((statement, original))
+    return found
+
+
 def _holds(node: Any, code: CodeType) -> bool:
     """Tells apart lambdas on one line, such as a case's kernel and its reference."""
     start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
@@ -179,15 +196,13 @@ def _holds(node: Any, code: CodeType) -> bool:
     )
 
 
-def _loose_statements(tree: ast.Module) -> Iterator[ast.stmt]:
+@functools.cache
+def _loose_statements(tree: ast.Module) -> list[ast.stmt]:
     """Settings that nothing in the kernel's file names, and so may act in some other way."""
     names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
     used = {node.id for node in names if isinstance(node.ctx, ast.Load)} | {"CASES", "__all__"}
-    for statement in tree.body:
-        if isinstance(statement, ast.Assign | ast.AnnAssign) and used.isdisjoint(
-            names_bound_by(statement)
-        ):
-            yield statement
+    settings = (one for one in tree.body if isinstance(one, ast.Assign | ast.AnnAssign))
+    return [statement for statement in settings if used.isdisjoint(names_bound_by(statement))]
 
 
 @functools.cache
