@@ -5,6 +5,8 @@ import re
 from typing import Any
 
 _DEBUG_SECTIONS = re.compile(r"^\s*\.section\s+\.debug.*", re.MULTILINE | re.DOTALL)
+# In PTX this also takes the semicolon before a line mark, so moving a statement to another function
+# can change the hash. That errs on the safe side, and baselines hold these hashes.
 _DEBUG_LINES = re.compile(r"//.*|;\s.*\.py.*|^\s*(\.loc|\.file|\$L__tmp|\$L__func|\.Ltmp).*", re.M)
 
 

@@ -17,13 +17,12 @@ def channel_step(tensor: Tensor) -> int | None:
 
 
 @triton.jit
-def _lanes(ROTATED: tl.constexpr, BLOCK_D: tl.constexpr):
-    lane = tl.arange(0, BLOCK_D // 2)
+def _in_aligned_runs(lane, ROTATED: tl.constexpr):
+    """If the halves' alignments differ, Triton would send one of them through shared memory."""
     if ROTATED % 16 == 8:
-        # The second half is aligned to 4 channels. If the first gets runs of 8, Triton lays the two
-        # out differently, and sends one through shared memory.
-        lane = tl.max_contiguous(tl.multiple_of(lane, 4), 4)
-    return lane[None, :]
+        # Made anew, since a hint on a function's argument is lost.
+        lane = tl.max_contiguous(tl.multiple_of(tl.arange(0, lane.shape[1]), 4), 4)[None, :]
+    return lane
 
 
 @triton.jit
@@ -57,7 +56,7 @@ def load_lanes(
         pairs = tl.load(start + _stepped(channel, step), mask & (channel < HEAD_DIM), 0.0)
         first, second = split_pairs(pairs)
     else:
-        lane = _lanes(ROTATED, BLOCK_D)
+        lane = _in_aligned_runs(tl.arange(0, BLOCK_D // 2)[None, :], ROTATED)
         mask &= lane < HEAD_DIM // 2
         if HEAD_DIM == ROTATED and step is None:
             first = tl.load(start + lane, mask, 0.0)
@@ -78,7 +77,7 @@ def store_lanes(
         channel = tl.arange(0, BLOCK_D)[None, :]
         tl.store(start + channel, join_pairs(first, second), mask & (channel < HEAD_DIM))
     else:
-        lane = _lanes(ROTATED, BLOCK_D)
+        lane = _in_aligned_runs(tl.arange(0, BLOCK_D // 2)[None, :], ROTATED)
         mask &= lane < HEAD_DIM // 2
         to_first, to_second = _halves(lane, HEAD_DIM, ROTATED)
         tl.store(start + to_first + lane, first, mask)
@@ -94,7 +93,7 @@ def load_angles(tables, index, mask, ROTATED: tl.constexpr, BLOCK_D: tl.constexp
             row_start(cos, index), None, mask, ROTATED, ROTATED, BLOCK_D, INTERLEAVED=True
         )
     else:
-        lane = _lanes(ROTATED, BLOCK_D)
+        lane = _in_aligned_runs(tl.arange(0, BLOCK_D // 2)[None, :], ROTATED)
         mask &= lane < ROTATED // 2
         cosine = tl.load(row_start(cos, index) + _stepped(lane, tables.cos_step), mask, 0.0)
         sine = tl.load(row_start(sin, index) + _stepped(lane, tables.sin_step), mask, 0.0)
