@@ -34,13 +34,14 @@ CASES = [
     cache_case([4096] * 64, window=1000, softcap=30, sinks=True),
 ]
 """
-NARROW_AND_WIDE = """
+CROWDED = """
 from kernelgate.suite.attention import cache_case
 
 CASES = [
     cache_case([4096] * 128, (71, 1, 64)),
     cache_case([256] * 512, (16, 1, 64)),
     cache_case([1024] * 512, (1, 1, 256), window=512, fp8=True),
+    cache_case([4096] * 8, page_size=64, window=4096, queries=[16] * 8),
 ]
 """
 
@@ -85,8 +86,8 @@ def test_latent_attention_fits_every_target_and_loads_16_bytes_at_a_time(tmp_pat
     assert [one for one in built.kernels if one.arch in USUAL_ARCHS and one.spill_bytes] == []
 
 
-def test_narrow_heads_in_tall_programs_and_wide_ones_in_fp8_do_not_spill(tmp_path):
-    (tmp_path / "cases.py").write_text(NARROW_AND_WIDE)
+def test_tall_programs_narrow_heads_and_wide_ones_in_fp8_do_not_spill(tmp_path):
+    (tmp_path / "cases.py").write_text(CROWDED)
     built = build(tmp_path / "cases.py", ["sm_90"])
     attention = [kernel for kernel in built.kernels if kernel.kernel == "attention_kernel"]
-    assert [kernel.spill_bytes for kernel in attention] == [0] * 3
+    assert [kernel.spill_bytes for kernel in attention] == [0] * 4

@@ -134,9 +134,12 @@ def _fit_registers(blocks: Blocks, problem: Problem, hardware: Hardware) -> Bloc
         # Cards with little shared memory also have slow memory, which three programs keep busy.
         is_small = hardware.nvidia and hardware.shared_bytes < 128 * 1024
         return blocks._replace(per_multiprocessor=3, registers=168) if is_small else blocks
-    # Narrow heads have long tiles, with many scores and page numbers. As many bytes stay in flight.
-    if blocks.keys == 128 and blocks.rows > _WARP_ROWS:
-        return blocks._replace(keys=64, per_multiprocessor=2, starts_early=False)
+    # These tiles hold too many scores, or page numbers: under a window each key has its own. Both
+    # halvings keep as many bytes in flight.
+    has_paged_window = problem.page_size and problem.starts_anywhere
+    is_tall = blocks.rows == _WARPGROUP_ROWS and blocks.keys == 64 and has_paged_window
+    if is_tall or (blocks.keys == 128 and blocks.rows > _WARP_ROWS):
+        return blocks._replace(keys=blocks.keys // 2, per_multiprocessor=2, starts_early=False)
     if blocks.keys == 128 and blocks.registers == 128 and problem.page_size:
         return blocks._replace(keys=64, stages=3)
     return blocks
