@@ -32,12 +32,17 @@ def set_threshold(accepted: CaseResult, device: Device, settings: Settings) -> f
     return settings.short_time_threshold if is_short else settings.time_threshold
 
 
+def has_exact_threshold(result: CaseResult, settings: Settings) -> bool:
+    """Whether an override sets its time's threshold, which no noise then widens."""
+    return settings.override(result.id, "time_threshold") is not None
+
+
 def thresholds_of(result: CaseResult, device: Device, settings: Settings) -> Limits:
     """Give the thresholds that apply on this device."""
     names = [] if device.is_host else ["error_threshold", *(_ON_A_GPU if device.is_gpu else ())]
     limits = {name: settings.for_case(result.id, name) for name in names}
     if result.time and not device.is_interpreter:
-        is_exact = settings.override(result.id, "time_threshold") is not None
+        is_exact = has_exact_threshold(result, settings)
         limits["time_threshold"] = set_threshold(result, device, settings)
         limits["noise_factor"] = 0 if is_exact else settings.noise_factor
     return limits

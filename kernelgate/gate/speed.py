@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from kernelgate.gate.judgement import Speed, Status, Verdict, status_of
-from kernelgate.gate.limits import set_threshold
+from kernelgate.gate.limits import has_exact_threshold, set_threshold
 from kernelgate.gate.pairs import Pair
 from kernelgate.gate.reasons import Reason, TimeStep, Why
 from kernelgate.records.methods import TRACED, UNTIMED, in_full, is_brief, marks_of
@@ -22,7 +22,7 @@ def time_threshold(accepted: CaseResult, device: Device, settings: Settings) -> 
     """Widen the threshold by the baseline's noise. With tonight's, noise could hide a fault."""
     assert accepted.time
     least = set_threshold(accepted, device, settings)
-    if settings.override(accepted.id, "time_threshold") is not None:
+    if has_exact_threshold(accepted, settings):
         return least
     return max(least, settings.noise_factor * _noise(accepted.time))
 
@@ -81,7 +81,7 @@ def judge_speed(pair: Pair, settings: Settings, disturbance: float, sampled: Spe
     step = TimeStep(pair.before.time.median_us, pair.now.time.median_us)
     threshold = time_threshold(pair.before, pair.run.device, settings)
     spread = settings.for_case(pair.now.id, "card_spread")
-    verdict, why = _first_verdict(pair, step.change, threshold, spread, disturbance)
+    verdict, why = _first_verdict(pair, step.change, threshold, spread, disturbance, settings)
     if (retrial := pair.retrial) and not retrial.obstacle:
         verdict, why = _second_verdict(pair, retrial, sampled, step.before_us, threshold, spread)
     elif retrial and status_of(verdict) is Status.PASSED:
@@ -103,7 +103,12 @@ def judge_speed(pair: Pair, settings: Settings, disturbance: float, sampled: Spe
 
 
 def _first_verdict(
-    pair: Pair, change: float, threshold: float, spread: float, disturbance: float
+    pair: Pair,
+    change: float,
+    threshold: float,
+    spread: float,
+    disturbance: float,
+    settings: Settings,
 ) -> tuple[Verdict, list[Reason]]:
     if abs(change) <= threshold:
         return Verdict.PASS, []
@@ -112,7 +117,7 @@ def _first_verdict(
     if only_the_card and abs(change) <= spread:
         return Verdict.PASS, [Why.SAME_WORK_ON_ANOTHER_CARD()]
     room = max(threshold, spread) if only_the_card else threshold
-    if is_unchanged and abs(change) <= room + _spread_of_traces(pair.before):
+    if is_unchanged and abs(change) <= room + _spread_of_traces(pair.before, settings):
         return Verdict.PASS, [Why.SAME_WORK_IN_ANOTHER_TRACE()]
     if change < 0:
         return Verdict.FASTER, []
@@ -125,11 +130,12 @@ def _first_verdict(
     return Verdict.SLOWER, []
 
 
-def _spread_of_traces(accepted: CaseResult) -> float:
+def _spread_of_traces(accepted: CaseResult, settings: Settings) -> float:
     """The share by which its time can differ between processes, though its rounds agree."""
     assert accepted.time
-    launches = max(accepted.relaunches, 1) if in_full(accepted.method) == TRACED else 0
-    return launches * _TRACED_LAUNCH_SPREAD_US / accepted.time.median_us
+    if in_full(accepted.method) != TRACED or has_exact_threshold(accepted, settings):
+        return 0
+    return max(accepted.relaunches, 1) * _TRACED_LAUNCH_SPREAD_US / accepted.time.median_us
 
 
 def card_trouble(pair: Pair, change: float, threshold: float) -> Reason | None:

@@ -13,6 +13,7 @@ from kernelgate.report.json_report import json_report
 from kernelgate.report.markdown import markdown_report
 from kernelgate.report.model import Report
 from kernelgate.report.wording import explain
+from kernelgate.settings import Override, Settings
 from tests.support import clocks, launch, result, run, timing, whys
 
 KNOWN = {
@@ -77,6 +78,17 @@ def test_a_quarter_microsecond_in_an_unchanged_traced_launch_is_no_alarm(
 ):
     test = {"method": TRACED, "relaunches": 2, "copy_us": 2.0}
     assert verdict_of(traced(us, **test | changes), traced(before_us, **test), **where) == verdict
+
+
+def test_an_overrides_threshold_holds_for_a_traced_case_too():
+    before, now = (
+        run(traced(us, method=TRACED, copy_us=2.0), card_id="first") for us in (3.0, 3.3)
+    )
+    exact = Settings(overrides={"norm": Override(time_threshold=0.07)})
+    verdicts = [
+        judge(now, as_baseline(before), one).cases[0].verdict for one in (Settings(), exact)
+    ]
+    assert verdicts == ["pass", "slower"]
 
 
 def test_work_that_was_never_known_gets_no_room():
