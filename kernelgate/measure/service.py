@@ -196,8 +196,9 @@ class Service:
         torch.cuda.empty_cache()  # for the process whose turn is next
         return found
 
-    def room_for_helpers(self, case_bytes: int) -> int:
-        return room_for_processes(self._device, case_bytes)
+    def room_for_helpers(self, case_bytes: int, that_check: bool) -> int:
+        # A check also holds copies for the references, and their results in float64.
+        return room_for_processes(self._device, 2 * case_bytes if that_check else case_bytes)
 
     def fill_caches(self, entry: Entry) -> None:
         if case := self._case_of(entry):

@@ -12,7 +12,7 @@ from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status
 from kernelgate.proof.branch_trials import branch_trials
 from kernelgate.proof.planting import Finding
-from kernelgate.proof.trials import PRECISION_FAULTS, WRONG_RESULTS, Trials
+from kernelgate.proof.trials import MASK, PRECISION_FAULTS, WRONG_RESULTS, Trials
 from kernelgate.records import requests
 from kernelgate.records.files import to_json, write_atomically
 from kernelgate.records.store import prepare_local_folder, store_for_reading
@@ -20,6 +20,7 @@ from kernelgate.runner.worker.process import Worker
 
 _GPU_PARTS = "time", "memory", "branch", "peers"
 _PARTS = *_GPU_PARTS, "precision", "check", "set-up"
+_CHECKED = {"precision": (*PRECISION_FAULTS, MASK), "check": WRONG_RESULTS}  # and not timed
 
 
 def prove(options: argparse.Namespace) -> Status:
@@ -51,12 +52,14 @@ def prove(options: argparse.Namespace) -> Status:
         keep(trials.more_memory())
     if "branch" in options.parts:
         keep(*branch_trials(trials))
+    runs = trials.checked([x for part in options.parts for x in _CHECKED.get(part, ())])
     if "precision" in options.parts:
-        keep(*map(trials.precision_fault, PRECISION_FAULTS))
+        keep(*(trials.precision_fault(fault, runs) for fault in PRECISION_FAULTS))
     if "check" in options.parts:
-        keep(*map(trials.wrong_result, WRONG_RESULTS))
+        keep(*(trials.wrong_result(fault, runs[fault]) for fault in WRONG_RESULTS))
         if rig.device.is_gpu:
-            keep(trials.wrong_result("idle when timed", requests.WITHOUT_PEERS))
+            idle = "idle when timed"
+            keep(trials.wrong_result(idle, trials.run(idle, requests.WITHOUT_PEERS)))
     if "set-up" in options.parts:
         keep(trials.wrong_set_ups())
     if "peers" in options.parts:

@@ -135,7 +135,7 @@ def _spoiling(
         result = call()
         for name, output in name_outputs(case, result, arguments).items():
             tolerance = tolerance_of(case, name)
-            is_exact = not (tolerance.rtol or tolerance.atol)
+            is_exact = not (tolerance.rtol or tolerance.atol or tolerance.error_ratio)
             if output.is_floating_point() and output.itemsize > 1 and not is_exact:
                 spoil(output.detach())
         return result
@@ -164,6 +164,12 @@ def with_memory(case: Case, recall: Callable[[Tensor, Tensor], object]) -> Case:
         return result
 
     return replace(case, kernel=_around(case.kernel, kernel))
+
+
+def add_to(output: Tensor, stale: Tensor) -> None:
+    """PyTorch cannot add in FP8."""
+    is_fp8 = output.is_floating_point() and output.itemsize == 1
+    output.copy_(output.float() + stale.float() if is_fp8 else output + stale)
 
 
 def idle_when_timed(case: Case) -> Case:

@@ -37,7 +37,7 @@ match _order["fault"]:
     case "dropped low bits beside a mask":
         CASES = [faults.masked(faults.spoilt(case, faults.drop_low_bits)) for case in CASES]
     case "stale workspace":
-        CASES = [faults.with_memory(case, Tensor.add_) for case in CASES]
+        CASES = [faults.with_memory(case, faults.add_to) for case in CASES]
     case "remembered result":
         CASES = [faults.with_memory(case, Tensor.copy_) for case in CASES]
     case "overwritten input":

@@ -1,6 +1,9 @@
 """Workers whose cases have a planted fault, and what a trial with them finds."""
 
 import json
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,13 +11,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from kernelgate.records.messages import Entry
+from kernelgate.records import requests
+from kernelgate.records.messages import Entry, Measurement
 from kernelgate.records.methods import is_compute_bound, method_of
 from kernelgate.records.requests import Request
 from kernelgate.records.schema import Baseline, CaseResult, Run, Selection
 from kernelgate.records.store import prepare_local_folder
 from kernelgate.runner.choice import Choice, traced_last
+from kernelgate.runner.compile_ahead import CompileAhead
 from kernelgate.runner.measuring import measure_alone
+from kernelgate.runner.side_by_side import check_side_by_side
 from kernelgate.runner.worker.process import Worker
 from kernelgate.settings import Settings
 
@@ -53,14 +59,40 @@ class Planter(Struct, frozen=True):
         return traced_last(replace(one, method=self.methods.get(one.id, "")) for one in entries)
 
     def measure(self, worker: Worker, request: Request, title: str) -> Run:
-        """The run is never stored."""
-        measured = list(measure_alone(worker, self.entries(worker), request, title))
-        selection = Selection(path="", keyword=title)
-        return worker.rig.make_run(datetime.now(UTC), None, selection, measured)
+        measured = measure_alone(worker, self.entries(worker), request, title)
+        return _unstored_run(worker, title, list(measured))
 
     def run(self, fault: str, request: Request, **more: object) -> Run:
         with self.worker(fault, **more) as worker:
             return self.measure(worker, request, fault)
+
+    def checked(self, faults: Sequence[str]) -> dict[str, Run]:
+        """Check the cases with each fault, in as many workers at once as there is room for."""
+        runs: dict[str, Run] = {}
+        while waiting := [fault for fault in faults if fault not in runs]:
+            with ExitStack() as stack:
+                first = stack.enter_context(self.worker(waiting[0]))
+                entries = self.entries(first)
+                room = first.room_for_helpers(entries, that_check=True)
+                others = [stack.enter_context(self.worker(fault)) for fault in waiting[1:room]]
+                runs |= _checked_by(dict(zip(waiting, [first, *others], strict=False)), entries)
+        return runs
+
+
+def _checked_by(workers: Mapping[str, Worker], entries: Sequence[Entry]) -> dict[str, Run]:
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda worker: worker.list_cases(PLANTED_CASES), workers.values()))
+    cases = [[(worker, entry) for worker in workers.values()] for entry in entries]
+    checks = check_side_by_side(cases, CompileAhead())
+    runs = {}
+    for (fault, worker), own in zip(workers.items(), checks, strict=True):
+        measured = [own.get(x.id) or worker.measure(x, requests.CHECK_ALONE) for x in entries]
+        runs[fault] = _unstored_run(worker, fault, measured)
+    return runs
+
+
+def _unstored_run(worker: Worker, title: str, measured: Sequence[Measurement]) -> Run:
+    return worker.rig.make_run(datetime.now(UTC), None, Selection(path="", keyword=title), measured)
 
 
 def is_memory_bound(result: CaseResult) -> bool:

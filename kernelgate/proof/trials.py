@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -26,7 +26,6 @@ from kernelgate.proof.planting import (
 from kernelgate.records import requests
 from kernelgate.records.files import read_run
 from kernelgate.records.latest import latest_local_run
-from kernelgate.records.requests import Request
 from kernelgate.records.schema import Run
 from kernelgate.records.store import prepare_local_folder
 from kernelgate.report.sentences import words
@@ -37,6 +36,7 @@ PRECISION_FAULTS = (
     *("truncating store", "dropped low bits", "scale a little off"),
     *("small values flushed", "dropped low bits beside a mask"),
 )
+MASK = "mask"  # which is no fault
 WRONG_RESULTS = ("stale workspace", "remembered result", "overwritten input")
 _SLOWDOWN, _COMPUTE_BOUND_SLOWDOWN, _SHORT_SLOWDOWN = 0.03, 0.05, 0.10
 _MORE_MEMORY = 0.10
@@ -174,8 +174,8 @@ class Trials(Planter, frozen=True):
             claim, f"{len(cases) - len(missed)} of {len(cases)}", not missed, {"missed": missed}
         )
 
-    def wrong_result(self, fault: str, request: Request = requests.CHECK_ALONE) -> Finding:
-        cases = self.run(fault, request).cases
+    def wrong_result(self, fault: str, run: Run) -> Finding:
+        cases = run.cases
         missed = [
             f"{one.id}: {one.outcome} {one.message}" for one in cases if one.outcome != "wrong"
         ]
@@ -197,10 +197,9 @@ class Trials(Planter, frozen=True):
         measured = ", ".join(f"{code} for {name}" for name, code in codes.items())
         return Finding("A wrong set-up exits with 2", measured, set(codes.values()) == {2})
 
-    def precision_fault(self, fault: str) -> Finding:
-        run, baseline = self.run(fault, requests.CHECK_ALONE), self.baseline
-        if "mask" in fault:  # the masked cases have no baseline of their own
-            baseline = as_baseline(self.run("mask", requests.CHECK_ALONE))
+    def precision_fault(self, fault: str, runs: Mapping[str, Run]) -> Finding:
+        # The masked cases have no baseline of their own.
+        run, baseline = runs[fault], as_baseline(runs[MASK]) if MASK in fault else self.baseline
         pairs = pair_up(run, baseline)
         outcomes: dict[str, list[str]] = {"caught": [], "missed": [], "wrong": [], "same bits": []}
         for case in judge(run, baseline, self.settings).cases:

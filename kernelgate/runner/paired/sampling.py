@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Container, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -28,6 +27,7 @@ from kernelgate.records.schema import Baseline, Interval, Run, Selection, is_tes
 from kernelgate.runner.compile_ahead import CompileAhead
 from kernelgate.runner.measuring import measure_each, measure_side
 from kernelgate.runner.paired.compare import Cases, compare, runs_of, sides_by_case
+from kernelgate.runner.side_by_side import check_side_by_side
 from kernelgate.runner.worker.process import Side, Worker
 from kernelgate.settings import Settings
 
@@ -49,7 +49,7 @@ class Sampler:
         measured_at, cases = datetime.now(UTC), sides_by_case(sides)
         shared = [x for x in cases if len(x) == len(sides) and not x[0][1].is_checked_in_turn]
         ahead = CompileAhead()
-        checks = _check_side_by_side(shared, ahead)
+        checks = check_side_by_side(shared, ahead)
         measured = []
         with Progress("Measuring in turn", len(cases)) as progress:
             for place, case in enumerate(cases):
@@ -181,30 +181,6 @@ class Sampler:
         }
         is_comparable = len(first) == 2 and _are_right(first) and len(methods) == 1
         return self.sample(sides, first) if is_comparable else first
-
-
-def _check_side_by_side(
-    cases: Sequence[Sequence[Side]], ahead: CompileAhead
-) -> list[dict[str, Measurement]]:
-    """Check on all workers at once. It needs no quiet card, and outlasts a brief time."""
-    workers = [worker for worker, _ in cases[0]] if cases else []
-    for worker in workers:
-        if not worker.is_running:  # as after a script
-            worker.reload()
-    checks: dict[Worker, dict[str, Measurement]] = {worker: {} for worker in workers}
-
-    def check(side: Side) -> None:
-        worker, entry = side
-        # A process that this thread started would be killed when the thread ends.
-        if worker.is_running:
-            checks[worker][entry.id] = worker.measure(entry, requests.CHECK_ALONE)
-
-    with ThreadPoolExecutor() as pool, Progress("Checking", len(cases)) as progress:
-        for place, sides in enumerate(cases):
-            ahead.run_if_due(cases[place:], progress)
-            list(pool.map(check, sides))
-            progress.advance()
-    return list(checks.values())
 
 
 def _are_right(measurements: Sequence[Measurement]) -> bool:

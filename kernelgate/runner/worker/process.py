@@ -199,12 +199,12 @@ class Worker:
         except Lost as lost:
             raise CannotJudge(f"the process that compiles {entry.id} {lost}") from lost
 
-    def room_for_helpers(self, entries: Sequence[Entry]) -> int:
+    def room_for_helpers(self, entries: Sequence[Entry], *, that_check: bool = False) -> int:
         """That the cores and the memory allow for these cases. 0 if its process has been lost."""
         largest = max((entry.known or entry).bytes_moved for entry in entries)
         with suppress(Lost):
             if self.is_running:
-                room: int = self._ask("room_for_helpers", (largest,), self._case_seconds)
+                room: int = self._ask("room_for_helpers", (largest, that_check), self._case_seconds)
                 return min(room, len(os.sched_getaffinity(0)))
         return 0
 
