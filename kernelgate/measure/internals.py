@@ -87,6 +87,16 @@ def raising_in_events(method: str, error: type[BaseException]) -> Patch:
     return patch.object(torch.cuda.Event, method, side_effect=error)
 
 
+def wrapping_event_records(wrapper: Wrapper) -> Patch:
+    return _wrapping(torch.cuda.Event, "record", wrapper)
+
+
+def wrapping_inductors_timer(wrapper: Wrapper) -> Patch:
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    return _wrapping(type(benchmarker), "benchmark_gpu", wrapper)
+
+
 def wrapping_the_device_clock(wrapper: Wrapper) -> Patch:
     return _wrapping(torch.cuda.Event, "elapsed_time", wrapper)
 

@@ -16,12 +16,10 @@ from kernelgate.file_kinds import holds_tests
 from kernelgate.measure import environment
 from kernelgate.measure.adapters.project_tests import ProjectTests
 from kernelgate.measure.cache_filling import fill_caches
-from kernelgate.measure.cases.arguments import Arguments, make_arguments
 from kernelgate.measure.cases.bytes_moved import declared_bytes
 from kernelgate.measure.cases.calls import declared_as
 from kernelgate.measure.cases.case import Case
 from kernelgate.measure.cases.discovery import load_suite
-from kernelgate.measure.cases.tensors import TensorFactory
 from kernelgate.measure.identity.definitions import definitions_of
 from kernelgate.measure.identity.own_source import walk_from
 from kernelgate.measure.identity.packages import packages_of
@@ -30,7 +28,7 @@ from kernelgate.measure.identity.stale_copies import refuse_stale_copies
 from kernelgate.measure.internals import CompilationCounter, make_cache_keys_steady
 from kernelgate.measure.offline.absent_card import standing_in_while_interpreting
 from kernelgate.measure.process_count import room_for_processes
-from kernelgate.measure.timing.compiled_peer import CompiledPeer
+from kernelgate.measure.timing import turns
 from kernelgate.measure.timing.tuners import Tuners
 from kernelgate.pytest_items import takes_plain_tests
 from kernelgate.records.messages import (
@@ -45,7 +43,6 @@ from kernelgate.records.messages import (
 )
 from kernelgate.records.methods import INTERPRETED, REPLAYED, TRACED
 from kernelgate.records.requests import Request
-from kernelgate.records.schema import COMPILED
 
 if TYPE_CHECKING:
     from kernelgate.measure.adapters.plain_trial import PlainTrials
@@ -74,8 +71,6 @@ class Service:
         self._files: dict[Path, list[Case]] = {}
         self._tests = ProjectTests(self._device)
         self._script: RunningScript | None = None
-        self._compiled: CompiledPeer | None = None  # the peer that is being compiled
-        self._examples: Arguments = {}  # and its arguments
 
     def close(self) -> None:
         self._tests.close()
@@ -156,31 +151,12 @@ class Service:
         refuse_stale_copies(file)
         return reached
 
-    def prepare_peer(self, entry: Entry) -> None:
-        """Make the arguments for `compile_peer`, which needs the card."""
-        from kernelgate.measure.timing.peers import peers_of
+    def import_compiler(self) -> None:
+        if self._device.type == "cuda":
+            import_module("torch._inductor.compile_fx")
+            torch.compiler.reset()  # which imports more
 
-        self._compiled = None
-        case = self._case_of(entry)
-        if (
-            self._device.type != "cuda"
-            or not case
-            or not callable(peer := peers_of(case).get(COMPILED))
-        ):
-            return
-        self._examples = make_arguments(case, TensorFactory(self._device, guarded=False))
-        self._compiled = CompiledPeer(peer)
-        torch.cuda.synchronize(self._device)
-
-    def compile_peer(self) -> None:
-        """The one that was prepared, while another process uses the card."""
-        if self._compiled:
-            self._compiled.compile_without_the_card(self._examples)
-        elif self._device.type == "cuda":
-            import_module("torch._inductor.compile_fx")  # which takes seconds
-        self._examples = {}
-
-    def time_peers(self, entry: Entry, which: Peers) -> PeerTimes:
+    def time_peers(self, entry: Entry, which: Peers, folder: Path | None) -> PeerTimes:
         from kernelgate.measure.timing.methods import Stopwatch
         from kernelgate.measure.timing.peers import time_peers
         from kernelgate.measure.timing.trace import require_untraced_process
@@ -190,15 +166,18 @@ class Service:
             return PeerTimes()
         if entry.method != TRACED:
             require_untraced_process()
+        if folder:
+            turns.join(folder)
         stopwatch = Stopwatch.of(entry.method, result.bytes_moved, self._device)
-        compiled, self._compiled = self._compiled, None
-        found = time_peers(case, stopwatch, self._device, which, compiled)
-        torch.cuda.empty_cache()  # for the process whose turn is next
+        found = time_peers(case, stopwatch, self._device, which)
+        torch.cuda.empty_cache()  # for the other processes
+        if not found.notes:  # or else the process is ended, which uses the card too
+            turns.leave()
         return found
 
-    def room_for_helpers(self, case_bytes: int, that_check: bool) -> int:
-        # A check also holds copies for the references, and their results in float64.
-        return room_for_processes(self._device, 2 * case_bytes if that_check else case_bytes)
+    def room_for_helpers(self, case_bytes: int, with_references: bool) -> int:
+        # A reference holds far more than a kernel does, above all in float64.
+        return room_for_processes(self._device, 2 * case_bytes if with_references else case_bytes)
 
     def fill_caches(self, entry: Entry) -> None:
         if case := self._case_of(entry):

@@ -36,8 +36,9 @@ def branch_trials(planter: Planter) -> list[Finding]:
         if case.time and case.time.median_us >= SHORT_CASE_US
         if not case.method
     }
-    cases = [case for case in planter.baseline.cases if case.id in times]
-    if not cases:
+    with planter.worker("none") as worker:
+        listed = {entry.id for entry in planter.entries(worker)}
+    if not (cases := [x for x in planter.baseline.cases if x.id in listed & times.keys()]):
         return []
     extra_us = {case_id: _SLOWDOWN * time for case_id, time in times.items()}
     with ExitStack() as stack:

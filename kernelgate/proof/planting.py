@@ -73,7 +73,7 @@ class Planter(Struct, frozen=True):
             with ExitStack() as stack:
                 first = stack.enter_context(self.worker(waiting[0]))
                 entries = self.entries(first)
-                room = first.room_for_helpers(entries, that_check=True)
+                room = first.room_for_helpers(entries, with_references=True)
                 others = [stack.enter_context(self.worker(fault)) for fault in waiting[1:room]]
                 runs |= _checked_by(dict(zip(waiting, [first, *others], strict=False)), entries)
         return runs

@@ -1,26 +1,30 @@
-"""Timing the peers of measured cases, with `torch.compile`'s work spread over helper processes.
+"""Timing the peers of measured cases, in several processes that take turns on the card.
 
-Compiling takes longer than timing, and needs no card. So helpers compile while the card is busy
-with other peers. Every request that uses the card is made from this one thread, one at a time.
+Compiling, allocating and capturing take longer than timing. So helpers do those side by side, and
+each has the card to itself only while it times.
 """
 
+import tempfile
 from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 
+from kernelgate.card_lock import sharing_the_card
+from kernelgate.errors import CannotJudge
 from kernelgate.progress import Progress
 from kernelgate.records.messages import Entry, Measurement, Peers, PeerTimes
 from kernelgate.records.methods import TRACED, method_of
 from kernelgate.records.schema import COMPILED, EAGER, CaseResult, is_test
 from kernelgate.runner.worker.process import Worker
 
-# With more, the card is the limit, and each one's set-up takes the card for a second or two.
-_MOST_HELPERS = 5
+_MOST_HELPERS = 12  # they keep the card busy
 _LEAST_CASES_FOR_A_HELPER = 3
+_PARTS = Peers.UNCOMPILED, Peers.COMPILED
 
 
 def with_peers(
@@ -35,48 +39,67 @@ def with_peers(
     # A process that has been traced would have to be replaced before it timed a graph again.
     cases.sort(key=lambda entry: entry.method == TRACED)
     count = min(len(cases) // _LEAST_CASES_FOR_A_HELPER, _MOST_HELPERS)
-    count = count and min(count, worker.room_for_helpers(cases) - 1)
+    count = count and min(count, worker.room_for_helpers(cases, with_references=True) - 1)
     found: dict[str, list[PeerTimes]] = {entry.id: [] for entry in entries}
-    with Progress("Timing peers", len(cases) * (2 if count > 0 else 1)) as progress:
-        timed = _with_helpers(worker, cases, count) if count > 0 else _alone(worker, cases)
-        for entry, times in timed:
+    left = {entry.id: set(_PARTS) for entry in cases}
+    with Progress("Timing peers", len(_PARTS) * len(cases)) as progress:
+
+        def keep(entry: Entry, which: Peers, times: PeerTimes) -> None:
             found[entry.id].append(times)
-            progress.advance()
+            for part in _PARTS if which is Peers.ALL else [which]:
+                left[entry.id].remove(part)
+                progress.advance()
+
+        if count > 0:
+            _in_turns(worker, cases, count, keep)
+        # Beside the others, a peer may have failed only for lack of memory.
+        for entry in (entry for entry in cases if left[entry.id]):
+            which = Peers.ALL if len(left[entry.id]) > 1 else next(iter(left[entry.id]))
+            keep(entry, which, worker.time_peers(entry, which))
     return [replace(one, result=_added(one.result, found[one.result.id])) for one in measured]
 
 
-def _alone(worker: Worker, cases: Sequence[Entry]) -> Iterator[tuple[Entry, PeerTimes]]:
-    for entry in cases:
-        yield entry, worker.time_peers(entry, Peers.ALL)
+def _in_turns(
+    worker: Worker,
+    cases: Sequence[Entry],
+    count: int,
+    keep: Callable[[Entry, Peers, PeerTimes], None],
+) -> None:
+    """The worker times what needs no compiler, which the helpers take seconds to import.
 
+    A process takes no more cases after one in which a peer failed, and that is left untimed.
+    """
+    to_compile, unclaimed = deque(cases), {entry.id: entry for entry in cases}
 
-def _with_helpers(
-    worker: Worker, cases: Sequence[Entry], count: int
-) -> Iterator[tuple[Entry, PeerTimes]]:
-    """Two results for each case. Helpers go first, since they are idle while they wait."""
-    to_compile, uncompiled = deque(cases), deque(cases)
-    with ThreadPoolExecutor(count) as pool, ExitStack() as stack:
+    def timed(process: Worker, entry: Entry, which: Peers) -> bool:
+        times = process.time_peers(entry, which, turns)
+        if not times.notes:
+            keep(entry, which, times)
+        return not times.notes
+
+    def help_with(helper: Worker) -> None:
+        with suppress(IndexError, CannotJudge):
+            helper.import_compiler()
+            with sharing_the_card(turns):
+                helper.reload()
+            while True:
+                entry = to_compile.popleft()
+                which = Peers.ALL if unclaimed.pop(entry.id, None) else Peers.COMPILED
+                if not timed(helper, entry, which):
+                    return
+
+    with ExitStack() as stack:
+        turns = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelgate-turns-")))
+        # Started here, since a process is killed when the thread that started it ends.
         helpers = [stack.enter_context(worker.helper()) for _ in range(count)]
-        busy: dict[Future[PeerTimes], tuple[Worker, Entry | None]] = {
-            pool.submit(helper.compile_peer): (helper, None) for helper in helpers
-        }
-        while busy or uncompiled:
-            ready, _ = wait(busy, 0 if uncompiled else None, FIRST_COMPLETED)
-            for compiling in ready:
-                helper, entry = busy.pop(compiling)
-                if entry:
-                    lost = compiling.result()
-                    yield entry, lost if lost.notes else helper.time_peers(entry, Peers.COMPILED)
-                if to_compile and helper.prepare_peer(to_compile[0]):
-                    busy[pool.submit(helper.compile_peer)] = helper, to_compile.popleft()
-            if uncompiled and not ready:
-                entry = uncompiled.popleft()
-                yield entry, worker.time_peers(entry, Peers.UNCOMPILED)
-        wait(
-            [pool.submit(helper.stop) for helper in helpers]
-        )  # together, since each takes a second
-    for entry in to_compile:  # if no helper could use the card
-        yield entry, worker.time_peers(entry, Peers.COMPILED)
+        pool = stack.enter_context(ThreadPoolExecutor(count))
+        stack.callback(to_compile.clear)  # or an interrupt would wait for all the cases
+        helping = pool.map(help_with, helpers)
+        for entry in cases:
+            if unclaimed.pop(entry.id, None) and not timed(worker, entry, Peers.UNCOMPILED):
+                break
+        list(helping)
+        wait([pool.submit(x.stop) for x in helpers])  # together, since each takes a second
 
 
 def _added(result: CaseResult, found: Sequence[PeerTimes]) -> CaseResult:

@@ -4,7 +4,7 @@ import time
 import pytest
 import torch
 
-from kernelgate.measure.timing.compiled_peer import CompiledPeer
+from kernelgate.measure.timing.compiled_peer import compiled_peer
 from kernelgate.measure.timing.graph import allocate, device_times, plan_rotation, summarise
 from kernelgate.measure.timing.methods import Stopwatch
 from kernelgate.measure.timing.peers import copy_floor, fastest_back_end, triton_copy
@@ -53,42 +53,12 @@ def test_the_compiled_peer_is_still_compiled_after_eight_shapes(device):
     backend = "inductor" if device.type == "cuda" else "eager"
     for size in range(2, 12):
         x = torch.zeros(size, device=device)
-        assert CompiledPeer(double, backend).ready({"x": x})(x=x).tolist() == [1] * size
+        assert compiled_peer(double, {"x": x}, backend)(x=x).tolist() == [1] * size
 
 
 def test_a_peer_that_was_not_compiled_is_an_error(device):
     with torch._dynamo.config.patch(disable=True), pytest.raises(RuntimeError):
-        CompiledPeer(double, "eager").ready({"x": torch.zeros(2, device=device)})
-
-
-def test_a_peer_is_compiled_without_running_and_not_compiled_again(device):
-    steps = []
-
-    def backend(graph, examples):
-        steps.append("compiled")
-        return lambda *inputs: steps.append("ran") or graph(*inputs)
-
-    peer = CompiledPeer(double, backend)
-    peer.compile_without_the_card({"x": torch.zeros(2, device=device)})
-    assert steps == ["compiled"]
-    peer.ready({"x": torch.ones(2, device=device)})
-    assert steps == ["compiled", "ran"]
-
-
-def test_a_compiler_that_wants_to_time_something_waits_for_the_card(device):
-    steps = []
-
-    def backend(graph, examples):
-        if not steps:
-            steps.append("began")
-            torch.cuda.Event.record(None)
-        steps.append("compiled")
-        return graph
-
-    peer, arguments = CompiledPeer(double, backend), {"x": torch.zeros(2, device=device)}
-    peer.compile_without_the_card(arguments)
-    assert steps == ["began"]
-    assert peer.ready(arguments)(**arguments).tolist() == [1, 1]
+        compiled_peer(double, {"x": torch.zeros(2, device=device)}, "eager")
 
 
 def median_us(function, sets, calls=16):

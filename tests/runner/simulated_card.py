@@ -98,7 +98,7 @@ def time(findings, case, device, request, method):
     findings.samples = [microseconds / 1e6] * 3
 
 
-def time_peers(service, entry, which):
+def time_peers(service, entry, which, turns):
     if os.environ.get("PEERS_DIE"):
         os._exit(3)
     return PeerTimes({"eager": timing(200.0)} if which.include("eager") else {})

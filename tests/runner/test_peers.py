@@ -1,10 +1,10 @@
 """Who times which peer, and when. The workers are scripted."""
 
-import threading
 from contextlib import nullcontext
 
 import pytest
 
+from kernelgate.errors import CannotJudge
 from kernelgate.records.messages import Entry, Measurement, PeerTimes
 from kernelgate.records.methods import TRACED
 from kernelgate.runner.peers import with_peers
@@ -18,32 +18,33 @@ class Scripted(nullcontext):
 
     def __init__(self, room, fault="", on_the_card=None, name="worker"):
         super().__init__(self)
-        self.room, self.fault, self.name, self.prepared = room, fault, name, None
+        self.room, self.fault, self.name = room, fault, name
         self.on_the_card = [] if on_the_card is None else on_the_card
 
     def stop(self):
-        self.prepared = None
+        pass
 
-    def room_for_helpers(self, entries):
+    import_compiler = stop
+
+    def room_for_helpers(self, entries, with_references):
         return self.room
 
     def helper(self):
         return Scripted(0, self.fault, self.on_the_card, "helper")
 
-    def prepare_peer(self, entry):
-        self.on_the_card.append((threading.current_thread(), self.name, "arguments", entry.id))
-        self.prepared = entry.id
-        return self.fault != "no card"
+    def reload(self):
+        if self.fault == "no card":
+            raise CannotJudge("the card admits one process")
 
-    def compile_peer(self):
-        if self.fault == "dies" and self.prepared == IDS[4]:
-            return PeerTimes.failed("compile", "its process died")
-        return PeerTimes()
-
-    def time_peers(self, entry, which):
+    def time_peers(self, entry, which, turns=None):
         names = list(filter(which.include, ("sdpa", "compile", "eager")))
-        self.on_the_card += [(threading.current_thread(), self.name, x, entry.id) for x in names]
-        return PeerTimes(dict.fromkeys(names, timing(50.0)))
+        if self.fault == "full" and turns and entry.id == IDS[4]:
+            return PeerTimes.failed(names[0], "out of memory")
+        found = PeerTimes(dict.fromkeys(names, timing(50.0)))
+        if self.fault == "fails" and entry.id == IDS[4] and found.times.pop("compile", None):
+            found.note("compile", "a graph break")
+        self.on_the_card += [(turns, self.name, x, entry.id) for x in names]
+        return found
 
 
 def timed(worker, results=None):
@@ -63,15 +64,23 @@ def test_every_case_gets_each_peer_once(room, fault, compiled_by):
     assert [who for _, who, what, _ in worker.on_the_card if what == "compile"] == [compiled_by] * 9
 
 
-def test_one_thread_asks_for_all_the_cards_work():
+def test_all_processes_share_one_lock():
     timed(worker := Scripted(4))
-    assert {thread for thread, *_ in worker.on_the_card} == {threading.current_thread()}
+    (turns,) = {turns for turns, *_ in worker.on_the_card}
+    assert turns is not None
 
 
-def test_a_compiler_that_dies_costs_only_that_peer_of_that_case():
-    cases = timed(Scripted(4, "dies"))
+def test_peers_that_found_no_room_beside_the_others_are_timed_alone():
+    cases = timed(worker := Scripted(4, "full"))
+    assert list(cases[4].peers) == ["copy", "eager", "compile", "sdpa"]
+    assert not cases[4].peer_notes
+    assert {turns for turns, _, _, case in worker.on_the_card if case == IDS[4]} == {None}
+
+
+def test_a_compiler_that_fails_costs_only_that_peer_of_that_case():
+    cases = timed(Scripted(4, "fails"))
     assert {case.id: case.peer_notes for case in cases if case.peer_notes} == {
-        IDS[4]: {"compile": "its process died"}
+        IDS[4]: {"compile": "a graph break"}
     }
     assert (cases[4].outcome, list(cases[4].peers)) == ("ok", ["copy", "eager", "sdpa"])
 

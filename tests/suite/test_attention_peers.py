@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kernelgate.measure import TensorFactory
-from kernelgate.measure.timing.compiled_peer import CompiledPeer
+from kernelgate.measure.timing.compiled_peer import compiled_peer
 from kernelgate.suite._attention_peers import SDPA_BACK_ENDS
 from kernelgate.suite.attention import cache_case, fmha_case
 
@@ -24,7 +24,7 @@ def assert_does_the_references_work(peer, case, arguments):
 @pytest.mark.parametrize("name", ALL)
 def test_the_eager_peer_does_the_references_work_in_one_graph(name):
     arguments = ALL[name].arguments(TensorFactory("cpu"))
-    compiled = CompiledPeer(ALL[name].eager, "eager").ready(arguments)
+    compiled = compiled_peer(ALL[name].eager, arguments, "eager")
     assert_does_the_references_work(compiled, ALL[name], arguments)
 
 

@@ -8,7 +8,7 @@ from kernelgate.measure.cases.discovery import load_suite
 from kernelgate.measure.cases.outputs import name_outputs
 from kernelgate.measure.correctness.first_call import check_case
 from kernelgate.measure.correctness.later_calls import check_later_calls
-from kernelgate.measure.timing.compiled_peer import CompiledPeer
+from kernelgate.measure.timing.compiled_peer import compiled_peer
 
 CASES = {case.id: case for case in load_suite().cases}
 
@@ -47,7 +47,7 @@ def test_the_compiled_peer_is_one_graph(case_id):
     case = CASES[case_id]
     peer = case.eager or case.reference
     traced, plain = (case.arguments(TensorFactory("cpu")) for _ in range(2))
-    results = CompiledPeer(peer, "eager").ready(traced)(**traced)
+    results = compiled_peer(peer, traced, "eager")(**traced)
     torch.testing.assert_close(results, peer(**plain), rtol=0, atol=0, equal_nan=True)
 
 

@@ -1,59 +1,57 @@
 """`torch.compile` of a reference: whole, for one case's shapes, and never eager in disguise."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from kernelgate.card_lock import Use
 from kernelgate.measure import internals
 from kernelgate.measure.cases.arguments import Arguments
 from kernelgate.measure.cases.calls import Function, bind, with_inner
-from kernelgate.measure.cases.discovery import USER_CODE_FAILURES
+from kernelgate.measure.timing import turns
 
 
-class _NeedsTheCard(BaseException):
-    """No `Exception`, which the compiler would catch and carry on from."""
+def compiled_peer(reference: Function, arguments: Arguments, backend: str = "inductor") -> Function:
+    """Compile it and call it once, which ends the use of the one before.
+
+    Other processes have the card meanwhile, until the compiler times or runs something.
+    """
+    graphs = []
+
+    def compile_graph(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Callable[..., Any]:
+        # Inductor times some matrix products, and then compiles for seconds more.
+        with internals.wrapping_inductors_timer(_alone):
+            compiled = torch._dynamo.lookup_backend(backend)(graph, examples)
+        graphs.append(graph)
+
+        def run(*inputs: Any) -> Any:
+            turns.take_at_least(Use.SHARED)
+            return compiled(*inputs)
+
+        return run
+
+    def compile_whole(function: Function) -> Function:
+        return torch.compile(function, backend=compile_graph, fullgraph=True, dynamic=False)
+
+    with turns.using(Use.NONE), internals.wrapping_event_records(_alone_from_now):
+        torch.compiler.reset()  # Dynamo would stop compiling a function after its eighth shape
+        peer = with_inner(reference, compile_whole)
+        bind(peer, arguments)()  # in which Inductor's autotuner chooses
+    if not graphs:
+        raise RuntimeError(
+            "torch.compile ran the reference eagerly. Unset TORCHDYNAMO_DISABLE and "
+            "TORCH_COMPILE_DISABLE, or pass --no-peers."
+        )
+    return peer
 
 
-class CompiledPeer:
-    """A reference under `torch.compile`. Making another one ends this one's use."""
+def _alone(timer: Function, /, *values: Any, **named: Any) -> Any:
+    with turns.using(Use.ALONE):
+        return timer(*values, **named)
 
-    def __init__(self, reference: Function, backend: str = "inductor") -> None:
-        # Dynamo would stop compiling a function after its eighth shape.
-        torch.compiler.reset()
-        self._backend, self._has_graph, self._may_run = backend, False, True
-        self._compiled = with_inner(reference, self._compile_whole)
 
-    def compile_without_the_card(self, arguments: Arguments) -> None:
-        """Compile as far as possible. `ready` does the rest, and meets any failure again."""
-        self._may_run = False
-        # Inductor times some matrix products while it compiles them.
-        untimed = internals.raising_in_events("record", _NeedsTheCard)
-        with suppress(_NeedsTheCard, *USER_CODE_FAILURES), untimed:
-            bind(self._compiled, arguments)()
-        self._may_run = True
-
-    def ready(self, arguments: Arguments) -> Function:
-        bind(self._compiled, arguments)()
-        if not self._has_graph:
-            raise RuntimeError(
-                "torch.compile ran the reference eagerly. Unset TORCHDYNAMO_DISABLE and "
-                "TORCH_COMPILE_DISABLE, or pass --no-peers."
-            )
-        return self._compiled
-
-    def _compile_whole(self, function: Function) -> Function:
-        def backend(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Callable[..., Any]:
-            compiled = torch._dynamo.lookup_backend(self._backend)(graph, examples)
-            self._has_graph = True
-
-            def run(*inputs: Any) -> Any:
-                if not self._may_run:
-                    raise _NeedsTheCard
-                return compiled(*inputs)
-
-            return run
-
-        return torch.compile(function, backend=backend, fullgraph=True, dynamic=False)
+def _alone_from_now(record: Function, /, *values: Any, **named: Any) -> Any:
+    turns.take_at_least(Use.ALONE)
+    return record(*values, **named)

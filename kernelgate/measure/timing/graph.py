@@ -4,13 +4,15 @@ import math
 import operator
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 
+from kernelgate.card_lock import Use
 from kernelgate.measure.cases.arguments import Arguments
 from kernelgate.measure.cases.calls import Call, bind
+from kernelgate.measure.timing import turns
 from kernelgate.measure.timing.driver_state import process_canary, settle_driver
 from kernelgate.records.schema import Rotation, Timing
 
@@ -37,6 +39,7 @@ class Effort(NamedTuple):
 FULL, BRIEF = Effort(0.05, 31, 1.0), Effort(0.005, 9, 0.2)
 
 _Result = TypeVar("_Result")
+_Graph = tuple[Callable[[], float], list[Any]]  # a function that replays it, and its calls' results
 Placements = Sequence[Sequence[Arguments]]
 # Once the last graph is timed, gets a function that replays it, its sets, and its calls' results.
 Inspect = Callable[[Callable[[], object], Sequence[Arguments], Sequence[Any]], None]
@@ -63,19 +66,21 @@ def device_times(
     is_paced: bool = False,
 ) -> list[float]:
     """Seconds per call in each replay of CUDA graphs that cycle through a placement's sets."""
-    samples = []
-    for sets in placements:
-        replay, results = _capture(function, sets, calls)
-        samples += _rounds(replay, effort.share(len(placements)), is_paced)
-        if inspect and sets is placements[-1]:
-            inspect(replay, sets, results)
-        del replay, results  # before the next graph allocates its own
+    graphs: Iterable[_Graph] = (_capture(function, sets, calls) for sets in placements)
+    if turns.has_joined():  # so that others wait only for the replays
+        graphs = list(graphs)
+    samples, left = [], iter(graphs)
+    with turns.using(Use.ALONE):
+        for sets in placements:
+            replay, results = next(left)
+            samples += _rounds(replay, effort.share(len(placements)), is_paced)
+            if inspect and sets is placements[-1]:
+                inspect(replay, sets, results)
+            del replay, results  # before the next graph allocates its own
     return samples
 
 
-def _capture(
-    function: Callable[..., Any], sets: Sequence[Arguments], calls: int
-) -> tuple[Callable[[], float], list[Any]]:
+def _capture(function: Callable[..., Any], sets: Sequence[Arguments], calls: int) -> _Graph:
     # The events are nodes of the graph, so nothing that the host does can fall between them.
     start, end = (torch.cuda.Event(enable_timing=True, external=True) for _ in range(2))
     graph = torch.cuda.CUDAGraph()

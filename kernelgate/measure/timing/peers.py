@@ -12,7 +12,7 @@ from kernelgate.measure.cases.calls import Function, restoring
 from kernelgate.measure.cases.case import BackEnds, Case, with_functions
 from kernelgate.measure.cases.discovery import USER_CODE_FAILURES
 from kernelgate.measure.cases.tensors import TensorFactory
-from kernelgate.measure.timing.compiled_peer import CompiledPeer
+from kernelgate.measure.timing.compiled_peer import compiled_peer
 from kernelgate.measure.timing.graph import Placements, allocate
 from kernelgate.measure.timing.methods import Stopwatch
 from kernelgate.records.messages import Peers, PeerTimes
@@ -72,11 +72,7 @@ def peers_of(case: Case) -> dict[str, Function | BackEnds]:
 
 
 def time_peers(
-    case: Case,
-    stopwatch: Stopwatch,
-    device: torch.device,
-    which: Peers = Peers.ALL,
-    compiled: CompiledPeer | None = None,  # if it has been begun
+    case: Case, stopwatch: Stopwatch, device: torch.device, which: Peers = Peers.ALL
 ) -> PeerTimes:
     """One that fails gets a note."""
     peers = {name: peer for name, peer in peers_of(case).items() if which.include(name)}
@@ -89,7 +85,7 @@ def time_peers(
                 found.back_ends[name], found.times[name] = fastest
                 continue
             if name == COMPILED:
-                peer = (compiled or CompiledPeer(peer)).ready(placements[0][0])
+                peer = compiled_peer(peer, placements[0][0])
             found.times[name] = stopwatch.time(peer, placements)
         except USER_CODE_FAILURES as error:
             found.note(name, f"{type(error).__name__}: {error}")

@@ -9,10 +9,12 @@ import triton
 import triton.language as tl
 from torch.autograd.profiler import profile
 
+from kernelgate.card_lock import Use
 from kernelgate.errors import CannotJudge, NeedsFreshProcess
 from kernelgate.measure.cases.arguments import Arguments
 from kernelgate.measure.cases.calls import bind
 from kernelgate.measure.environment import cache_bytes
+from kernelgate.measure.timing import turns
 from kernelgate.measure.timing.graph import Effort, Inspect, paced, paced_rounds
 
 _L2_MULTIPLE = 4
@@ -52,7 +54,10 @@ def trace_calls(
 
     marked_call()  # which may compile
     _has_traced = True
-    with profile(use_device="cuda", use_cpu=False, use_kineto=True) as profiler:
+    with (
+        turns.using(Use.ALONE),
+        profile(use_device="cuda", use_cpu=False, use_kineto=True) as profiler,
+    ):
         paced(marked_call)
         rounds = len(paced_rounds(marked_call, effort))
         if inspect:

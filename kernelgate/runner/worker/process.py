@@ -157,37 +157,25 @@ class Worker:
             self._reached.append(id_in(script, reached.name))
         return reached
 
-    def time_peers(self, entry: Entry, which: Peers) -> PeerTimes:
+    def time_peers(self, entry: Entry, which: Peers, turns: Path | None = None) -> PeerTimes:
+        """`turns` is the folder of the lock by which it shares the card with other processes."""
         name = COMPILED if which is Peers.COMPILED else ALL_PEERS
         if obstacle := self._resume():
             return PeerTimes.failed(name, obstacle)
         try:
-            found: PeerTimes = self._ask("time_peers", (entry, which), self._case_seconds)
+            found: PeerTimes = self._ask("time_peers", (entry, which, turns), self._case_seconds)
         except NeedsFreshProcess:
             self.stop()
-            return self.time_peers(entry, which)
+            return self.time_peers(entry, which, turns)
         except Lost as lost:
             return PeerTimes.failed(name, f"their process {lost}")
         if found.notes:  # a failed capture leaves the process unusable
             self.stop()
         return found
 
-    def prepare_peer(self, entry: Entry) -> bool:
-        """Prepare for `compile_peer`. That fails if, say, the card admits only one process."""
-        with suppress(Lost, CannotJudge):
-            self.reload()  # which costs little once the cases are loaded
-            self._ask("prepare_peer", (entry,), self._case_seconds)
-            return True
-        return False
-
-    def compile_peer(self) -> PeerTimes:
-        """Compile without the card or a new process. The result notes a process that is lost."""
-        try:
-            if self.is_running:
-                self._ask("compile_peer", (), self._case_seconds)
-        except Lost as lost:
-            return PeerTimes.failed(COMPILED, f"its process {lost}")
-        return PeerTimes()
+    def import_compiler(self) -> None:
+        """Import `torch.compile`, which takes seconds and no card."""
+        self._ask_or_refuse("import_compiler")
 
     def found_caches_empty(self) -> bool:
         """Whether its process has every kernel yet to compile, as on a first run."""
@@ -199,12 +187,14 @@ class Worker:
         except Lost as lost:
             raise CannotJudge(f"the process that compiles {entry.id} {lost}") from lost
 
-    def room_for_helpers(self, entries: Sequence[Entry], *, that_check: bool = False) -> int:
+    def room_for_helpers(self, entries: Sequence[Entry], *, with_references: bool = False) -> int:
         """That the cores and the memory allow for these cases. 0 if its process has been lost."""
         largest = max((entry.known or entry).bytes_moved for entry in entries)
         with suppress(Lost):
             if self.is_running:
-                room: int = self._ask("room_for_helpers", (largest, that_check), self._case_seconds)
+                room: int = self._ask(
+                    "room_for_helpers", (largest, with_references), self._case_seconds
+                )
                 return min(room, len(os.sched_getaffinity(0)))
         return 0
 
