@@ -1,5 +1,6 @@
 """A benchmark script that stops at each call that it times, so that the call can be measured."""
 
+import ast
 import contextvars
 import os
 import runpy
@@ -67,7 +68,6 @@ class RunningScript:
         os.chdir(project_root())
         os.environ.setdefault("MPLBACKEND", "Agg")  # a window would wait for somebody to close it
         sys.argv[1:] = self._arguments
-        sys.path.insert(0, str(self.file.parent))
         seed_generators(self._device, 0)
         with (
             internals.wrapping_triton_timers(partial(self._time, asked_of_triton)),
@@ -75,7 +75,7 @@ class RunningScript:
             internals.wrapping_perf_reports(self._at_a_point),
         ):
             try:
-                runpy.run_path(str(self.file), run_name="__main__")
+                _run_as_main(self.file)
             except SystemExit as end:
                 return ScriptEnd(f"the script exited with {end.code!r}" if end.code else "")
             except USER_CODE_FAILURES as error:
@@ -115,3 +115,16 @@ class RunningScript:
         self._seen[call.name] += 1
         number = self._seen[call.name]
         return replace(call, name=f"{call.name} #{number}", number=number) if number > 1 else call
+
+
+def _run_as_main(file: Path) -> None:
+    """Run it as `python FILE` does, or as `python -m` does if its imports need that."""
+    nodes = ast.walk(ast.parse(file.read_bytes(), file))
+    is_module = any(isinstance(node, ast.ImportFrom) and node.level for node in nodes)
+    if is_module and file.is_relative_to(root := project_root()):
+        sys.path.insert(0, str(root))
+        name = ".".join(file.relative_to(root).with_suffix("").parts)
+        runpy.run_module(name, run_name="__main__", alter_sys=True)
+    else:
+        sys.path.insert(0, str(file.parent))
+        runpy.run_path(str(file), run_name="__main__")
