@@ -10,6 +10,7 @@ from ..runtime.hardware import INTERPRETED, Hardware
 MOST_TOKENS = 16
 MOST_COLUMNS = 2**16  # of a weight, whose row must fit one program's registers
 _HELD_BYTES = 100_000  # of weights, in one program's registers
+_WARP_LOAD_BYTES = 32 * 16
 _PREFETCHED_BYTES = 2**24  # with more, L2 drops them before they are used
 
 
@@ -74,7 +75,7 @@ def matrix_tiles(rows: int, width: int, weights: int, itemsize: int, hardware: H
         # From 65 to 96 rows each, a few tall programs would run after all the others.
         tiles = Tiles(32, 256, warps=4, stages=4) if each <= 32 or 64 < each <= 96 else _TALL
     elif each <= 16:
-        tiles = Tiles(16, 1024, warps=8, stages=3, parts=8)
+        tiles = Tiles(16, 1024, warps=4, stages=3, parts=4)
     elif each <= 32:
         tiles = Tiles(16, 512, warps=4, stages=4, parts=4)
     else:
@@ -97,7 +98,10 @@ def _fitted(tiles: Tiles, width: int, weights: int, itemsize: int, hardware: Har
     column_bytes = buffers * (tiles.rows * weights + MOST_TOKENS) * itemsize
     while columns * column_bytes > hardware.shared_bytes - 4096:
         columns //= 2
-    return tiles._replace(columns=columns, parts=min(tiles.parts, columns // 16))
+    # If one load of all threads covers a part's rows, Triton 3.7 to 3.9 lay it out in shared
+    # memory so that its rows meet in one bank. That costs 4.5 µs for 1,024 rows of 3,072.
+    most_parts = tiles.rows * columns * itemsize // (2 * tiles.warps * _WARP_LOAD_BYTES)
+    return tiles._replace(columns=columns, parts=max(min(tiles.parts, most_parts), 1))
 
 
 def _few_programs(rows: int, width: int) -> Tiles:

@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_map_only
 from kernelgate.kernels.projection import forms, functions
 from kernelgate.kernels.projection.forms import Norm
 from kernelgate.kernels.projection.functions import Experts
-from kernelgate.kernels.runtime.hardware import hardware_for
+from kernelgate.kernels.runtime.hardware import Hardware, hardware_for
 from kernelgate.refs import projection as refs
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32]
@@ -122,3 +122,14 @@ def test_the_tiles_that_a_card_gets(draw, rows, weights, shared_kib, monkeypatch
     for tokens in 1, 5:
         x = draw(torch.bfloat16, tokens, 1096)
         assert_as_precise_as_eager("project", x, matrices, activation=activation)
+
+
+@pytest.mark.parametrize("shared_bytes", [99 * 1024, 227 * 1024])
+@pytest.mark.parametrize("itemsize", [2, 4])
+@pytest.mark.parametrize(("rows", "width"), [(128, 2048), (576, 256), (1024, 3072), (4096, 4096)])
+def test_a_part_of_a_tile_takes_several_loads(rows, width, itemsize, shared_bytes, monkeypatch):
+    """With one, newer releases of Triton put all its rows in one bank of shared memory."""
+    monkeypatch.setattr(forms, "INTERPRETED", False)
+    tiles = forms.matrix_tiles(rows, width, 1, itemsize, Hardware(132, shared_bytes, True, True))
+    part_bytes = tiles.rows * tiles.columns // tiles.parts * itemsize
+    assert part_bytes >= 2 * tiles.warps * 32 * 16

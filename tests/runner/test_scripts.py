@@ -237,3 +237,11 @@ def test_what_cannot_be_run_as_a_script_is_refused(project, arguments, is_on_car
 def test_only_what_follows_a_script_and_two_hyphens_goes_to_it(words, path, arguments):
     options = parse(words.split())[1]
     assert (options.path.name, options.script_arguments) == (path, arguments)
+
+
+def test_a_script_with_relative_imports_runs_as_a_module(project):
+    project.write("benchmarks/sizes.py", "SIZE = 768\n")
+    project.write("benchmarks/main.py", "from .sizes import SIZE\n" + SCRIPT.replace("512", "SIZE"))
+    code, output = project.on_card("bench", "benchmarks/main.py")
+    assert code == 0, output
+    assert "benchmarks/main.py :: double(x)[768-float32]" in project.cases
