@@ -125,7 +125,7 @@ def cache_case(
             lengths, padding or [0] * batch, queries or [1] * batch, strict=True
         )
     ]
-    is_plain = page_size and not (window or softcap or sinks or fp8 or queries or padding)
+    is_plain = page_size and not (window or softcap or sinks) and len(set(queries)) < 2
     entries = sum(-(-keys // page_size) for keys in keys_read) if page_size else 0
     return Case(
         id=_name("decode_attention", size, heads, kv_heads, head_dim, options, dtype),

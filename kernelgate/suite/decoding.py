@@ -95,6 +95,13 @@ def experts_case(tokens: int, width: int, inner: int, count: int, chosen: int) -
 
 def sampling_case(sequences: int, tokens: int) -> Case:
     sampling = choice.Sampling(temperature=0.6, top_k=20, top_p=0.95)
+
+    def among_the_top(logits: Tensor, noise: Tensor) -> Tensor:
+        """The reference sorts every token, and Inductor fails on a running sum of so many."""
+        top = logits.topk(sampling.top_k)
+        kept = choice_reference.choose_tokens(top.values, noise.gather(1, top.indices), sampling)
+        return top.indices.gather(1, kept[:, None])[:, 0]
+
     return Case(
         id=f"choose_tokens-{sequences}x{tokens}",
         arguments=lambda make: {
@@ -103,6 +110,7 @@ def sampling_case(sequences: int, tokens: int) -> Case:
         },
         kernel=lambda logits, noise: choice.choose_tokens(logits, noise, sampling),
         reference=lambda logits, noise: choice_reference.choose_tokens(logits, noise, sampling),
+        eager=among_the_top,
         outputs=EXACT,
     )
 

@@ -7,6 +7,7 @@ import torch
 
 from kernelgate import kernels, refs
 from kernelgate.measure import Case, TensorFactory
+from kernelgate.suite._attention_peers import eager_latent
 from kernelgate.suite._inputs import DTYPE_NAMES
 from kernelgate.suite.attention import LSE_TOLERANCE, O_TOLERANCES, shuffled_table
 
@@ -63,6 +64,7 @@ def latent_case(
         arguments=arguments,
         kernel=kernels.latent_attention,
         reference=refs.latent_attention,
+        eager=None if sinks or len(set(queries)) > 1 else eager_latent,
         outputs={"o": O_TOLERANCES[dtype], "lse": LSE_TOLERANCE},
         bytes_moved=(tokens * heads * (latent_dim + value_dim) + keys_read * latent_dim) * 2
         + (tokens * heads + batch + sum(page_counts) + sinks * heads + len(queries)) * 4,

@@ -7,13 +7,19 @@ from kernelgate.measure import TensorFactory
 from kernelgate.measure.timing.compiled_peer import compiled_peer
 from kernelgate.suite._attention_peers import SDPA_BACK_ENDS
 from kernelgate.suite.attention import cache_case, fmha_case
+from kernelgate.suite.latent import latent_case
 
 DENSE = {
     "plain": fmha_case((2, 6, 2, 48, 64)),
     "window": fmha_case((2, 6, 2, 48, 64), swa_len=16),
     "dense-v": fmha_case((2, 6, 2, 48, 64), dense_v=True),
 }
-ALL = DENSE | {"paged": cache_case([40, 3], (6, 2, 64))}
+ALL = DENSE | {
+    "paged": cache_case([40, 3], (6, 2, 64)),
+    "drafts-fp8": cache_case([40, 5], (6, 2, 64), queries=[3, 3], fp8=True),
+    "padded": cache_case([40, 30], (6, 2, 64), padding=[17, 0]),
+    "latent": latent_case([70, 5], (4, 104, 80), queries=[2, 2]),
+}
 
 
 def assert_does_the_references_work(peer, case, arguments):

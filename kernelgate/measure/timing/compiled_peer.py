@@ -12,6 +12,8 @@ from kernelgate.measure.cases.arguments import Arguments
 from kernelgate.measure.cases.calls import Function, bind, with_inner
 from kernelgate.measure.timing import turns
 
+_LEAD_CYCLES = 2_000_000  # a millisecond, in which the host queues a dozen timed calls
+
 
 def compiled_peer(reference: Function, arguments: Arguments, backend: str = "inductor") -> Function:
     """Compile it and call it once, which ends the use of the one before.
@@ -54,4 +56,8 @@ def _alone(timer: Function, /, *values: Any, **named: Any) -> Any:
 
 def _alone_from_now(record: Function, /, *values: Any, **named: Any) -> Any:
     turns.take_at_least(Use.ALONE)
+    # A card that waits for a busy host makes all configurations look alike. The autotuner has
+    # then chosen one that took 2.8 times as long.
+    if torch.cuda.is_initialized() and torch.cuda.current_stream().query():
+        torch.cuda._sleep(_LEAD_CYCLES)
     return record(*values, **named)

@@ -23,6 +23,7 @@ _L2_MULTIPLE = 8
 # placements of a 0.4 MB case lay 9% apart, and medians over five of them 2%.
 _WARM_PLACEMENTS = 7
 _IDLE_PER_BUSY = 9
+_LONG_REPLAY_SECONDS = 0.005
 _LEAST_PACED_ROUNDS = 3  # of a placement
 
 
@@ -104,16 +105,20 @@ def _rounds(replay: Callable[[], float], effort: Effort, is_paced: bool) -> list
     def rounds_of(one: Callable[[], float]) -> list[float]:
         return paced_rounds(one, effort) if is_paced else [one() for _ in range(effort.rounds)]
 
-    def newly_settled() -> float:
+    def newly_settled(is_short: bool = True) -> float:
         settle_driver()
-        if not is_paced:
-            replay()  # the first replay after a pause is slower
+        if is_short and not is_paced:
+            replay()  # the first replay after a pause is slower, by microseconds
         return replay()
 
-    canary = process_canary()
+    canary, replays = process_canary(), 0
     warm_until = time.perf_counter() + effort.warm_up_seconds
     while time.perf_counter() < warm_until:
         (paced if is_paced else operator.call)(replay)
+        replays += 1
+    if turns.has_joined() and effort.warm_up_seconds >= replays * _LONG_REPLAY_SECONDS:
+        # Beside other processes the state seldom lasts so long, and all would be timed again.
+        return rounds_of(lambda: newly_settled(is_short=False))
     settle_driver()
     samples = rounds_of(replay)
     return samples if canary.is_settled() else rounds_of(newly_settled)
