@@ -47,10 +47,13 @@ def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> Blo
     if problem.itemsize == 4:
         # Splitting operands takes time, so one program does that while another multiplies.
         return usual._replace(keys=max(keys // 2, 16), per_multiprocessor=2)
+    load = problem.sequences * problem.programs_per_share(rows, channels) / hardware.multiprocessors
+    if problem.page_size and not balanced and load >= 2 and (small := _many_short(usual, problem)):
+        return small
     if problem.fp8 and rows * channels <= _MOST_FP8_ACCUMULATORS and problem.block_dim < 512:
-        return _fastest_in_fp8(usual, balanced)
+        return _fastest_in_fp8(usual, problem, balanced)
     if rows > _WARP_ROWS or problem.block_dim == 512:
-        return usual  # arithmetic counts here, and a program fills a multiprocessor
+        return _bound_by_arithmetic(usual, problem)
     if balanced:
         # While one program moves on to its next sequence, the others keep memory busy. Four small
         # ones take 93.8 µs for 64 × 1,024 keys and two take 96.0.
@@ -64,8 +67,6 @@ def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> Blo
     if problem.keys_innermost and problem.key_granule == 1:
         # V's loads are too narrow for Triton's pipeline, so a second program covers their latency.
         return usual._replace(per_multiprocessor=2)
-
-    load = problem.sequences * problem.programs_per_share(rows, channels) / hardware.multiprocessors
     if problem.keys_innermost and keys < 128:
         # Rows of V that are 256 bytes long, not 128: 90.7 against 94.9 µs for 16 × 4,096 keys.
         return usual._replace(keys=2 * keys, stages=3 if load <= 1 else 2)
@@ -78,12 +79,36 @@ def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> Blo
     return usual._replace(registers=168) if load > 4 else usual  # then three are resident
 
 
-def _fastest_in_fp8(usual: Blocks, balanced: bool) -> Blocks:
+def _many_short(usual: Blocks, problem: Problem) -> Blocks | None:
+    """Tiles of which four programs are resident, so that some read while others start or end.
+
+    With gpt-oss's window and heads, they save 14% in FP8, and 25% with four queries.
+    """
+    if problem.fp8:
+        return usual._replace(stages=2, registers=128) if _suits_four(usual) else None
+    fits = usual.rows * usual.channels <= 2048 and usual.keys > 32
+    return usual._replace(keys=usual.keys // 2, registers=128) if fits else None
+
+
+def _bound_by_arithmetic(usual: Blocks, problem: Problem) -> Blocks:
+    """One program fills a multiprocessor, unless it has much to do between its products."""
+    if usual.channels > PART_DIM:
+        return usual
+    if problem.fp8:  # 74 against 132 µs for 48 heads on one KV head, and 128 × 4,096 keys
+        return usual._replace(stages=4, per_multiprocessor=2)
+    is_busy = problem.group_rows > usual.rows or (problem.page_size and problem.starts_anywhere)
+    return usual._replace(per_multiprocessor=2) if is_busy else usual
+
+
+def _fastest_in_fp8(usual: Blocks, problem: Problem, balanced: bool) -> Blocks:
     """Converting takes time, so a multiprocessor needs twice the keys in flight that bf16 does."""
     if not balanced:
         # 29.1 against 39.7 µs for 32,768 keys.
         is_short = usual.rows <= _WARP_ROWS and usual.keys < 128
         return usual._replace(keys=2 * usual.keys) if is_short else usual
+    if _suits_four(usual) and usual.keys == 128 and problem.kv_heads > 1:
+        # Two programs read each line of these narrow heads. Small tiles save 4 to 15%.
+        return usual._replace(keys=64, stages=4, per_multiprocessor=2, registers=128)
     if _suits_four(usual):
         # 52.8 µs for 16 × 4,096 keys, against 58.3 with half as many keys in a tile.
         return usual._replace(stages=2, per_multiprocessor=4, registers=128)
@@ -134,14 +159,12 @@ def _fit_registers(blocks: Blocks, problem: Problem, hardware: Hardware) -> Bloc
         # Cards with little shared memory also have slow memory, which three programs keep busy.
         is_small = hardware.nvidia and hardware.shared_bytes < 128 * 1024
         return blocks._replace(per_multiprocessor=3, registers=168) if is_small else blocks
-    # These tiles hold too many scores, or page numbers: under a window each key has its own. Both
-    # halvings keep as many bytes in flight.
+    # These tiles hold too many scores, or page numbers: under a window each key has its own. Two
+    # programs keep as many bytes in flight.
     has_paged_window = problem.page_size and problem.starts_anywhere
     is_tall = blocks.rows == _WARPGROUP_ROWS and blocks.keys == 64 and has_paged_window
     if is_tall or (blocks.keys == 128 and blocks.rows > _WARP_ROWS):
         return blocks._replace(keys=blocks.keys // 2, per_multiprocessor=2, starts_early=False)
-    if blocks.keys == 128 and blocks.registers == 128 and problem.page_size:
-        return blocks._replace(keys=64, stages=3)
     return blocks
 
 
