@@ -55,8 +55,8 @@ def trace_calls(
     marked_call()  # which may compile
     _has_traced = True
     with (
-        profile(use_device="cuda", use_cpu=False, use_kineto=True) as profiler,
         turns.using(Use.ALONE),
+        profile(use_device="cuda", use_cpu=False, use_kineto=True) as profiler,
     ):
         paced(marked_call)
         rounds = len(paced_rounds(marked_call, effort))
