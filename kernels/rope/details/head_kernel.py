@@ -104,9 +104,6 @@ def _transform(
     if target[0].dtype.element_ty == tl.uint8:
         first, second = widen(first), widen(second)
         if source.scale is not None:
-            if HEAD_DIM < BLOCK_D:  # dividing the padding's zeros takes a slow path, twice the time
-                is_lane = tl.arange(0, BLOCK_D // 2)[None, :] < HEAD_DIM // 2
-                first, second = tl.where(is_lane, first, 1.0), tl.where(is_lane, second, 1.0)
             first, second = tl.div_rn(first, divisor), tl.div_rn(second, divisor)
         first, second = to_e4m3(first, TILING.converts_fp8), to_e4m3(second, TILING.converts_fp8)
     start = row_start(target, (batch, row, head))
