@@ -11,12 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from command_tables import argument_rows, command_rows
-from msgspec.structs import replace
 
-from kernelgate.gate.comparability import Conditions, why_incomparable
 from kernelgate.gate.figures import figures_of
-from kernelgate.gate.pairs import Pair
-from kernelgate.records.files import read_run
 from kernelgate.records.schema import Baseline, CaseResult, Device
 from kernelgate.records.store import Store
 from kernelgate.records.toolchains import toolchain_of
@@ -28,7 +24,7 @@ H200 = Device(arch="sm_90", name="NVIDIA H200")
 INTERPRETER = Device(arch="cpu", name="interpreter")
 BLOCK = re.compile(r"(<!-- table: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
-_DECODING = "decoding"  # the file of the cases for the kernels that only `decode` calls
+
 _PAGED, _LATENT = "decode_attention", "latent_attention"
 HEADLINE = {
     "qk_norm_rope-1x4096-q32k8d128-bf16": "QK norm and RoPE, 4,096 tokens",
@@ -40,6 +36,7 @@ HEADLINE = {
 }
 # By table: the files of its cases.
 FAMILIES = {
+    "decoding": ("decoding",),
     "in a model": ("norm_rope", "paged_append"),
     "rope": ("qkv_split", "qkv_cache", "decode_norm_rope", "rope_3d"),
     "qk norm": ("qk_norm",),
@@ -168,16 +165,6 @@ def family(files: Sequence[str], h100: Results, h200: Results) -> str:
     return markdown(["Case", "µs", "Over copy", *speedups, "Error", "H200, µs"], rows)
 
 
-def decoding(h100: Results, h200: Results) -> str:
-    interpreted = results_of(baselines_of(INTERPRETER)[0])
-    rows = [
-        [case.id, *speed_cells(case, []), f"{time_us(h200[case.id]):.2f}"]
-        for case in sorted(h100.values(), key=lambda case: case.id, reverse=True)
-        if Path(case.file).stem == _DECODING and case.id not in interpreted
-    ]
-    return markdown(["Case", "µs", "Over copy", "H200, µs"], rows)
-
-
 def other_libraries(h100: Results) -> str:
     rows = [
         [case, library, f"{theirs:g}", f"{theirs / time_us(h100[case]):.2f}×"]
@@ -216,35 +203,10 @@ def results_of(baseline: Baseline) -> Results:
     return {case.id: case for case in baseline.cases}
 
 
-def with_peers(baseline: Baseline) -> Results:
-    """A case that was accepted without peers gets the speedups of the latest run like it.
-
-    A faster time since then does not raise them, since it may be only a faster card's.
-    """
-    results, origins = {case.id: case for case in baseline.cases}, baseline.acceptances_by_case()
-    runs = [read_run(path) for path in Store(ROOT / "baselines").run_paths()]
-    for run in sorted(runs, key=lambda run: run.measured_at, reverse=True):
-        for case in run.cases:
-            own = results.get(case.id)
-            if own is None or "eager" in own.peers or "eager" not in case.peers:
-                continue
-            conditions = Conditions.of_time(run, case), Conditions.of_time(baseline, own)
-            if not (
-                why_incomparable(*conditions) or Pair(case, own, run, origins[own.id]).upgrades()
-            ):
-                factor = min(time_us(own) / time_us(case), 1)
-                peers = {
-                    x: replace(t, median_us=t.median_us * factor) for x, t in case.peers.items()
-                }
-                results[case.id] = replace(own, peers=peers | own.peers)
-    return results
-
-
 def tables() -> dict[str, str]:
     baseline = baselines_of(H100)[0]
-    h100, h200 = with_peers(baseline), results_of(baselines_of(H200)[0])
-    newest, newest_h200 = (results_of(baselines_of(device)[-1]) for device in (H100, H200))
-    shown = {_DECODING, *(file for files in FAMILIES.values() for file in files)}
+    h100, h200 = results_of(baseline), results_of(baselines_of(H200)[0])
+    shown = {file for files in FAMILIES.values() for file in files}
     if left_out := {Path(case.file).stem for case in baseline.cases} - shown:
         sys.exit(f"no table shows the cases of {sorted(left_out)}. Add them to FAMILIES.")
     return {
@@ -252,8 +214,7 @@ def tables() -> dict[str, str]:
         "headline": f"{toolchain(baseline)}\n{headline(h100, baselines_of(H100)[1:][-1:])}",
         "other tritons": other_tritons(),
         **{name: family(files, h100, h200) for name, files in FAMILIES.items()},
-        "decoding": decoding(newest, newest_h200),
-        "other libraries": other_libraries(newest),
+        "other libraries": other_libraries(results_of(baselines_of(H100)[-1])),
         "host cost": host_costs(h100),
         "commands": markdown(["Command", "What it does"], command_rows(), left=2),
         "arguments": markdown(["Argument", "Commands", "Meaning"], argument_rows(), left=3),

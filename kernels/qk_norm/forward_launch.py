@@ -14,6 +14,8 @@ _TILE_BYTES = 4096
 _WARPS = 8
 # Where D is no power of two, many lanes idle, and two loads per thread gain 4 to 6%.
 _WARPS_IF_PADDED = 4
+# With D = 72, a warp that has a small tile to itself gains 8% more.
+_TILE_BYTES_FOR_ONE_WARP = 2048
 
 
 def launch_forward(
@@ -32,9 +34,10 @@ def launch_forward(
         return
 
     swept_heads = shape.qk_heads if in_place else shape.heads
-    block_rows = shape.tile_rows(_TILE_BYTES)
+    is_one_warp = shape.head_dim % 16 == 8 and 64 < shape.head_dim < 128
+    block_rows = shape.tile_rows(_TILE_BYTES_FOR_ONE_WARP if is_one_warp else _TILE_BYTES)
     # Not for other head sizes, where more than 32 registers cost up to 5%.
-    padded_options = {"num_warps": _WARPS_IF_PADDED, **hardware.early_loads()}
+    padded_options = {"num_warps": 1 if is_one_warp else _WARPS_IF_PADDED, **hardware.early_loads()}
     launch(
         _qk_norm_forward,
         ceil_div(shape.tokens * swept_heads, block_rows),

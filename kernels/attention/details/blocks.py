@@ -96,6 +96,10 @@ def _bound_by_arithmetic(usual: Blocks, problem: Problem) -> Blocks:
         return usual
     if problem.fp8:  # 74 against 132 µs for 48 heads on one KV head, and 128 × 4,096 keys
         return usual._replace(stages=4, per_multiprocessor=2)
+    if problem.ragged and usual.rows == _WARPGROUP_ROWS and problem.group_rows.bit_count() > 1:
+        # The masks of such queries spill with more keys: 71 against 79 µs for 24 heads and four.
+        return usual._replace(keys=usual.keys // 2, stages=4, per_multiprocessor=2)
+    # With 16 queries for each of 32 heads on 4, 69 against 113 µs.
     is_busy = problem.group_rows > usual.rows or (problem.page_size and problem.starts_anywhere)
     return usual._replace(per_multiprocessor=2) if is_busy else usual
 
@@ -106,8 +110,9 @@ def _fastest_in_fp8(usual: Blocks, problem: Problem, balanced: bool) -> Blocks:
         # 29.1 against 39.7 µs for 32,768 keys.
         is_short = usual.rows <= _WARP_ROWS and usual.keys < 128
         return usual._replace(keys=2 * usual.keys) if is_short else usual
-    if _suits_four(usual) and usual.keys == 128 and problem.kv_heads > 1:
-        # Two programs read each line of these narrow heads. Small tiles save 4 to 15%.
+    if _suits_four(usual) and usual.keys == 128 and problem.kv_heads > 2:
+        # Two programs read each line of these narrow heads. Small tiles save 4 to 14% with eight KV
+        # heads, and cost 11% with two.
         return usual._replace(keys=64, stages=4, per_multiprocessor=2, registers=128)
     if _suits_four(usual):
         # 52.8 µs for 16 × 4,096 keys, against 58.3 with half as many keys in a tile.
@@ -152,7 +157,7 @@ def _fit_shared_memory(blocks: Blocks, problem: Problem, hardware: Hardware) -> 
 
 
 def _fit_registers(blocks: Blocks, problem: Problem, hardware: Hardware) -> Blocks:
-    """Change blocks that would spill. These rules follow the compiler's reports, not times."""
+    """Change blocks that would spill. For cards other than Hopper, only the compiler was asked."""
     if blocks.rows * blocks.channels == _MOST_ACCUMULATORS:
         return blocks._replace(warps=8) if hardware.nvidia and not hardware.hopper else blocks
     if blocks.per_multiprocessor == 4:

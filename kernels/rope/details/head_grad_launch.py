@@ -22,6 +22,8 @@ _WARPS = 4
 _THREAD_BYTES = 16
 _MOST_TILE_HEADS = 8
 _PROGRAMS_PER_MULTIPROCESSOR = 4
+# Pairs take one load, so a tile is half as large. With four programs they take 11% longer.
+_PROGRAMS_FOR_PAIRS = 6
 
 
 class HeadGradients(NamedTuple):
@@ -75,7 +77,8 @@ def norm_rope_heads_backward(
     lanes = block_d if interleaved else block_d // 2
     rows = _WARPS * 32 * _THREAD_BYTES // (lanes * q.incoming.element_size())
     tiles = HeadTiles.of(max(rows, 1), _MOST_TILE_HEADS, q.heads, k.heads)
-    resident = hardware.multiprocessors * _PROGRAMS_PER_MULTIPROCESSOR
+    programs = _PROGRAMS_FOR_PAIRS if interleaved else _PROGRAMS_PER_MULTIPROCESSOR
+    resident = hardware.multiprocessors * programs
     stripes = min(
         max(resident // (heads // tiles.heads), 1), ceil_div(batch * length, tiles.tokens)
     )

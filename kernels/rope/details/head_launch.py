@@ -14,6 +14,7 @@ from .lanes import channel_step
 
 # One 16-byte load per thread, or one for each half. On an H100, 2 and 8 warps were within 0.5%.
 _WARPS = 4
+_WARPS_IF_UNALIGNED = 2  # the halves of a head of 72 are, which takes 10% longer with four
 _THREAD_BYTES = 16
 _MOST_TILE_HEADS = 8
 # One token is all latency, so it is spread thin: a warp to a head. On an H100, four heads to a warp
@@ -65,8 +66,9 @@ def norm_rope_heads(
         # A spare warp would load what another has stored, when the call is in place.
         warps = min(tiles.heads, ceil_div(tiles.heads * lanes, 64))
     else:
-        rows = _WARPS * 32 * _THREAD_BYTES // (lanes * source.element_size())
-        tiles, warps = HeadTiles.of(max(rows, 1), _MOST_TILE_HEADS, q_heads, kv_heads), _WARPS
+        warps = _WARPS_IF_UNALIGNED if head_dim % 16 == 8 and not interleaved else _WARPS
+        rows = warps * 32 * _THREAD_BYTES // (lanes * source.element_size())
+        tiles = HeadTiles.of(max(rows, 1), _MOST_TILE_HEADS, q_heads, kv_heads)
 
     tiling = HeadTiling(
         q_heads,
