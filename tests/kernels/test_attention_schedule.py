@@ -70,3 +70,26 @@ def test_a_short_window_takes_one_launch(lengths_vary):
         LLAMA._replace(sequences=4, most_keys=128, lengths_vary=lengths_vary), H100
     )
     assert (schedule.merge_jobs, schedule.slots) == (0, 0)
+
+
+PAGED = LLAMA._replace(sequences=64, lengths_vary=True, page_size=16)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        PAGED._replace(heads=48, kv_heads=1, fp8=True),
+        PAGED._replace(heads=32, kv_heads=4, queries=16, ragged=True),
+        PAGED._replace(heads=24, kv_heads=1, queries=4, ragged=True),
+    ],
+    ids=["fp8", "128-rows", "96-rows"],
+)
+def test_tall_programs_with_much_arithmetic_share_a_multiprocessor(problem):
+    assert schedule_for(problem, H100).programs > 1.8 * H100.multiprocessors
+
+
+@pytest.mark.parametrize(("queries", "fp8"), [(1, False), (1, True), (4, False)])
+def test_four_programs_for_short_sequences_fit_a_multiprocessors_registers(queries, fp8):
+    short = PAGED._replace(sequences=512, heads=64, head_dim=64, most_keys=128)
+    schedule = schedule_for(short._replace(queries=queries, ragged=queries > 1, fp8=fp8), H100)
+    assert 4 * 32 * schedule.warps * schedule.registers <= 2**16
