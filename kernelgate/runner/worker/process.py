@@ -169,6 +169,9 @@ class Worker:
             return self.time_peers(entry, which, turns)
         except Lost as lost:
             return PeerTimes.failed(name, f"their process {lost}")
+        except CannotJudge:
+            self.stop()  # or it could keep its turn for ever
+            raise
         if found.notes:  # a failed capture leaves the process unusable
             self.stop()
         return found
