@@ -9,6 +9,7 @@ from kernelgate.measure.cases.outputs import name_outputs
 from kernelgate.measure.correctness.first_call import check_case
 from kernelgate.measure.correctness.later_calls import check_later_calls
 from kernelgate.measure.timing.compiled_peer import compiled_peer
+from kernelgate.suite.decoding import sampling_case
 
 CASES = {case.id: case for case in load_suite().cases}
 
@@ -89,3 +90,9 @@ def test_the_compiled_peer_is_one_graph(case_id):
 )
 def test_bytes_moved_counts_each_input_and_output_once(case_id, megabytes):
     assert round(CASES[case_id].bytes_moved / 1e6, 1 if megabytes > 1 else 2) == megabytes
+
+
+def test_the_peer_for_choosing_tokens_chooses_the_references():
+    case = sampling_case(8, 500)
+    arguments = case.arguments(TensorFactory("cpu"))
+    assert torch.equal(case.eager(**arguments), case.reference(**arguments))

@@ -14,7 +14,8 @@ from .lanes import channel_step
 
 # One 16-byte load per thread, or one for each half. On an H100, 2 and 8 warps were within 0.5%.
 _WARPS = 4
-_WARPS_IF_UNALIGNED = 2  # the halves of a head of 72 are, which takes 10% longer with four
+# The halves of a head of 72 are aligned to only 8 bytes. With four warps it takes 10% longer.
+_WARPS_IF_UNALIGNED = 2
 _THREAD_BYTES = 16
 _MOST_TILE_HEADS = 8
 # One token is all latency, so it is spread thin: a warp to a head. On an H100, four heads to a warp
