@@ -24,11 +24,21 @@ class Wrong(Exception):
 class Findings:
     result: CaseResult
     samples: list[float] = field(default_factory=list)  # seconds
+    _awaited: dict[str, Callable[[], object]] = field(default_factory=dict)
 
     def add(self, **fields: Any) -> None:
         self.result = replace(self.result, **fields)
 
+    def add_later(self, **fields: Callable[[], object]) -> None:
+        """Each function waits for a value that another thread is finding."""
+        self._awaited |= fields
+
+    def wait(self) -> None:
+        self.add(**{name: value() for name, value in self._awaited.items()})
+        self._awaited.clear()
+
     def failed(self, outcome: Outcome, message: str) -> Measurement:
+        self.wait()
         return Measurement(replace(self.result, outcome=outcome, message=storable(message)))
 
 
@@ -46,4 +56,5 @@ def attempt(entry: Entry, steps: Callable[[Findings], None]) -> Measurement:
     except USER_CODE_FAILURES as error:
         print(short_traceback(error), end="", file=sys.stderr)
         return findings.failed("crashed", "".join(traceback.format_exception_only(error)).strip())
+    findings.wait()
     return Measurement(findings.result, findings.samples)

@@ -41,17 +41,12 @@ def prove(options: argparse.Namespace) -> Status:
 
     def keep(*found: Finding) -> None:
         findings.extend(found)
+        for one in found:
+            if not one.holds:  # at once, since the rest takes many minutes
+                print_line(f"Does not hold: {one.claim}. {one.measured}")
         write_atomically(path, to_json({"card": rig, "findings": findings}))
 
-    if "time" in options.parts:
-        found, unchanged = trials.unchanged_code(options.runs)
-        keep(*found)
-        found, slowed = trials.slowdowns(unchanged)
-        keep(*found, trials.creep(unchanged, slowed))
-    if "memory" in options.parts:
-        keep(trials.more_memory())
-    if "branch" in options.parts:
-        keep(*branch_trials(trials))
+    # The quickest first. They also compile the kernels, which a time limit leaves out.
     runs = trials.checked([x for part in options.parts for x in _CHECKED.get(part, ())])
     if "precision" in options.parts:
         keep(*(trials.precision_fault(fault, runs) for fault in PRECISION_FAULTS))
@@ -62,6 +57,15 @@ def prove(options: argparse.Namespace) -> Status:
             keep(trials.wrong_result(idle, trials.run(idle, requests.WITHOUT_PEERS)))
     if "set-up" in options.parts:
         keep(trials.wrong_set_ups())
+    if "memory" in options.parts:
+        keep(trials.more_memory())
+    if "time" in options.parts:
+        found, unchanged = trials.unchanged_code(options.runs)
+        keep(*found)
+        found, slowed = trials.slowdowns(unchanged)
+        keep(*found, trials.creep(unchanged, slowed))
+    if "branch" in options.parts:
+        keep(*branch_trials(trials))
     if "peers" in options.parts:
         keep(trials.with_peers())
     print_line(f"{rig.device.label} {rig.card_id}", "bold")

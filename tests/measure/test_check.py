@@ -1,6 +1,7 @@
 """The checker, given kernels with planted faults."""
 
 import dataclasses
+import hashlib
 import math
 
 import pytest
@@ -8,7 +9,8 @@ import torch
 
 from kernelgate.measure import Case, TensorFactory, Tolerance
 from kernelgate.measure.cases import draws
-from kernelgate.measure.correctness.errors import digest_of, measure_precision
+from kernelgate.measure.correctness.digests import digest_of, start_digest
+from kernelgate.measure.correctness.errors import measure_precision
 from kernelgate.measure.correctness.first_call import check_case
 
 CLOSE = Tolerance(rtol=1e-3, atol=1e-3)
@@ -160,10 +162,19 @@ def test_the_input_digest_follows_inputs_and_not_workspaces(device):
         def scale(x, factor, scratch):
             return x * factor
 
-        return check(device, arguments=arguments, kernel=scale, reference=scale).input_digest
+        return check(device, arguments=arguments, kernel=scale, reference=scale).input_digest()
 
     assert digest() == digest(workspace=16)
     assert len({digest(), digest(mean=1.0), digest(factor=3)}) == 3
+
+
+def test_a_digest_is_of_the_bytes_at_its_start_however_many_buffers_they_fill(device):
+    values = TensorFactory(device).integers((3, 2**20 + 5), torch.int64, high=2**62).t()
+    expected = hashlib.sha256(values.cpu().numpy().tobytes()).hexdigest()[:16]
+    started = [start_digest(values) for _ in range(12)]
+    values.zero_()
+    assert {one.result() for one in started} == {expected}
+    assert digest_of(values[:0]) == hashlib.sha256().hexdigest()[:16]
 
 
 def test_every_error_figure_by_hand():

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from kernelgate.measure import Case, TensorFactory, sweep
-from kernelgate.measure.correctness.errors import digest_of
+from kernelgate.measure.correctness.digests import digest_of
 from tests.measure.support import CLOSE, result_of
 
 F32, BF16, FP8 = torch.float32, torch.bfloat16, torch.float8_e4m3fn

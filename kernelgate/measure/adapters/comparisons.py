@@ -13,8 +13,9 @@ from torch import Tensor
 
 from kernelgate.measure import internals
 from kernelgate.measure.cases.case import Misdeclared, Tolerance
+from kernelgate.measure.correctness.digests import digest_of
 from kernelgate.measure.correctness.elements import numbers_of, pieces_of
-from kernelgate.measure.correctness.errors import digest_of, measure_precision
+from kernelgate.measure.correctness.errors import measure_precision
 from kernelgate.records.schema import Precision
 
 __tracebackhide__ = True  # from pytest's report of a comparison that failed

@@ -20,8 +20,8 @@ def check_into(findings: Findings, case: Case, device: torch.device) -> None:
     findings.add(configurations={})
     with noting_configurations(findings.result.configurations):
         check = check_case(case, device)
+    findings.add_later(input_digest=check.input_digest)
     findings.add(
-        input_digest=check.input_digest,
         outputs=check.outputs,
         quantisation_errors=check.quantisation_errors,
         random=check.is_random,

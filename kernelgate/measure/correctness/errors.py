@@ -1,14 +1,13 @@
 """Error figures for one output."""
 
-import hashlib
 import math
 
 import torch
 from torch import Tensor
 
 from kernelgate.measure.cases.case import Tolerance
+from kernelgate.measure.correctness.digests import start_digest
 from kernelgate.measure.correctness.elements import (
-    bytes_of,
     count_numbers,
     count_outside,
     difference,
@@ -30,6 +29,7 @@ def measure_precision(
     The figures leave out elements where either reference is NaN or infinite, which includes what
     is left unwritten, and masks that the kernel has right.
     """
+    digest = start_digest(actual)
     least_mask, top = find_masks(lambda most: largest_size(reference, most, beside=truth))
     own, eager, largest = ErrorSums(), ErrorSums(), Largest(count_numbers(actual))
     masked = flushed = 0
@@ -81,10 +81,10 @@ def measure_precision(
         lost=own.lost,
         flushed=flushed,
         masked=masked,
-        digest=digest_of(actual),
         worst=largest_error(actual, reference, truth, eager.root_mean_square, least_mask)
         if own.max_abs
         else None,
+        digest=digest.result(),
     )
 
 
@@ -125,17 +125,6 @@ def describe_error(name: str, precision: Precision, worst: Miss | None) -> str:
         f"{precision.applied_atol:g}) among {precision.elements} elements; {worst}; error against "
         f"float64: max {most}, p99 {p99}, mean {mean}"
     )
-
-
-def digest_of(tensor: Tensor) -> str:
-    digest = hashlib.sha256()
-    for (piece,) in pieces_of(tensor):
-        # Into pageable memory, the copy would take as long as the hash.
-        on_host = torch.empty(
-            piece.nbytes, dtype=torch.uint8, device="cpu", pin_memory=piece.is_cuda
-        )
-        digest.update(on_host.copy_(bytes_of(piece)).numpy().data)
-    return digest.hexdigest()[:16]
 
 
 def _size_of(differences: Tensor) -> Tensor:

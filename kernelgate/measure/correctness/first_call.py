@@ -1,8 +1,8 @@
 """Is a case's first call right? Tests and benchmarks ask in the same way."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 import torch
@@ -22,9 +22,9 @@ from kernelgate.measure.cases.outputs import name_outputs
 from kernelgate.measure.cases.tensors import TensorFactory
 from kernelgate.measure.correctness.buffers import with_buffers_as_outputs
 from kernelgate.measure.correctness.comparison import Comparison
+from kernelgate.measure.correctness.digests import digest_of, start_digest
 from kernelgate.measure.correctness.elements import same_bits
 from kernelgate.measure.correctness.empty_references import Blanks
-from kernelgate.measure.correctness.errors import digest_of
 from kernelgate.measure.correctness.float64 import exact_outputs
 from kernelgate.records.schema import Precision, QuantisationError
 
@@ -35,7 +35,7 @@ _MOST_EAGER_ERROR = 0.25  # relative; beyond it, the two references drew other r
 @dataclass
 class Check:
     case: Case  # with the buffers that proved to be outputs
-    input_digest: str
+    input_digest: Callable[[], str]  # which waits for the hashes
     is_random: bool = False
     outputs: dict[str, Precision] = field(default_factory=dict)
     quantisation_errors: dict[str, QuantisationError] = field(default_factory=dict)
@@ -49,10 +49,10 @@ def check_case(case: Case, device: torch.device) -> Check:
     given = tensors_in(arguments)
     _refuse_unknown_names(case, given)
     # Outputs and workspaces are left out: a tuned kernel may need another size of workspace.
-    inputs = _describe({name: one for name, one in given.items() if factory._is_input(one)})
-    described = sorted((plain_values_in(arguments) | inputs).items())
+    inputs = _hashing({name: one for name, one in given.items() if factory._is_input(one)})
+    input_digest = _input_digest(arguments, inputs)
     case = with_buffers_as_outputs(case, arguments, device)
-    check = Check(case, hashlib.sha256(repr(described).encode()).hexdigest()[:16])
+    check = Check(case, input_digest)
     # The references get copies made beforehand, so all three see the same values in any case.
     spare = copy_arguments(arguments)
     copies = tensors_in(spare)
@@ -70,8 +70,8 @@ def check_case(case: Case, device: torch.device) -> Check:
         check.problems += [
             f"{name}: this input was changed, and the reference leaves it alone. If that is "
             f"meant, {_declaring([name])}"
-            for name, now in _describe({name: copies[name] for name in outputs}).items()
-            if now == inputs[name] and not is_named_by(case.overwrites, name)
+            for name, now in _hashing({name: copies[name] for name in outputs}).items()
+            if not is_named_by(case.overwrites, name) and now.result() == inputs[name].result()
         ]
         blanks = [name for name in given if name not in inputs]
         check.problems += _unwritten(blanks, given, copies, actual, reference)
@@ -84,7 +84,7 @@ def _compare(
     case: Case,
     actual: _Tensors,
     spare: Arguments,
-    inputs: Mapping[str, str],
+    inputs: Collection[str],
     device: torch.device,
     check: Check,
 ) -> _Tensors:
@@ -97,7 +97,7 @@ def _compare(
         name: bind(source, copy_arguments(spare))() if callable(source) else copies[source].clone()
         for name, source in case.quantised_from.items()
     }
-    watched = _describe(given_outputs) if not isinstance(case.outputs, Mapping) else {}
+    watched = _hashing(given_outputs) if not isinstance(case.outputs, Mapping) else {}
     try:
         truth = exact_outputs(case, spare, device)
     except (RuntimeError, AssertionError) as error:
@@ -116,8 +116,9 @@ def _compare(
             f"the kernel returns {list(actual)}, and the reference {list(reference)}. Make them "
             "return the same results"
         )
-    for name, now in _describe({name: copies[name] for name in watched}).items():
-        if now != watched[name] and not any(copies[name] is one for one in reference.values()):
+    for name, before in watched.items():
+        is_returned = any(copies[name] is one for one in reference.values())
+        if not is_returned and digest_of(copies[name]) != before.result():
             raise Misdeclared(f"the reference writes {name}. Name it in a dict of `outputs`")
 
     for name in reference:
@@ -174,10 +175,16 @@ def _refuse_unknown_names(case: Case, given: _Tensors) -> None:
             raise Misdeclared(f"quantised_from: expected a tensor argument's name, got {source!r}")
 
 
-def _describe(tensors: _Tensors) -> dict[str, str]:
-    with ThreadPoolExecutor() as pool:  # hashing takes most of a large case's check
-        digests = dict(zip(tensors, pool.map(digest_of, tensors.values()), strict=True))
-    return {
-        name: f"{value.dtype} {tuple(value.shape)} {digests[name]}"
-        for name, value in tensors.items()
-    }
+def _hashing(tensors: _Tensors) -> dict[str, Future[str]]:
+    return {name: start_digest(tensor) for name, tensor in tensors.items()}
+
+
+def _input_digest(arguments: Arguments, hashes: Mapping[str, Future[str]]) -> Callable[[], str]:
+    plain = plain_values_in(arguments)
+    layouts = {name: f"{x.dtype} {tuple(x.shape)}" for name, x in tensors_in(arguments).items()}
+
+    def digest() -> str:
+        tensors = {name: f"{layouts[name]} {one.result()}" for name, one in hashes.items()}
+        return hashlib.sha256(repr(sorted((plain | tensors).items())).encode()).hexdigest()[:16]
+
+    return digest

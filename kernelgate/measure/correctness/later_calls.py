@@ -22,13 +22,13 @@ from kernelgate.measure.cases.case import Case, Misdeclared
 from kernelgate.measure.cases.outputs import name_outputs, tolerance_of
 from kernelgate.measure.cases.tensors import TensorFactory, other_factory
 from kernelgate.measure.correctness.comparison import Comparison
+from kernelgate.measure.correctness.digests import digest_of
 from kernelgate.measure.correctness.elements import (
     count_numbers,
     count_outside,
     numbers_of,
     same_bits,
 )
-from kernelgate.measure.correctness.errors import digest_of
 from kernelgate.measure.correctness.misses import worst_outside
 from kernelgate.records.schema import Precision
 

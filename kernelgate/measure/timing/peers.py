@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from dataclasses import replace
 
 import torch
 import triton
@@ -46,8 +47,10 @@ def copy_floor(bytes_moved: int, stopwatch: Stopwatch, device: torch.device) -> 
     placements = allocate(
         lambda: {"target": torch.empty_like(source), "source": source.clone()}, stopwatch.rotation
     )
-    timings = [stopwatch.time(copy, placements) for copy in (torch_copy, triton_copy)]
-    return min(timings, key=lambda timing: timing.median_us)
+    brief = replace(stopwatch, is_brief=True)
+    timings = {copy: brief.time(copy, placements[:1]) for copy in (torch_copy, triton_copy)}
+    faster = min(timings, key=lambda copy: timings[copy].median_us)
+    return timings[faster] if stopwatch.is_brief else stopwatch.time(faster, placements)
 
 
 @functools.cache

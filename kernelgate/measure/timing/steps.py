@@ -143,6 +143,7 @@ class TimeTrial:
             add_packages(self._findings, work.libraries)
 
     def _measure_costs(self) -> None:
+        self._findings.wait()  # another thread would slow the host
         arguments = self._placements[0][0]
         self._findings.add(peak_bytes=peak_bytes(self.kernel, arguments, self._device))
         if not (self._method == TRACED and waits_for_device(self.kernel, arguments)):
