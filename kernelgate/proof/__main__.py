@@ -63,7 +63,8 @@ def prove(options: argparse.Namespace) -> Status:
         found, unchanged = trials.unchanged_code(options.runs)
         keep(*found)
         found, slowed = trials.slowdowns(unchanged)
-        keep(*found, trials.creep(unchanged, slowed))
+        keep(*found)
+        keep(trials.creep(unchanged, slowed))
     if "branch" in options.parts:
         keep(*branch_trials(trials))
     if "peers" in options.parts:
