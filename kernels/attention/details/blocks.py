@@ -96,11 +96,12 @@ def _bound_by_arithmetic(usual: Blocks, problem: Problem) -> Blocks:
         return usual
     if problem.fp8:  # 74 against 132 µs for 48 heads on one KV head, and 128 × 4,096 keys
         return usual._replace(stages=4, per_multiprocessor=2)
-    if problem.ragged and usual.rows == _WARPGROUP_ROWS and problem.group_rows.bit_count() > 1:
-        # The masks of such queries spill with more keys: 71 against 79 µs for 24 heads and four.
+    is_partly_filled = problem.ragged and problem.group_rows < usual.rows
+    if usual.rows == _WARPGROUP_ROWS and (is_partly_filled or problem.has_paged_window):
+        # These spill with more keys. Under a window, each key has its own page number.
         return usual._replace(keys=usual.keys // 2, stages=4, per_multiprocessor=2)
-    # With 16 queries for each of 32 heads on 4, 69 against 113 µs.
-    is_busy = problem.group_rows > usual.rows or (problem.page_size and problem.starts_anywhere)
+    # With 16 queries for each of 32 heads on 4, two programs take 40% less time than one.
+    is_busy = problem.group_rows > usual.rows or problem.has_paged_window
     return usual._replace(per_multiprocessor=2) if is_busy else usual
 
 
@@ -164,11 +165,10 @@ def _fit_registers(blocks: Blocks, problem: Problem, hardware: Hardware) -> Bloc
         # Cards with little shared memory also have slow memory, which three programs keep busy.
         is_small = hardware.nvidia and hardware.shared_bytes < 128 * 1024
         return blocks._replace(per_multiprocessor=3, registers=168) if is_small else blocks
-    # These tiles hold too many scores, or page numbers: under a window each key has its own. Two
-    # programs keep as many bytes in flight.
-    has_paged_window = problem.page_size and problem.starts_anywhere
-    is_tall = blocks.rows == _WARPGROUP_ROWS and blocks.keys == 64 and has_paged_window
-    if is_tall or (blocks.keys == 128 and blocks.rows > _WARP_ROWS):
+    # These tiles hold too many scores or page numbers. Two programs keep as many bytes in flight.
+    is_tall = (blocks.rows, blocks.channels, blocks.keys) == (_WARPGROUP_ROWS, 128, 64)
+    is_short_of_room = problem.has_paged_window or (hardware.nvidia and not hardware.hopper)
+    if (is_tall and is_short_of_room) or (blocks.keys == 128 and blocks.rows > _WARP_ROWS):
         return blocks._replace(keys=blocks.keys // 2, per_multiprocessor=2, starts_early=False)
     return blocks
 

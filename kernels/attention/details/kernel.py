@@ -10,6 +10,7 @@ from .bundles import Extent, Place, Results, Sequence
 from .keys import EXTENT_COUNTS, locate_share, sequence_of, tiles_of
 from .queries import index_of, place_in
 from .state import load_sinks, store_partial, store_result
+from .tall import anew, is_tall
 from .tiles import attend
 
 
@@ -48,26 +49,32 @@ def attention_kernel(
     program = tl.program_id(0)
     first_channel = program % TILING.channel_blocks * TILING.block_channels
     program //= TILING.channel_blocks
-    row_in_group = program % TILING.row_blocks * TILING.block_rows + tl.arange(0, TILING.block_rows)
+    first_row = program % TILING.row_blocks * TILING.block_rows
+    row_in_group = first_row + tl.arange(0, TILING.block_rows)
     program //= TILING.row_blocks
     kv_head, share = program % TILING.kv_heads, program // TILING.kv_heads
 
     inputs = q, k, v, table, pages, bias, scale, softcap, k_scale, v_scale
     extent = Extent(lengths, sequences, capacity, prefix, window, first_keys, starts, tokens)
     results = Results(out, lse, sinks)
-    row = kv_head * TILING.group_rows + row_in_group
-    place = Place(row, row_in_group < TILING.group_rows, first_channel)
+    place = _place_of(row_in_group, kv_head, first_channel, TILING)
     sink = load_sinks(sinks, place, TILING)
 
     if BALANCED:
         batch, first, left = locate_share(share, shares, extent, TILING)
         while (left > 0) & (batch < sequences):
             sequence = sequence_of(batch, extent, TILING)
-            tiles, own = tiles_of(sequence, TILING), place_in(sequence, place, TILING)
+            tiles = tiles_of(sequence, TILING)
+            if is_tall(TILING):
+                place = _place_anew(first_row, kv_head, first_channel, TILING)
+            own = place_in(sequence, place, TILING)
             end = tl.minimum(first + left, tiles)
             if (left > tiles - first) & (batch + 1 < sequences):
                 _prefetch_next(q, table, sequence, place, TILING)
             state = attend(inputs, extent, own, kv_head, sequence, first, end, TILING, BALANCED)
+            if is_tall(TILING):
+                place = _place_anew(first_row, kv_head, first_channel, TILING)
+                own = place_in(sequence, place, TILING)
             if end - first == tiles:
                 store_result(results, sequence, own, state, sink, TILING)
             else:
@@ -88,6 +95,19 @@ def attention_kernel(
             store_result(results, sequence, own, state, sink, TILING)
         else:
             store_partial(partials, share, own, state, TILING)
+
+
+@triton.jit
+def _place_of(row_in_group, kv_head, first_channel, TILING: tl.constexpr):
+    row = kv_head * TILING.group_rows + row_in_group
+    return Place(row, row_in_group < TILING.group_rows, first_channel)
+
+
+@triton.jit
+def _place_anew(first_row, kv_head, first_channel, TILING: tl.constexpr):
+    """Or the addresses of all its rows would be computed once, and held through every loop."""
+    row_in_group = anew(first_row) + tl.arange(0, TILING.block_rows)
+    return _place_of(row_in_group, kv_head, first_channel, TILING)
 
 
 @triton.jit

@@ -29,12 +29,18 @@ def pages_of_tile(table, batch, tile, skipped, length, TILING: tl.constexpr):
 
 
 @triton.jit
+def for_each_key(of_runs, TILING: tl.constexpr):
+    if TILING.page_run > 1:
+        of_runs = tl.broadcast_to(of_runs[:, None], (of_runs.shape[0], TILING.page_run))
+        of_runs = of_runs.reshape(TILING.block_keys)
+    return of_runs
+
+
+@triton.jit
 def page_of_each_key(pages, key, length, TILING: tl.constexpr):
     """It is −1 past the end."""
-    RUN: tl.constexpr = TILING.page_run
-    if RUN > 1:
-        pages = tl.broadcast_to(pages[:, None], (pages.shape[0], RUN)).reshape(key.shape)
-    if RUN > 1 or TILING.block_rows <= 16:
+    pages = for_each_key(pages, TILING)
+    if TILING.page_run > 1 or TILING.block_rows <= 16:
         pages = tl.where(key < length, pages, -1)
     return pages
 

@@ -13,30 +13,30 @@ def scores_of(products, terms, extent, sequence, query, key, visible, TILING: tl
     prefix, window = extent.prefix, extent.window
     scores = products * scale
     if softcap is not None:
-        scores = softcap * _tanh(scores / softcap)
+        scores = softcap * tanh(scores / softcap)
     if row_bias is not None:
         scores += tl.where(key[None, :] >= prefix, row_bias[:, None], 0.0)
     if TILING.queries > 1 or TILING.ragged:  # a single query sees every key that is read
         position = sequence.length - sequence.queries + query
-        visible &= _in_sight(position[:, None], key[None, :], prefix, window, TILING.causal)
+        visible &= in_sight(position[:, None], key[None, :], prefix, window, TILING.causal)
     return tl.where(visible, scores, float("-inf"))
 
 
 @triton.jit
-def _in_sight(position, key, prefix, window, CAUSAL: tl.constexpr):
+def in_sight(position, key, prefix, window, CAUSAL: tl.constexpr):
     distance = position - key
-    in_sight = True
+    visible = True
     if CAUSAL:
-        in_sight &= distance >= 0
+        visible &= distance >= 0
     if window is not None:
-        in_sight &= distance < window
+        visible &= distance < window
     if prefix is not None:
-        in_sight |= key < prefix
-    return in_sight
+        visible |= key < prefix
+    return visible
 
 
 @triton.jit
-def _tanh(x):
+def tanh(x):
     """Reach fp32's precision. NVIDIA's instruction has 11 bits, and exp alone cancels near 0."""
     x = tl.clamp(x, -10.0, 10.0, tl.PropagateNan.ALL)
     square = x * x

@@ -54,6 +54,10 @@ class Problem(NamedTuple):
         return self.most_keys * (self.latent_dim or 2 * self.head_dim) * self.cache_itemsize
 
     @property
+    def has_paged_window(self) -> bool:
+        return bool(self.page_size) and self.starts_anywhere
+
+    @property
     def splittable(self) -> bool:
         return self.most_bytes > _UNSPLIT_BYTES
 

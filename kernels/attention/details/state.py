@@ -15,13 +15,13 @@ from .queries import head_and_query, index_of, lse_pointers
 # A row's top, total and scale fill one 32-byte sector of the workspace. Written as part of a
 # sector, they made a call 0.5 to 0.7 µs slower on an H100.
 STATISTICS = tl.constexpr(8)
-_LOG2_E = tl.constexpr(1.4426950408889634)
+LOG2_E = tl.constexpr(1.4426950408889634)
 
 
 @triton.jit
 def exp(x):
     """`tl.exp` takes three more instructions, to keep results below 2⁻¹²⁶ from becoming 0."""
-    return tl.exp2(x * _LOG2_E)
+    return tl.exp2(x * LOG2_E)
 
 
 @triton.jit
@@ -31,11 +31,16 @@ def finite_top(top):
 
 
 @triton.jit
-def weigh(top, scores):
+def weigh(top, scores, BINARY: tl.constexpr = False):
     """The top with these scores, their weights, and what earlier sums must shrink by."""
     new_top = tl.maximum(top, tl.max(scores, 1))
-    weights = exp(scores - finite_top(new_top)[:, None])
-    return new_top, weights, exp(top - finite_top(new_top))
+    weights = _power(scores - finite_top(new_top)[:, None], BINARY)
+    return new_top, weights, _power(top - finite_top(new_top), BINARY)
+
+
+@triton.jit
+def _power(exponent, BINARY: tl.constexpr):
+    return tl.exp2(exponent) if BINARY else exp(exponent)
 
 
 @triton.jit

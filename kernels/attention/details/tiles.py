@@ -14,7 +14,8 @@ from .pages import WAITS_EARLY_FOR_PAGES, later_entry, page_of_each_key, pages_o
 from .products import exact_product
 from .queries import head_and_query, index_of
 from .scores import scores_of
-from .state import weigh
+from .state import LOG2_E, weigh
+from .tall import absence_of, binary_scores_of, is_tall
 
 # An FP8 cache is multiplied in fp16, where weights under 2⁻¹⁴ would lose bits that bf16 keeps.
 _WEIGHT_FACTOR = tl.constexpr(2.0**15)
@@ -63,6 +64,7 @@ def attend(
         table is not None and TILING.fp8 and BLOCK_ROWS == 32 and WAITS_EARLY_FOR_PAGES
     )
     read_ahead = 0
+    BINARY: tl.constexpr = is_tall(TILING) and prefix is None
     # Triton 3.7 to 3.9 may not pipeline a loop whose start comes from other loops.
     origin = first if BALANCED else 0
     for step in range(first - origin, end - origin):
@@ -73,11 +75,14 @@ def attend(
             index = batch, kv_head, key[:, None]
             is_read = key[:, None] < aligned(length, TILING)
             visible = key[None, :] < aligned(length, TILING)
+            absence = 0.0
         else:
             if READS_AHEAD:
                 ahead = later_entry(table, batch, tile, skipped, length, TILING)
             # One tile ahead. Left to Triton's pipeline, page numbers would queue behind K and V.
             page = page_of_each_key(next_page, key, length, TILING)
+            if BINARY:
+                absence = absence_of(next_page, pages, TILING)
             next_page = pages_of_tile(table, batch, tile + 1, skipped, length, TILING)
             index = page[:, None], kv_head, key[:, None].to(tl.uint32) % TILING.page_size
             is_read = page[:, None].to(tl.uint32) < pages.to(tl.uint32)  # also rules out negatives
@@ -100,9 +105,13 @@ def attend(
             values = load_values(v, index, is_read, first_channel, queries[0].dtype, TILING)
 
         scores = _products_with(queries, keys)
-        terms = scale, softcap, None if bias is None else row_bias
-        scores = scores_of(scores, terms, extent, sequence, query, key, visible, TILING)
-        top, totals, weighted = _absorb(top, totals, weighted, scores, values, TILING)
+        if BINARY:
+            terms = scale, softcap, absence
+            scores = binary_scores_of(scores, terms, extent, sequence, query, key, tile, TILING)
+        else:
+            terms = scale, softcap, None if bias is None else row_bias
+            scores = scores_of(scores, terms, extent, sequence, query, key, visible, TILING)
+        top, totals, weighted = _absorb(top, totals, weighted, scores, values, TILING, BINARY)
         if READS_AHEAD:
             read_ahead |= ahead
     if READS_AHEAD:
@@ -111,7 +120,7 @@ def attend(
         whole = join_pairs(weighted[0], weighted[1]) * (1 / _WEIGHT_FACTOR) * value_scale
     else:
         whole = weighted[0]
-    return State(top, tl.sum(totals, 1), whole)
+    return State(top * (1 / LOG2_E) if BINARY else top, tl.sum(totals, 1), whole)
 
 
 @triton.jit
@@ -126,8 +135,8 @@ def _products_with(queries, keys):
 
 
 @triton.jit
-def _absorb(top, totals, weighted, scores, values, TILING: tl.constexpr):
-    new_top, weights, shrink = weigh(top, scores)
+def _absorb(top, totals, weighted, scores, values, TILING: tl.constexpr, BINARY: tl.constexpr):
+    new_top, weights, shrink = weigh(top, scores, BINARY)
     shrink = shrink[:, None]
     factors = (weights * _WEIGHT_FACTOR if TILING.fp8 else weights).to(values[0].dtype)
     sums = ()
