@@ -57,3 +57,8 @@ def test_a_weight_of_one_head_and_too_wide_a_token_are_refused(device):
     wide = arguments_of(forward_case(Shape(1, 1, 129, 1, across_heads=True)), device)
     with pytest.raises(ValueError, match=r"^q: expected at most 16384 channels"):
         kernels.qk_norm_rope(**wide)
+
+
+def test_q_and_k_may_be_swept_by_different_numbers_of_programs(device):
+    tokens = 20 if device.type == "cpu" else 2000
+    assert_right(backward_case(Shape(1, tokens, 20, 1, 128, across_heads=True)), device)

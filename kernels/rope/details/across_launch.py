@@ -66,11 +66,10 @@ def norm_rope_across_backward(
         return
     chunking = _chunking(q.heads, k.heads, head_dim, cos, interleaved)
     resident = hardware.multiprocessors * max(_RESIDENT_WARPS // chunking.warps, 1)
-    stripes = min(max(resident // (bool(q.heads) + bool(k.heads)), 1), batch * length)
-    q_stripes, k_stripes = stripes * bool(q.heads), stripes * bool(k.heads)
-    q_sums, k_sums = (part.sums(stripes, part.heads * head_dim) for part in (q, k))
-    dependent = hardware.dependent_launch and bool(q_sums or k_sums) and stripes > 0
-    if stripes:
+    q_stripes, k_stripes = (min(one, batch * length) for one in _shares(resident, q.heads, k.heads))
+    q_sums, k_sums = q.sums(q_stripes, q.heads * head_dim), k.sums(k_stripes, k.heads * head_dim)
+    dependent = hardware.dependent_launch and bool(q_sums or k_sums) and batch * length > 0
+    if batch * length:
         launch(
             _norm_rope_across_backward,
             q_stripes + k_stripes,
@@ -89,6 +88,16 @@ def norm_rope_across_backward(
             **hardware.early_loads(),
         )
     add_weight_gradients(q_sums, k_sums, dependent=dependent)
+
+
+def _shares(programs: int, *heads: int) -> list[int]:
+    """Share them between Q and K. A token costs mostly latency, and so little more with more heads.
+
+    With 40 and 8 heads on an H100, this takes 1.17 times a copy, equal shares 1.24, and shares by
+    the square root 1.40.
+    """
+    costs = [count**0.25 for count in heads]
+    return [max(int(programs * (cost / sum(costs))), 1) if cost else 0 for cost in costs]
 
 
 def _chunking(

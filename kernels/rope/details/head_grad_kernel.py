@@ -13,6 +13,7 @@ from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents
 
 from ...common.arithmetic import reciprocal_root, widen
+from ...common.prefetch import prefetch
 from ...common.rows import LENGTH_NAMES, Rows, batch_and_row, row_start, tile_origin
 from .lanes import load_angles, load_lanes, offset_weight, rotate_lanes, store_lanes
 
@@ -27,6 +28,16 @@ class Swept(NamedTuple):
     weight: Tensor | None
     target: Rows | None
     partials: Tensor | None  # of the weight's gradient, a row for each program
+
+
+@triton.jit
+def _prefetch_rows(rows, step, index, WIDTH: tl.constexpr):
+    """Ask for each 64 bytes of dense rows. With each 128, the sweep takes up to 10% longer."""
+    if rows is not None and step is None:
+        starts = row_start(rows, index)
+        SPAN: tl.constexpr = 64 * 8 // starts.dtype.element_ty.primitive_bitwidth
+        SPANS: tl.constexpr = triton.next_power_of_2((WIDTH + SPAN - 1) // SPAN)
+        prefetch(starts + tl.minimum(tl.arange(0, SPANS) * SPAN, WIDTH - 1)[None, :])
 
 
 @triton.jit
@@ -59,6 +70,16 @@ def _sweep_heads(
                 start, part.source_step, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED
             )
         cosine, sine = load_angles(tables, (batch, row), inside, ROTATED, BLOCK_D)
+        # Idle lanes leave too few bytes in flight. On an H100 this gains 4 to 8% with heads of 72
+        # to 96. Heads that fill their lanes gain nothing, and pairs would lose 35%.
+        if HEAD_DIM < BLOCK_D and not INTERLEAVED:
+            upcoming = tl.minimum(token + token_step, tokens - 1)
+            batch_after, row_after = batch_and_row(upcoming, length, reciprocal, shift)
+            after = batch_after, row_after, head
+            _prefetch_rows(part.incoming, part.incoming_step, after, HEAD_DIM)
+            _prefetch_rows(part.source, part.source_step, after, HEAD_DIM)
+            _prefetch_rows(tables.cos, tables.cos_step, after[:2], ROTATED // 2)
+            _prefetch_rows(tables.sin, tables.sin_step, after[:2], ROTATED // 2)
 
         # With the channels changed round, the same rotation turns the other way.
         b, a = rotate_lanes(widen(b), widen(a), cosine, sine, HEAD_DIM, ROTATED)

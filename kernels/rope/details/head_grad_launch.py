@@ -16,8 +16,8 @@ from .lanes import channel_step
 from .weight_gradients import Sums, add_weight_gradients
 
 # As many programs as an SM's registers hold, each with one 16-byte load per thread for each half.
-# On an H100, 2 and 8 warps were within 1%, three programs cost 3%, and neither pipelining nor
-# prefetching gained more than 0.6%.
+# On an H100, 2 and 8 warps were within 1%, three programs cost 3%, and pipelining gained
+# no more than 0.6%.
 _WARPS = 4
 _THREAD_BYTES = 16
 _MOST_TILE_HEADS = 8
