@@ -43,6 +43,7 @@ CASES = [
     cache_case([1024] * 512, (1, 1, 256), window=512, fp8=True),
     cache_case([4096] * 8, page_size=64, window=4096, queries=[16] * 8),
     cache_case([4096] * 16, (32, 4, 128), page_size=64, queries=[16] * 16),
+    cache_case([32768] * 4, (64, 4, 64)),
 ]
 """
 
@@ -91,4 +92,4 @@ def test_tall_programs_narrow_heads_and_wide_ones_in_fp8_do_not_spill(tmp_path):
     (tmp_path / "cases.py").write_text(CROWDED)
     built = build(tmp_path / "cases.py", ["sm_90"])
     attention = [kernel for kernel in built.kernels if kernel.kernel == "attention_kernel"]
-    assert [kernel.spill_bytes for kernel in attention] == [0] * 5
+    assert [kernel.spill_bytes for kernel in attention] == [0] * 6

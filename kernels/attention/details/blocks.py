@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...common.integers import next_power_of_2
 from ...runtime.hardware import Hardware
-from .shapes import PART_DIM, Problem
+from .shapes import PART_DIM, QUARTER_VALUES, Problem
 
 # Of K; with V, 32 KiB of bf16. Two such tiles in flight on each multiprocessor saturate memory, and
 # four are 2% slower.
@@ -123,7 +123,7 @@ def _fastest_in_fp8(usual: Blocks, problem: Problem, balanced: bool) -> Blocks:
 
 def _suits_four(usual: Blocks) -> bool:
     """Whether a quarter of a multiprocessor's registers hold its outputs and a tile's operands."""
-    return usual.rows * usual.channels <= 1024 and usual.keys > 32
+    return usual.rows * usual.channels <= QUARTER_VALUES.value and usual.keys > 32
 
 
 def _rows_per_program(problem: Problem, hardware: Hardware) -> int:

@@ -5,12 +5,14 @@ import triton.language as tl
 
 from ...common.overlap import let_next_start, wait_for_earlier
 from ...common.prefetch import prefetch
+from ...common.ptx import COMPILED, takes_ptx
 from ...common.rows import row_start
 from .bundles import Extent, Place, Results, Sequence
 from .keys import EXTENT_COUNTS, locate_share, sequence_of, tiles_of
 from .queries import index_of, place_in
+from .shapes import QUARTER_VALUES
 from .state import load_sinks, store_partial, store_result
-from .tall import anew, is_tall
+from .tall import is_tall
 from .tiles import attend
 
 
@@ -57,22 +59,26 @@ def attention_kernel(
     inputs = q, k, v, table, pages, bias, scale, softcap, k_scale, v_scale
     extent = Extent(lengths, sequences, capacity, prefix, window, first_keys, starts, tokens)
     results = Results(out, lse, sinks)
-    place = _place_of(row_in_group, kv_head, first_channel, TILING)
+    row = kv_head * TILING.group_rows + row_in_group
+    place = Place(row, row_in_group < TILING.group_rows, first_channel)
     sink = load_sinks(sinks, place, TILING)
 
     if BALANCED:
+        # Its tiles leave no register to spare. The second kind runs four to a multiprocessor.
+        VALUES: tl.constexpr = TILING.block_rows * TILING.block_channels
+        IS_CROWDED: tl.constexpr = is_tall(TILING) or VALUES == QUARTER_VALUES
         batch, first, left = locate_share(share, shares, extent, TILING)
         while (left > 0) & (batch < sequences):
             sequence = sequence_of(batch, extent, TILING)
             tiles = tiles_of(sequence, TILING)
-            if is_tall(TILING):
+            if IS_CROWDED:
                 place = _place_anew(first_row, kv_head, first_channel, TILING)
             own = place_in(sequence, place, TILING)
             end = tl.minimum(first + left, tiles)
             if (left > tiles - first) & (batch + 1 < sequences):
                 _prefetch_next(q, table, sequence, place, TILING)
             state = attend(inputs, extent, own, kv_head, sequence, first, end, TILING, BALANCED)
-            if is_tall(TILING):
+            if IS_CROWDED:
                 place = _place_anew(first_row, kv_head, first_channel, TILING)
                 own = place_in(sequence, place, TILING)
             if end - first == tiles:
@@ -98,16 +104,14 @@ def attention_kernel(
 
 
 @triton.jit
-def _place_of(row_in_group, kv_head, first_channel, TILING: tl.constexpr):
-    row = kv_head * TILING.group_rows + row_in_group
-    return Place(row, row_in_group < TILING.group_rows, first_channel)
-
-
-@triton.jit
 def _place_anew(first_row, kv_head, first_channel, TILING: tl.constexpr):
     """Or the addresses of all its rows would be computed once, and held through every loop."""
-    row_in_group = anew(first_row) + tl.arange(0, TILING.block_rows)
-    return _place_of(row_in_group, kv_head, first_channel, TILING)
+    if COMPILED and takes_ptx():
+        unseen: tl.constexpr = "mov.u32 $0, $1;"
+        first_row = tl.inline_asm_elementwise(unseen, "=r,r", [first_row], tl.int32, False, 1)
+    row_in_group = first_row + tl.arange(0, TILING.block_rows)
+    row = kv_head * TILING.group_rows + row_in_group
+    return Place(row, row_in_group < TILING.group_rows, first_channel)
 
 
 @triton.jit

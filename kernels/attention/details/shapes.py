@@ -3,10 +3,14 @@
 import math
 from typing import NamedTuple
 
+import triton.language as tl
+
 from ...common.integers import ceil_div, next_power_of_2
 from .state import STATISTICS
 
 PART_DIM = 128  # the most channels of Q and K that one load takes
+# The most output values with which a quarter of a multiprocessor's registers will do.
+QUARTER_VALUES = tl.constexpr(1024)
 # Up to this much K and V, one program is done sooner than several and a merge.
 _UNSPLIT_BYTES = 96 * 1024
 

@@ -7,7 +7,6 @@ On an H100, with 16 queries for each of 40 heads on 8 KV heads, all this takes a
 import triton
 import triton.language as tl
 
-from ...common.ptx import COMPILED, takes_ptx
 from .pages import for_each_key
 from .scores import in_sight, tanh
 from .state import LOG2_E
@@ -16,14 +15,6 @@ from .state import LOG2_E
 @triton.constexpr_function
 def is_tall(tiling):
     return tiling.block_rows == 64 and tiling.block_channels <= 128 and not tiling.fp8
-
-
-@triton.jit
-def anew(number):
-    """The same int32. What follows from it is computed again, and not kept in registers."""
-    if COMPILED and takes_ptx():
-        number = tl.inline_asm_elementwise("mov.u32 $0, $1;", "=r,r", [number], tl.int32, False, 1)
-    return number
 
 
 @triton.jit
