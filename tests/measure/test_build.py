@@ -118,6 +118,13 @@ def test_an_unknown_architecture_is_named(capsys, tmp_path, monkeypatch):
     assert "'sm90'. Choose from: sm_80" in capsys.readouterr().err
 
 
+def test_a_path_after_the_architectures_is_not_called_one(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tests").mkdir()
+    assert main(["build", "--arch", "sm_90", "tests"]) == 2
+    assert "tests is a path, and no architecture. Put it before --arch" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("instruction", "opcode", "width"),
     [

@@ -83,6 +83,8 @@ def build(
 
 def refuse_unknown(archs: Sequence[str]) -> None:
     if unknown := [arch for arch in archs if arch not in CARDS]:
+        if Path(unknown[0]).exists():
+            raise CannotJudge(f"{unknown[0]} is a path, and no architecture. Put it before --arch.")
         raise CannotJudge(f"cannot build for {unknown[0]!r}. Choose from: {', '.join(CARDS)}")
 
 
