@@ -2,6 +2,9 @@
 
 The queries and two tiles of 64 keys fill it. Latents take the two slots in turn. Separate keys
 always go into the first slot, and their values into the second.
+
+racecheck reports Triton's own start of the warp groups, and the vectors that one group hands to
+another. A barrier and an mbarrier order those accesses, but racecheck does not follow that chain.
 """
 
 from typing import Any, NamedTuple
