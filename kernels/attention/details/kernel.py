@@ -65,8 +65,10 @@ def attention_kernel(
 
     if BALANCED:
         # Its tiles leave no register to spare. The second kind runs four to a multiprocessor.
-        VALUES: tl.constexpr = TILING.block_rows * TILING.block_channels
-        IS_CROWDED: tl.constexpr = is_tall(TILING) or VALUES == QUARTER_VALUES
+        IS_CROWDED: tl.constexpr = (
+            is_tall(TILING.block_rows, TILING.block_channels, TILING.fp8)
+            or TILING.block_rows * TILING.block_channels == QUARTER_VALUES
+        )
         batch, first, left = locate_share(share, shares, extent, TILING)
         while (left > 0) & (batch < sequences):
             sequence = sequence_of(batch, extent, TILING)

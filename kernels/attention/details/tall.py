@@ -13,8 +13,9 @@ from .state import LOG2_E
 
 
 @triton.constexpr_function
-def is_tall(tiling):
-    return tiling.block_rows == 64 and tiling.block_channels <= 128 and not tiling.fp8
+def is_tall(rows, channels, fp8):
+    """Not of a whole `Tiling`, which Triton 3.6's interpreter would hand over without its names."""
+    return rows == 64 and channels <= 128 and not fp8
 
 
 @triton.jit

@@ -64,7 +64,7 @@ def attend(
         table is not None and TILING.fp8 and BLOCK_ROWS == 32 and WAITS_EARLY_FOR_PAGES
     )
     read_ahead = 0
-    BINARY: tl.constexpr = is_tall(TILING) and prefix is None
+    BINARY: tl.constexpr = is_tall(BLOCK_ROWS, CHANNELS, TILING.fp8) and prefix is None
     # Triton 3.7 to 3.9 may not pipeline a loop whose start comes from other loops.
     origin = first if BALANCED else 0
     for step in range(first - origin, end - origin):
