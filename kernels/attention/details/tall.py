@@ -1,7 +1,7 @@
 """What a program with 64 query rows does differently, since arithmetic bounds it and not memory.
 
-On an H100, with 16 queries for each of 40 heads on 8 KV heads, all this takes a call from 73 to
-59 µs. Programs with fewer rows, with wider heads or with FP8 gain nothing, or lose up to 14%.
+On an H100 these scores save up to 20% of a call, as with 16 queries for each of eight heads.
+Programs with fewer rows, with wider heads or with FP8 gain little, or lose up to 14%.
 """
 
 import triton
