@@ -24,6 +24,11 @@ CASES = [
 ]
 CASES = [dataclasses.replace(case, id=str(number)) for number, case in enumerate(CASES)]
 """
+PADDED_SWEEPS = """
+from kernelgate.suite.norm_rope import Shape, backward_case
+
+CASES = [backward_case(Shape(1, 9, 4, 2, 80, rotated=count)) for count in (0, 2, 80)]
+"""
 HEADS_OF_72 = """
 from kernelgate.suite.norm_rope import Shape, forward_case
 from kernelgate.suite.paged_append import append_case
@@ -37,6 +42,13 @@ def test_the_extreme_sizes_and_unaligned_views_compile(tmp_path):
     built = build(tmp_path / "cases.py", ["sm_80", "gfx942"])
     assert built.failures == []
     assert len(built.kernels) == 2 * 14
+
+
+def test_the_backward_pass_of_a_padded_head_compiles_however_few_channels_turn(tmp_path):
+    (tmp_path / "cases.py").write_text(PADDED_SWEEPS)
+    built = build(tmp_path / "cases.py", ["sm_90"])
+    assert built.failures == []
+    assert len(built.kernels) == 3 * 2
 
 
 def test_neither_half_of_a_head_of_72_goes_through_shared_memory(tmp_path):

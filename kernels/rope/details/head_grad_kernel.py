@@ -33,7 +33,7 @@ class Swept(NamedTuple):
 @triton.jit
 def _prefetch_rows(rows, step, index, WIDTH: tl.constexpr):
     """Ask for each 64 bytes of dense rows. With each 128, the sweep takes up to 10% longer."""
-    if rows is not None and step is None:
+    if rows is not None and step is None and WIDTH > 0:
         starts = row_start(rows, index)
         SPAN: tl.constexpr = 64 * 8 // starts.dtype.element_ty.primitive_bitwidth
         SPANS: tl.constexpr = triton.next_power_of_2((WIDTH + SPAN - 1) // SPAN)
