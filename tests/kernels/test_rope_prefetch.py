@@ -35,7 +35,9 @@ def test_a_sweep_over_padded_heads_prefetches_all_rows_after_its_first(monkeypat
     assert addresses == expected
 
 
-@pytest.mark.parametrize("shape", [Shape(1, 9, 8, 8, 64), Shape(1, 9, 8, 8, 80, interleaved=True)])
+@pytest.mark.parametrize(
+    "shape", [Shape(1, 9, 8, 8, 6), Shape(1, 9, 8, 8, 128), Shape(1, 9, 8, 8, 80, interleaved=True)]
+)
 def test_other_sweeps_prefetch_nothing(shape, monkeypatch):
     assert prefetched_by(shape, monkeypatch)[0] == set()
 

@@ -31,9 +31,9 @@ class Swept(NamedTuple):
 
 
 @triton.jit
-def _prefetch_rows(rows, step, index, WIDTH: tl.constexpr):
+def _prefetch_rows(rows, index, WIDTH: tl.constexpr):
     """Ask for each 64 bytes of dense rows. With each 128, the sweep takes up to 10% longer."""
-    if rows is not None and step is None and WIDTH > 0:
+    if rows is not None and WIDTH > 0:
         starts = row_start(rows, index)
         SPAN: tl.constexpr = 64 * 8 // starts.dtype.element_ty.primitive_bitwidth
         SPANS: tl.constexpr = triton.next_power_of_2((WIDTH + SPAN - 1) // SPAN)
@@ -50,6 +50,12 @@ def _sweep_heads(
     ROTATED: tl.constexpr = TILING.rotated
     BLOCK_D: tl.constexpr = TILING.block_dim
     INTERLEAVED: tl.constexpr = TILING.interleaved
+    IS_DENSE: tl.constexpr = (
+        part.incoming_step is None
+        and part.source_step is None
+        and tables.cos_step is None
+        and tables.sin_step is None
+    )
     first_token, token_step, tile_token = walk
     if part.weight is not None:
         w_a, w_b = load_lanes(part.weight, None, head >= 0, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED)
@@ -71,15 +77,15 @@ def _sweep_heads(
             )
         cosine, sine = load_angles(tables, (batch, row), inside, ROTATED, BLOCK_D)
         # Idle lanes leave too few bytes in flight. On an H100 this gains 4 to 8% with heads of 72
-        # to 96. Heads that fill their lanes gain nothing, and pairs would lose 35%.
-        if HEAD_DIM < BLOCK_D and not INTERLEAVED:
+        # to 96. Full lanes gain nothing, pairs lose 35%, and narrow or strided heads would spill.
+        if IS_DENSE and HEAD_DIM > 64 and HEAD_DIM < BLOCK_D and not INTERLEAVED:
             upcoming = tl.minimum(token + token_step, tokens - 1)
             batch_after, row_after = batch_and_row(upcoming, length, reciprocal, shift)
             after = batch_after, row_after, head
-            _prefetch_rows(part.incoming, part.incoming_step, after, HEAD_DIM)
-            _prefetch_rows(part.source, part.source_step, after, HEAD_DIM)
-            _prefetch_rows(tables.cos, tables.cos_step, after[:2], ROTATED // 2)
-            _prefetch_rows(tables.sin, tables.sin_step, after[:2], ROTATED // 2)
+            _prefetch_rows(part.incoming, after, HEAD_DIM)
+            _prefetch_rows(part.source, after, HEAD_DIM)
+            _prefetch_rows(tables.cos, after[:2], ROTATED // 2)
+            _prefetch_rows(tables.sin, after[:2], ROTATED // 2)
 
         # With the channels changed round, the same rotation turns the other way.
         b, a = rotate_lanes(widen(b), widen(a), cosine, sine, HEAD_DIM, ROTATED)
