@@ -61,6 +61,9 @@ def package_upgrades(now: CaseResult, before: CaseResult) -> list[Upgrade]:
 
 def reproduces(again: CaseResult, accepted: CaseResult, *, with_its_toolchain: bool) -> bool:
     """Whether measuring a baseline's commit ran the baseline's code, and not an installed copy."""
+    if has_same_work(again, accepted):
+        # Its files may still differ: they include the submodules that earlier cases imported.
+        return True
     is_other_work = accepted.work_digest not in ("", again.work_digest)
     is_other_source = bool(accepted.source_digest) and is_edited(again, accepted)
     return not (is_other_source or (is_other_work and with_its_toolchain))

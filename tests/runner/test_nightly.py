@@ -8,6 +8,17 @@ import pytest
 from tests.runner.project import CASE, Project
 from tests.support import bare_environment, git
 
+EARLIER_CASE = """
+import dataclasses
+
+def importing(x):
+    import parts.lazy
+    return scale(x)
+
+MICROSECONDS = 20
+CASES.insert(0, dataclasses.replace(CASES[0], id="earlier", kernel=importing))
+"""
+
 
 def night(project, *arguments, **variables):
     code, output = project.kernelgate("nightly", *arguments, **variables)
@@ -53,6 +64,24 @@ def test_a_faster_card_does_not_hide_slower_code(project):
     project.change("Slower", us=20.6)
     code, case = night(project, CARD="second", CARD_FACTOR="0.97")
     assert (code, case["verdict"], abs(case["time_change"]) < 0.01) == (1, "slower", True)
+
+
+def test_a_retrial_does_not_depend_on_what_the_baselines_other_cases_imported(project):
+    package = project.root / "src/parts"
+    package.mkdir()
+    for name in ("__init__", "lazy"):
+        (package / f"{name}.py").write_text(f"# {name}\n")
+    kernel = project.root / "src/mine.py"
+    kernel.write_text(f'import parts\nWORK = "first"\n{kernel.read_text()}')
+    with (project.root / "cases.py").open("a") as cases:
+        cases.write(EARLIER_CASE)
+    project.commit("Import a part in an earlier case")
+    assert night(project)[0] == 2
+    assert project.kernelgate("accept", "--case=*", "--reason=Both")[0] == 0
+    kernel.write_text(kernel.read_text().replace("first", "second"))
+    project.commit("Other work, as fast")
+    code, case = night(project, "-k", "scale", CARD="second")
+    assert (code, case["verdict"], list(project.runs()[-1].retrials)) == (0, "pass", [CASE])
 
 
 def test_a_case_that_fails_the_second_time_fails(project):
