@@ -12,7 +12,7 @@ from kernelgate.errors import CannotJudge
 from kernelgate.gate.judgement import Status
 from kernelgate.proof.branch_trials import branch_trials
 from kernelgate.proof.planting import Finding
-from kernelgate.proof.trials import MASK, PRECISION_FAULTS, WRONG_RESULTS, Trials
+from kernelgate.proof.trials import CONTROLS, PRECISION_FAULTS, WRONG_RESULTS, Trials
 from kernelgate.records import requests
 from kernelgate.records.files import to_json, write_atomically
 from kernelgate.records.store import prepare_local_folder, store_for_reading
@@ -20,7 +20,7 @@ from kernelgate.runner.worker.process import Worker
 
 _GPU_PARTS = "time", "memory", "branch", "peers"
 _PARTS = *_GPU_PARTS, "precision", "check", "set-up"
-_CHECKED = {"precision": (*PRECISION_FAULTS, MASK), "check": WRONG_RESULTS}  # and not timed
+_CHECKED = {"precision": (*PRECISION_FAULTS, *CONTROLS), "check": WRONG_RESULTS}  # and not timed
 
 
 def prove(options: argparse.Namespace) -> Status:

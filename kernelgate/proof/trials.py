@@ -36,7 +36,7 @@ PRECISION_FAULTS = (
     *("truncating store", "dropped low bits", "scale a little off"),
     *("small values flushed", "dropped low bits beside a mask"),
 )
-MASK = "mask"  # which is no fault
+CONTROLS = _SOUND, _MASK = "none", "mask"  # which are no faults
 WRONG_RESULTS = ("stale workspace", "remembered result", "overwritten input")
 _SLOWDOWN, _COMPUTE_BOUND_SLOWDOWN, _SHORT_SLOWDOWN = 0.03, 0.05, 0.10
 _MORE_MEMORY = 0.10
@@ -198,9 +198,10 @@ class Trials(Planter, frozen=True):
         return Finding("A wrong set-up exits with 2", measured, set(codes.values()) == {2})
 
     def precision_fault(self, fault: str, runs: Mapping[str, Run]) -> Finding:
-        # The masked cases have no baseline of their own.
-        run, baseline = runs[fault], as_baseline(runs[MASK]) if MASK in fault else self.baseline
-        pairs = pair_up(run, baseline)
+        # Only a control tells what the fault changed: the baseline may have other bits anyway.
+        run, control = runs[fault], as_baseline(runs[_MASK if _MASK in fault else _SOUND])
+        baseline = control if _MASK in fault else self.baseline  # which has no masked cases
+        pairs = pair_up(run, control)
         outcomes: dict[str, list[str]] = {"caught": [], "missed": [], "wrong": [], "same bits": []}
         for case in judge(run, baseline, self.settings).cases:
             pair = pairs.get(case.id)
