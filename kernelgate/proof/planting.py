@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from kernelgate.progress import in_progress
 from kernelgate.records import requests
 from kernelgate.records.messages import Entry, Measurement
 from kernelgate.records.methods import is_compute_bound, method_of
@@ -28,6 +29,7 @@ PLANTED_CASES = Path(__file__).resolve().with_name("planted_cases.py")
 # What the gate promises, whatever its settings are.
 SHORT_CASE_US = 8.0
 LEAST_CAUGHT_SHARE = 0.95
+_MOST_CHECKERS = 3  # a built-in case's reference takes up to a quarter of an H100's memory
 
 
 class Finding(Struct, frozen=True):
@@ -73,7 +75,7 @@ class Planter(Struct, frozen=True):
             with ExitStack() as stack:
                 first = stack.enter_context(self.worker(waiting[0]))
                 entries = self.entries(first)
-                room = first.room_for_helpers(entries, with_references=True)
+                room = min(first.room_for_helpers(entries, with_references=True), _MOST_CHECKERS)
                 others = [stack.enter_context(self.worker(fault)) for fault in waiting[1:room]]
                 runs |= _checked_by(dict(zip(waiting, [first, *others], strict=False)), entries)
         return runs
@@ -86,8 +88,12 @@ def _checked_by(workers: Mapping[str, Worker], entries: Sequence[Entry]) -> dict
     checks = check_side_by_side(cases, CompileAhead())
     runs = {}
     for (fault, worker), own in zip(workers.items(), checks, strict=True):
-        measured = [own.get(x.id) or worker.measure(x, requests.CHECK_ALONE) for x in entries]
-        runs[fault] = _unstored_run(worker, fault, measured)
+        # Beside the others, a case may have crashed only for lack of memory.
+        done = {name: one for name, one in own.items() if one.result.outcome != "crashed"}
+        left = [entry for entry in entries if entry.id not in done]
+        for entry in in_progress(left, f"Checking alone: {fault}"):
+            done[entry.id] = worker.measure(entry, requests.CHECK_ALONE)
+        runs[fault] = _unstored_run(worker, fault, [done[entry.id] for entry in entries])
     return runs
 
 
