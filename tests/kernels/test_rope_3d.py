@@ -49,6 +49,20 @@ def test_other_shapes_with_tables_that_differ_by_batch_row(
     assert_right(rope_3d_case(3, 2, q_heads, k_heads, head_dim, dtype), device)
 
 
+@pytest.mark.parametrize("head_dim", [8, 40, 80, 112, 248])
+def test_unaligned_eighths_over_several_tiles_of_tokens(head_dim, device):
+    assert_right(rope_3d_case(2, 1 + 600 // head_dim, 4, 2, head_dim), device)
+
+
+@pytest.mark.parametrize("head_dim", [64, 72])
+def test_nan_stays_in_its_half_of_its_head(head_dim, device):
+    case = rope_3d_case(1, 9, 2, 2, head_dim)
+    arguments = arguments_of(case, device)
+    arguments["q"][0, 6, 1, -1] = arguments["k"][0, 8, 0, 0] = torch.nan
+    for ours, theirs in zip(case.kernel(**arguments), case.reference(**arguments), strict=True):
+        assert (ours.isnan().sum(), ours.isnan().equal(theirs.isnan())) == (head_dim // 2, True)
+
+
 @pytest.mark.parametrize("shared", [TABLES, ["cos_t", "sin_h"], ["cos_w", "sin_t"]], ids=str)
 def test_a_table_with_batch_1_is_broadcast(shared, device):
     def with_batch_1(arguments, make):
@@ -58,11 +72,12 @@ def test_a_table_with_batch_1_is_broadcast(shared, device):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "fp16"])
-def test_tables_may_be_fp32(dtype, device):
+@pytest.mark.parametrize("head_dim", [64, 72])
+def test_tables_may_be_fp32(head_dim, dtype, device):
     def in_fp32(arguments, make):
         return {name: make.normal(arguments[name].shape, torch.float32) for name in TABLES}
 
-    assert_right(rope_3d(dtype=dtype), device, in_fp32)
+    assert_right(rope_3d_case(2, 3, 4, 2, head_dim, dtype), device, in_fp32)
 
 
 def test_eps_is_used(device):
@@ -78,8 +93,9 @@ def test_outputs_are_dense_and_transposed(device):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "fp16"])
-def test_it_rounds_wherever_the_model_rounds(dtype, device):
-    case = rope_3d_case(1, 4, dtype=dtype)
+@pytest.mark.parametrize("head_dim", [72, 128])
+def test_it_rounds_wherever_the_model_rounds(head_dim, dtype, device):
+    case = rope_3d_case(1, 4, head_dim=head_dim, dtype=dtype)
     arguments = arguments_of(case, device)
     ours, theirs = case.kernel(**arguments)[0], case.reference(**arguments)[0]
     # With any one rounding left out, more than a tenth of the elements differ.
