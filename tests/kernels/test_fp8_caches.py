@@ -69,9 +69,19 @@ def test_every_value_and_tie_is_written_to_nearest_even_and_the_rest_saturates(d
     values = torch.cat([sizes, -sizes])
     assert torch.equal(stored(values), values.clamp(-448, 448).to(FP8).view(torch.uint8))
     assert stored(values.new_tensor([math.nan, -math.nan])).view(FP8).float().isnan().all()
-    scale = values.new_tensor(0.3)
-    expected = (values * scale / scale).clamp(-448, 448).to(FP8).view(torch.uint8)
-    assert torch.equal(stored(values * scale, scale), expected)
+
+
+@pytest.mark.parametrize("scale", [0.3, -7.7, 1 - 2**-24, 2 - 2**-23, 3e-41, 3e38, 0.0, math.inf])
+def test_a_scale_divides_as_ieee_does_around_every_tie(scale, device):
+    exact, scale = torch.arange(127, dtype=torch.uint8).view(FP8).float(), torch.tensor(scale)
+    ties = ((exact[1:] + exact[:-1]) / 2 * scale).abs().nan_to_num().view(torch.int32)
+    near = (ties[:, None] + torch.arange(-2, 3, dtype=torch.int32)).view(torch.float32)
+    sizes = torch.cat([near.flatten(), torch.tensor([0, 1e-44, 1e-30, 1, 3e38, math.inf])])
+    values = torch.cat([sizes, -sizes])
+    expected = (values / scale).clamp(-448, 448).to(FP8).view(torch.uint8)
+    ours, is_nan = stored(values.to(device), scale.to(device)).cpu(), (values / scale).isnan()
+    assert torch.equal(ours.view(FP8).float().isnan(), is_nan)
+    assert torch.equal(ours[~is_nan], expected[~is_nan])
 
 
 @every_dtype
