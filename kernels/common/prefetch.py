@@ -16,6 +16,14 @@ def prefetch(pointers):
 
 
 @triton.jit
+def prefetch_rows(starts, WIDTH: tl.constexpr):
+    """Ask for each 64 bytes of dense rows. With each 128, a kernel takes up to 10% longer."""
+    SPAN: tl.constexpr = 64 * 8 // starts.dtype.element_ty.primitive_bitwidth
+    SPANS: tl.constexpr = triton.next_power_of_2((WIDTH + SPAN - 1) // SPAN)
+    prefetch(starts + tl.minimum(tl.arange(0, SPANS) * SPAN, WIDTH - 1)[None, :])
+
+
+@triton.jit
 def keep_loaded(values):
     """A use with no effect, for int32 that are loaded only so that the caches hold them."""
     if COMPILED and takes_ptx():

@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from ..common.prefetch import prefetch_rows
 from .packed import stride_names, token_offset
 
 
@@ -14,6 +15,7 @@ def _qk_norm_forward(
     q_wgt, k_wgt, eps, tokens, length,
     ALIGN: tl.constexpr, Q_HEADS: tl.constexpr, KV_HEADS: tl.constexpr, HEAD_DIM: tl.constexpr,
     SWEPT_HEADS: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_D: tl.constexpr,
+    TOKENS_AHEAD: tl.constexpr,
 ):  # fmt: skip
     row = tl.program_id(0) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)[:, None]
     token, head = row // SWEPT_HEADS, row % SWEPT_HEADS
@@ -22,6 +24,10 @@ def _qk_norm_forward(
     inside = (token < tokens) & (channel < HEAD_DIM)
     is_qk = head < Q_HEADS + KV_HEADS
 
+    if TOKENS_AHEAD:
+        later = tl.minimum(token + TOKENS_AHEAD, tokens - 1)
+        offset = token_offset(later, length, inp_batch, inp_token) * ALIGN
+        prefetch_rows(inp + offset + head * HEAD_DIM, HEAD_DIM)
     inp += token_offset(token, length, inp_batch, inp_token) * ALIGN
     stored = tl.load(inp + column, inside, other=0.0)  # (BLOCK_ROWS, BLOCK_D)
     # In the tile's shape. A single row would get a layout of its own, and be converted.

@@ -33,6 +33,11 @@ class PackedShape(NamedTuple):
     def heads(self) -> int:
         return self.q_heads + 2 * self.kv_heads
 
+    @property
+    def is_padded(self) -> bool:
+        """Whether a tile's rows are wider than a head, so that some lanes idle."""
+        return self.head_dim.bit_count() > 1
+
     def tile_rows(self, tile_bytes: int) -> int:
         row_bytes = next_power_of_2(self.head_dim) * self.dtype.itemsize
         return min(tile_bytes // row_bytes, _MAX_TILE_ROWS)

@@ -13,7 +13,7 @@ from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents
 
 from ...common.arithmetic import reciprocal_root, widen
-from ...common.prefetch import prefetch
+from ...common.prefetch import prefetch_rows
 from ...common.rows import LENGTH_NAMES, Rows, batch_and_row, row_start, tile_origin
 from .lanes import load_angles, load_lanes, offset_weight, rotate_lanes, store_lanes
 
@@ -31,13 +31,9 @@ class Swept(NamedTuple):
 
 
 @triton.jit
-def _prefetch_rows(rows, index, WIDTH: tl.constexpr):
-    """Ask for each 64 bytes of dense rows. With each 128, the sweep takes up to 10% longer."""
+def _prefetch_any(rows, index, WIDTH: tl.constexpr):
     if rows is not None and WIDTH > 0:
-        starts = row_start(rows, index)
-        SPAN: tl.constexpr = 64 * 8 // starts.dtype.element_ty.primitive_bitwidth
-        SPANS: tl.constexpr = triton.next_power_of_2((WIDTH + SPAN - 1) // SPAN)
-        prefetch(starts + tl.minimum(tl.arange(0, SPANS) * SPAN, WIDTH - 1)[None, :])
+        prefetch_rows(row_start(rows, index), WIDTH)
 
 
 @triton.jit
@@ -82,10 +78,10 @@ def _sweep_heads(
             upcoming = tl.minimum(token + token_step, tokens - 1)
             batch_after, row_after = batch_and_row(upcoming, length, reciprocal, shift)
             after = batch_after, row_after, head
-            _prefetch_rows(part.incoming, after, HEAD_DIM)
-            _prefetch_rows(part.source, after, HEAD_DIM)
-            _prefetch_rows(tables.cos, after[:2], ROTATED // 2)
-            _prefetch_rows(tables.sin, after[:2], ROTATED // 2)
+            _prefetch_any(part.incoming, after, HEAD_DIM)
+            _prefetch_any(part.source, after, HEAD_DIM)
+            _prefetch_any(tables.cos, after[:2], ROTATED // 2)
+            _prefetch_any(tables.sin, after[:2], ROTATED // 2)
 
         # With the channels changed round, the same rotation turns the other way.
         b, a = rotate_lanes(widen(b), widen(a), cosine, sine, HEAD_DIM, ROTATED)
