@@ -36,26 +36,29 @@ def choose_tokens(logits: Tensor, noise: Tensor | None, sampling: Sampling) -> T
     scores = {"logits": logits, "temperature": float(sampling.temperature), **sizes}
     places = logits.new_empty(programs, dtype=torch.int32)
 
-    def best_of_blocks(**kept: Any) -> Tensor:
+    def best_of_blocks(**more: Any) -> Tensor:
         best = logits.new_empty(programs)
-        given = dict.fromkeys(("noise", "tops", "by_count", "by_mass", "min_p")) | kept
-        launch(find_best, programs, device, **scores, **given, best=best, places=places)
+        unused = dict.fromkeys(("noise", "tops", "by_count", "by_mass", "min_p", "sums", "SUMS"))
+        launch(find_best, programs, device, **scores, **unused | more, best=best, places=places)
         return best
 
-    def search(**goal: Any) -> Search | None:
+    def search(all_sums: Tensor, **goal: Any) -> Search | None:
         given, last = dict.fromkeys(("tops", "by_count", "count", "mass")) | goal | scores, None
-        all_sums = places.new_zeros((len(_SHIFTS), sequences, DIGITS.value), dtype=torch.int64)
         for shift, sums in zip(_SHIFTS, all_sums, strict=True):
             found = Search(sums, places.new_empty(sequences))
             launch(narrow_floor, programs, device, **given, last=last, shift=shift, found=found)
             last = found
         return last
 
-    best = tops = best_of_blocks()
-    if noise is not None:
+    if noise is None:
+        best = best_of_blocks()
+    else:
         _, top_k, top_p, min_p = sampling
-        by_count = search(count=top_k) if 0 < top_k < tokens else None
-        by_mass = search(tops=tops, by_count=by_count, mass=float(top_p)) if top_p < 1 else None
+        sums = places.new_empty((2, len(_SHIFTS), sequences, DIGITS.value), dtype=torch.int64)
+        tops = best_of_blocks(sums=sums, SUMS=2 * len(_SHIFTS) * DIGITS.value)
+        by_count = search(sums[0], count=top_k) if 0 < top_k < tokens else None
+        of_mass = {"tops": tops, "by_count": by_count, "mass": float(top_p)}
+        by_mass = search(sums[1], **of_mass) if top_p < 1 else None
         kept = {"by_count": by_count, "by_mass": by_mass, "min_p": float(min_p)}
         best = best_of_blocks(noise=noise, tops=tops, **kept)
     chosen = logits.new_empty(sequences, dtype=torch.int64)

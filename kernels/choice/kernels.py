@@ -29,13 +29,18 @@ class Search(NamedTuple):
 
 @triton.jit
 def find_best(
-    logits, temperature, noise, tops, by_count, by_mass, min_p, best, places,
-    TOKENS: tl.constexpr, BLOCK: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr,
+    logits, temperature, noise, tops, by_count, by_mass, min_p, best, places, sums,
+    SUMS: tl.constexpr, TOKENS: tl.constexpr, BLOCK: tl.constexpr, DEPENDENT_LAUNCH: tl.constexpr,
 ):  # fmt: skip
-    """Each block's best score and its place, or with noise, its winner among those kept."""
+    """Each block's best score and its place, or with noise, its winner among those kept.
+
+    It also zeroes the SUMS that the searches after it have for each sequence.
+    """
     wait_for_earlier(DEPENDENT_LAUNCH)
     let_next_start(DEPENDENT_LAUNCH)  # only now, since a search reads the logits before it waits
     sequence, token, scores = _scores(logits, temperature, TOKENS, BLOCK)
+    if sums is not None:
+        tl.store(sums + sequence * SUMS + tl.arange(0, SUMS), 0, _is_first_block(TOKENS, BLOCK))
     if noise is not None:
         drawn = tl.load(noise + sequence.to(tl.int64) * TOKENS + token, token < TOKENS, 1.0)
         top = _top(tops, sequence, TOKENS, BLOCK)
@@ -56,7 +61,7 @@ def narrow_floor(
 ):  # fmt: skip
     """Try the digits at `shift`: for the best `count`, or with `tops`, for a share of the mass."""
     sequence, _, scores = _scores(logits, temperature, TOKENS, BLOCK)
-    keys, is_first = _key(scores), tl.program_id(0) % tl.cdiv(TOKENS, BLOCK) == 0
+    keys, is_first = _key(scores), _is_first_block(TOKENS, BLOCK)
     wait_for_earlier(DEPENDENT_LAUNCH)
     let_next_start(DEPENDENT_LAUNCH)
     floor, digits = _floor(last, sequence, shift + DIGIT_BITS), tl.arange(0, DIGITS)
@@ -103,6 +108,11 @@ def _scores(logits, temperature, TOKENS: tl.constexpr, BLOCK: tl.constexpr):
     scores = tl.load(logits + sequence.to(tl.int64) * TOKENS + token, token < TOKENS, float("-inf"))
     scores /= temperature
     return sequence, token, tl.where(scores == scores, scores, float("inf"))
+
+
+@triton.jit
+def _is_first_block(TOKENS: tl.constexpr, BLOCK: tl.constexpr):
+    return tl.program_id(0) % tl.cdiv(TOKENS, BLOCK) == 0
 
 
 @triton.jit
