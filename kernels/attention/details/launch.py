@@ -111,6 +111,10 @@ def _workspace(schedule: Schedule, like: Tensor) -> Tensor:
 
 def _merge(schedule: Schedule, tokens: int, hardware: Hardware, common: dict[str, Any]) -> None:
     if schedule.merge_jobs or tokens:
+        # For sm_89 and sm_100, some releases of ptxas need a few more, as do many drafts.
+        is_lean = hardware.hopper and not (
+            schedule.tiling.ragged and schedule.tiling.row_blocks > 1
+        )
         launch(
             merge_kernel,
             tokens + schedule.merge_jobs * schedule.merge_tile.programs_per_job(schedule.tiling),
@@ -121,8 +125,7 @@ def _merge(schedule: Schedule, tokens: int, hardware: Hardware, common: dict[str
             BLOCK_ROWS=schedule.merge_tile.rows,
             BLOCK_CHANNELS=schedule.merge_tile.channels,
             num_warps=1,
-            # For sm_89 and sm_100, some releases of ptxas need a few more.
-            **hardware.early_loads(128 if hardware.hopper else 168),
+            **hardware.early_loads(128 if is_lean else 168),
             **hardware.overlapping(),
         )
 

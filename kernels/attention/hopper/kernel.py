@@ -11,7 +11,7 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import async_copy
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared
-from triton.language.extra.cuda import gdc_launch_dependents
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from ...common.rows import row_start
 from ..details.bundles import Extent, Place, Results, State, Walk
@@ -69,7 +69,8 @@ def hopper_attention_kernel(
     lengths, sequences, capacity, prefix, window, first_keys, starts, tokens, shares,
     TILING: gl.constexpr,
 ):  # fmt: skip
-    gdc_launch_dependents()
+    gdc_wait()
+    gdc_launch_dependents()  # only now, since the merge reads the lengths before it waits
     ROWS: gl.constexpr = TILING.block_rows
     program = gl.program_id(0)
     first_row = program % TILING.row_blocks * ROWS

@@ -25,7 +25,7 @@ def try_launch(
     schedule: Schedule, device: torch.device, hardware: Hardware, arguments: dict[str, Any]
 ) -> bool:
     global _has_failed
-    arguments = arguments | {"num_warps": 8, "maxnreg": schedule.registers}
+    arguments = arguments | {"num_warps": 8, "maxnreg": schedule.registers, "launch_pdl": True}
     try:
         _refuse_unfit(launch(_kernel(), schedule.programs, device, **arguments), hardware)
     except Exception as error:  # a change to Gluon can raise anything, from the import onwards
