@@ -110,6 +110,7 @@ _SHAPES = {
     # Wan 1.3B's heads, and 14B's.
     Shape(1, 8190, 12, 12, interleaved=True, across_heads=True): "all",
     Shape(1, 4680, 40, 40, interleaved=True, across_heads=True): "all",
+    Shape(1, 8192, 16, 16, 72): "all",  # the slowest published heads, a vision tower's
     Shape(2, 5, 5, 3, 24, rotated=16, across_heads=True): "smoke",
     Shape(2, 9, 4, 2): "smoke",
     Shape(2, 9, 6, 3, 80, torch.float32, rotated=32, interleaved=True): "smoke",

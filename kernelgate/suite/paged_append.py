@@ -93,6 +93,7 @@ CASES = [
     append_case(64, groups=("headline",)),
     append_case(4096, groups=("headline",)),
     append_case(4096, fp8=True),
+    append_case(8192, 16, 16, 80, rotated=32, fp8=True),  # the slowest published heads
     append_case(7, 6, 3, 80, groups=("smoke",), page_size=5, rotated=32, fp8=True),
     append_case(11, 6, 3, 80, torch.float32, ("smoke",), page_size=5, rotated=32),
 ]

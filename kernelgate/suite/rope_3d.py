@@ -55,5 +55,6 @@ CASES = [
     rope_3d_case(1, 4096, group="headline"),
     # Sizes that are not round, so that tuning cannot favour round ones.
     rope_3d_case(2, 555, 40, 8, dtype=torch.float16),
+    rope_3d_case(1, 8192, 16, 16, 72),  # the slowest published heads
     rope_3d_case(2, 9, 6, 2, 80, torch.float32, "smoke"),
 ]
