@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from kernelgate.kernels.rope.details import head_grad_kernel
+from kernelgate.kernels.common import prefetch
 from kernelgate.kernels.runtime.hardware import INTERPRETED
 from kernelgate.suite.norm_rope import Shape, backward_case
 from tests.kernels.support import arguments_of
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(not INTERPRETED, reason="only the interpreter sh
 def prefetched_by(shape, monkeypatch):
     addresses = set()
     monkeypatch.setattr(
-        head_grad_kernel, "prefetch", lambda pointers: addresses.update(pointers.handle.data.flat)
+        prefetch, "prefetch", lambda pointers: addresses.update(pointers.handle.data.flat)
     )
     case = backward_case(shape)
     arguments = arguments_of(case, torch.device("cpu"))
