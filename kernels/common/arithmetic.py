@@ -18,14 +18,6 @@ def reciprocal_root(sum_of_squares, eps, COUNT: tl.constexpr):
 
 
 @triton.jit
-def divide(dividend, divisor, reciprocal):
-    """A product, corrected by its exact remainder. `tl.div_rn` would branch for every value."""
-    quotient = dividend * reciprocal
-    remainder = tl.fma(quotient, -1.0 * divisor, dividend)
-    return tl.fma(remainder, reciprocal, quotient)
-
-
-@triton.jit
 def sum_for_all(x, WARPS: tl.constexpr):
     """A tile's sum. Each thread adds up the warps' sums itself; `tl.sum` takes two barriers."""
     by_warp = tl.sum(tl.reshape(x, (WARPS, x.numel // WARPS)), 1)

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .arithmetic import divide, round_magnitude
+from .arithmetic import round_magnitude
 from .checks import check_is_tensor, check_tensor
 from .rows import Rows, row_start, rows_of
 
@@ -38,17 +38,6 @@ def check_scale(name: str, scale: Tensor | None, cache: Tensor) -> Rows | None:
 @triton.jit
 def load_scale(scale, head):
     return tl.load(row_start(scale, (head,)))
-
-
-@triton.jit
-def unscaled(x, scale):
-    """Divide by a scale that many values share, exactly enough for E4M3."""
-    towards_one = tl.where(tl.abs(scale) < 1, 2.0**64, 2.0**-64)  # so that its reciprocal is normal
-    x, scale = x * towards_one, scale * towards_one
-    reciprocal = tl.div_rn(1.0, scale)
-    quotient = divide(x, scale, reciprocal)
-    # Its correction would lose a zero's sign, and turn an infinity into NaN.
-    return tl.where(tl.abs(quotient) > 0, quotient, x * reciprocal)
 
 
 @triton.jit

@@ -10,7 +10,7 @@ Nothing depends on float8 conversions, or on whether the compiler fuses multipli
 import triton
 import triton.language as tl
 
-from ..common.arithmetic import divide, round_magnitude
+from ..common.arithmetic import round_magnitude
 from .pairs import to_fp32, with_sign_of
 
 E2M1_MAX = tl.constexpr(6.0)
@@ -72,6 +72,14 @@ def quantize_groups(x, largest, global_scale, IS_GIVEN: tl.constexpr = False):
     units = round_magnitude(units, MANTISSA_BITS=1, LEAST_NORMAL=1.0)
     # In this order, the first product is exact.
     return with_sign_of(x, (units * scale * g).to(x.dtype))
+
+
+@triton.jit
+def divide(dividend, divisor, reciprocal):
+    """A product, corrected by its exact remainder. `tl.div_rn` would branch for every value."""
+    quotient = dividend * reciprocal
+    remainder = tl.fma(quotient, -1.0 * divisor, dividend)
+    return tl.fma(remainder, reciprocal, quotient)
 
 
 @triton.jit

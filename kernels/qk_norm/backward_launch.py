@@ -63,7 +63,7 @@ def launch_backward(
         **shape.constants(),
     }
     v_rows = 0 if in_place and abs_max is None else shape.tokens * shape.kv_heads
-    is_larger = shape.is_padded and hardware.hopper  # others lack the shared memory
+    is_larger = shape.starves_memory and hardware.hopper  # others lack the shared memory
     sweep_bytes = _SWEEP_TILE_BYTES_IF_PADDED if is_larger else _SWEEP_TILE_BYTES
     sweep_rows = max(shape.tile_rows(sweep_bytes), _LEAST_DOT_DEPTH)
     sweep_programs = min(

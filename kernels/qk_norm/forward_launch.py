@@ -56,6 +56,6 @@ def launch_forward(
         **shape.constants(),
         SWEPT_HEADS=swept_heads,
         BLOCK_ROWS=block_rows,
-        TOKENS_AHEAD=_PREFETCH_BYTES // token_bytes if shape.is_padded else 0,
+        TOKENS_AHEAD=_PREFETCH_BYTES // token_bytes if shape.starves_memory else 0,
         **(padded_options if shape.is_padded else {"num_warps": _WARPS}),
     )

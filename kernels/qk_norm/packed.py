@@ -16,6 +16,7 @@ from ..common.integers import next_power_of_2
 
 _VECTOR_BYTES = 16
 _MAX_TILE_ROWS = 256
+_LEAST_STREAMED_BYTES = 2**24
 
 
 class PackedShape(NamedTuple):
@@ -37,6 +38,12 @@ class PackedShape(NamedTuple):
     def is_padded(self) -> bool:
         """Whether a tile's rows are wider than a head, so that some lanes idle."""
         return self.head_dim.bit_count() > 1
+
+    @property
+    def starves_memory(self) -> bool:
+        """Whether idle lanes leave too few bytes in flight. A small call is all latency anyway."""
+        size = self.tokens * self.heads * self.head_dim * self.dtype.itemsize
+        return self.is_padded and size >= _LEAST_STREAMED_BYTES
 
     def tile_rows(self, tile_bytes: int) -> int:
         row_bytes = next_power_of_2(self.head_dim) * self.dtype.itemsize

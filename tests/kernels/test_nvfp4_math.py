@@ -6,8 +6,8 @@ import torch
 import triton
 import triton.language as tl
 
-from kernelgate.kernels.common.arithmetic import divide
 from kernelgate.kernels.nvfp4.rounding import (
+    divide,
     reciprocal,
     refine_reciprocal,
     round_magnitude,

@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ...common.arithmetic import reciprocal_root, widen
-from ...common.fp8 import load_scale, to_e4m3, unscaled
+from ...common.fp8 import load_scale, to_e4m3
 from ...common.overlap import let_next_start, wait_for_earlier
 from ...common.rows import LENGTH_NAMES, Rows, batch_and_row, row_start, rows_of, tile_origin
 from .lanes import channel_step, load_angles, load_lanes, offset_weight, rotate_lanes, store_lanes
@@ -104,7 +104,10 @@ def _transform(
     if target[0].dtype.element_ty == tl.uint8:
         first, second = widen(first), widen(second)
         if source.scale is not None:
-            first, second = unscaled(first, divisor), unscaled(second, divisor)
+            if HEAD_DIM < BLOCK_D:  # dividing the padding's zeros takes a slow path, twice the time
+                is_lane = tl.arange(0, BLOCK_D // 2)[None, :] < HEAD_DIM // 2
+                first, second = tl.where(is_lane, first, 1.0), tl.where(is_lane, second, 1.0)
+            first, second = tl.div_rn(first, divisor), tl.div_rn(second, divisor)
         first, second = to_e4m3(first, TILING.converts_fp8), to_e4m3(second, TILING.converts_fp8)
     start = row_start(target, (batch, row, head))
     store_lanes(start, first, second, written, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED)

@@ -22,36 +22,40 @@ def _load_pairs(starts, choice, offset, span, mask):
 @triton.jit
 def _transform(
     source, target, weights, eps, cosine, sine, batch, row, head, half, place, span, read, written,
-    HEAD_DIM: tl.constexpr,
+    HEAD_DIM: tl.constexpr, BLOCK_HEADS: tl.constexpr, STEP_HEADS: tl.constexpr,
 ):  # fmt: skip
     column = half * (HEAD_DIM // 2) + place
-    start = row_start(source, (batch, row, head)) + column
-    first, second = tl.load(start, read, 0.0), tl.load(start + span, read, 0.0)
+    loaded = ()
+    for step in tl.static_range(BLOCK_HEADS // STEP_HEADS):
+        start = row_start(source, (batch, row, head + step * STEP_HEADS)) + column
+        loaded += ((tl.load(start, read, 0.0), tl.load(start + span, read, 0.0)),)
     first_weight, second_weight = _load_pairs(weights, half, place, span, read)
 
-    first, second = widen(first), widen(second)
-    squares = tl.sum(tl.fma(first, first, second * second), 1, keep_dims=True)
-    scale = reciprocal_root(squares, eps, HEAD_DIM // 2)
-    # From here on each operation rounds, as in the model. Rotating in fp32 leaves an element
-    # outside the bf16 tolerance in about three calls of ten, at 4,096 unit normal tokens.
-    first = (first * scale).to(first_weight.dtype) * first_weight
-    second = (second * scale).to(first_weight.dtype) * second_weight
-    start = row_start(target, (batch, row, head)) + column
-    tl.store(start, first * cosine[0] - second * sine[0], written)
-    tl.store(start + span, second * cosine[1] + first * sine[1], written)
+    for step in tl.static_range(len(loaded)):
+        first, second = widen(loaded[step][0]), widen(loaded[step][1])
+        squares = tl.sum(tl.fma(first, first, second * second), 1, keep_dims=True)
+        scale = reciprocal_root(squares, eps, HEAD_DIM // 2)
+        # From here on each operation rounds, as in the model. Rotating in fp32 leaves an element
+        # outside the bf16 tolerance in about three calls of ten, at 4,096 unit normal tokens.
+        first = (first * scale).to(first_weight.dtype) * first_weight
+        second = (second * scale).to(first_weight.dtype) * second_weight
+        start = row_start(target, (batch, row, head + step * STEP_HEADS)) + column
+        tl.store(start, first * cosine[0] - second * sine[0], written)
+        tl.store(start + span, second * cosine[1] + first * sine[1], written)
 
 
 @triton.jit(do_not_specialize=["tokens", *LENGTH_NAMES])
 def _norm_rope_3d(
     tokens, length, reciprocal, shift, cos, sin, q, k, q_weights, k_weights, eps, q_out, k_out,
     Q_HEADS: tl.constexpr, K_HEADS: tl.constexpr, HEAD_DIM: tl.constexpr,
-    BLOCK_TOKENS: tl.constexpr, BLOCK_HEADS: tl.constexpr, BLOCK_EIGHTH: tl.constexpr,
+    BLOCK_TOKENS: tl.constexpr, BLOCK_HEADS: tl.constexpr, STEP_HEADS: tl.constexpr,
+    BLOCK_EIGHTH: tl.constexpr,
 ):  # fmt: skip
     eighth: tl.constexpr = HEAD_DIM // 8
     first_token, first_head = tile_origin(Q_HEADS + K_HEADS, BLOCK_TOKENS, BLOCK_HEADS)
-    tile_row = tl.arange(0, BLOCK_TOKENS * BLOCK_HEADS * 2)[:, None]
-    token = first_token + tile_row // 2 // BLOCK_HEADS
-    head, half = first_head + tile_row // 2 % BLOCK_HEADS, tile_row % 2
+    tile_row = tl.arange(0, BLOCK_TOKENS * STEP_HEADS * 2)[:, None]
+    token = first_token + tile_row // 2 // STEP_HEADS
+    head, half = first_head + tile_row // 2 % STEP_HEADS, tile_row % 2
     # Rows past the end read the last token again, which spares each load a mask.
     batch, row = batch_and_row(tl.minimum(token, tokens - 1), length, reciprocal, shift)
 
@@ -69,10 +73,10 @@ def _norm_rope_3d(
     if first_head < Q_HEADS:
         _transform(
             q, q_out, q_weights, eps, cosine, sine, batch, row, head,
-            half, place, span, read, written, HEAD_DIM,
+            half, place, span, read, written, HEAD_DIM, BLOCK_HEADS, STEP_HEADS,
         )  # fmt: skip
     else:
         _transform(
             k, k_out, k_weights, eps, cosine, sine, batch, row, head - Q_HEADS,
-            half, place, span, read, written, HEAD_DIM,
+            half, place, span, read, written, HEAD_DIM, BLOCK_HEADS, STEP_HEADS,
         )  # fmt: skip
