@@ -57,5 +57,5 @@ def launch_forward(
         SWEPT_HEADS=swept_heads,
         BLOCK_ROWS=block_rows,
         TOKENS_AHEAD=_PREFETCH_BYTES // token_bytes if shape.starves_memory else 0,
-        **(padded_options if shape.is_padded else {"num_warps": _WARPS}),
+        **({"num_warps": _WARPS} if shape.head_dim.bit_count() == 1 else padded_options),
     )

@@ -35,15 +35,10 @@ class PackedShape(NamedTuple):
         return self.q_heads + 2 * self.kv_heads
 
     @property
-    def is_padded(self) -> bool:
-        """Whether a tile's rows are wider than a head, so that some lanes idle."""
-        return self.head_dim.bit_count() > 1
-
-    @property
     def starves_memory(self) -> bool:
         """Whether idle lanes leave too few bytes in flight. A small call is all latency anyway."""
         size = self.tokens * self.heads * self.head_dim * self.dtype.itemsize
-        return self.is_padded and size >= _LEAST_STREAMED_BYTES
+        return 64 < self.head_dim < 128 and size >= _LEAST_STREAMED_BYTES
 
     def tile_rows(self, tile_bytes: int) -> int:
         row_bytes = next_power_of_2(self.head_dim) * self.dtype.itemsize

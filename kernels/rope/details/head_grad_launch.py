@@ -24,6 +24,8 @@ _MOST_TILE_HEADS = 8
 _PROGRAMS_PER_MULTIPROCESSOR = 4
 # Pairs take one load, so a tile is half as large. With four programs they take 11% longer.
 _PROGRAMS_FOR_PAIRS = 6
+# On an H200 these gain another 8%. Other tensors and other cards' compilers need more registers.
+_PROGRAMS_FOR_LEAN_PAIRS, _REGISTERS_FOR_LEAN_PAIRS = 8, 64
 
 
 class HeadGradients(NamedTuple):
@@ -78,6 +80,11 @@ def norm_rope_heads_backward(
     rows = _WARPS * 32 * _THREAD_BYTES // (lanes * q.incoming.element_size())
     tiles = HeadTiles.of(max(rows, 1), _MOST_TILE_HEADS, q.heads, k.heads)
     programs = _PROGRAMS_FOR_PAIRS if interleaved else _PROGRAMS_PER_MULTIPROCESSOR
+    registers = hardware.early_loads()
+    given = [x for x in (q.incoming, q.source, k.incoming, k.source, cos, sin) if x is not None]
+    if interleaved and hardware.hopper and all(map(_is_lean, given)):
+        programs = _PROGRAMS_FOR_LEAN_PAIRS
+        registers = hardware.early_loads(_REGISTERS_FOR_LEAN_PAIRS)
     resident = hardware.multiprocessors * programs
     stripes = min(
         max(resident // (heads // tiles.heads), 1), ceil_div(batch * length, tiles.tokens)
@@ -111,6 +118,10 @@ def norm_rope_heads_backward(
             TILING=tiling,
             DEPENDENT_LAUNCH=dependent,
             num_warps=_WARPS,
-            **hardware.early_loads(),
+            **registers,
         )
     add_weight_gradients(q_sums, k_sums, dependent=dependent)
+
+
+def _is_lean(tensor: Tensor) -> bool:
+    return tensor.itemsize == 2 and tensor.shape[-1] % 8 == 0 and channel_step(tensor) is None
