@@ -14,8 +14,6 @@ from .packed import PackedShape, stride_arguments
 # One program per multiprocessor. On an H100 in bf16, 16 KB tiles in 3 stages cost 1 to 3%, 3 or 6
 # stages of these tiles 2 to 5%, and 16 warps up to 15%.
 _SWEEP_TILE_BYTES = 8192
-# On an H100 this gains 1 to 5% with heads of 72 to 96.
-_SWEEP_TILE_BYTES_IF_STARVED = 16384
 _SWEEP_WARPS = 8
 _SWEEP_STAGES = 4
 _MAX_SWEEP_PROGRAMS = 256  # sizes the scratch
@@ -63,9 +61,7 @@ def launch_backward(
         **shape.constants(),
     }
     v_rows = 0 if in_place and abs_max is None else shape.tokens * shape.kv_heads
-    is_larger = shape.starves_memory and hardware.hopper  # others lack the shared memory
-    sweep_bytes = _SWEEP_TILE_BYTES_IF_STARVED if is_larger else _SWEEP_TILE_BYTES
-    sweep_rows = max(shape.tile_rows(sweep_bytes), _LEAST_DOT_DEPTH)
+    sweep_rows = max(shape.tile_rows(_SWEEP_TILE_BYTES), _LEAST_DOT_DEPTH)
     sweep_programs = min(
         max(hardware.multiprocessors, ceil_div(shape.qk_heads, sweep_rows)),  # at least one token
         ceil_div(shape.tokens * shape.qk_heads, sweep_rows),

@@ -16,7 +16,7 @@ _WARPS = 8
 _WARPS_IF_PADDED = 4
 # With D = 72, a warp that has a small tile to itself gains 8% more.
 _TILE_BYTES_FOR_ONE_WARP = 2048
-# Asking L2 for the rows so far ahead gains another 7% with D = 72 or 80.
+# Asking L2 for the rows so far ahead gains it another 7%, and costs a tiny call 0.07 µs.
 _PREFETCH_BYTES = 2**20
 
 
@@ -56,6 +56,6 @@ def launch_forward(
         **shape.constants(),
         SWEPT_HEADS=swept_heads,
         BLOCK_ROWS=block_rows,
-        TOKENS_AHEAD=_PREFETCH_BYTES // token_bytes if shape.starves_memory else 0,
+        TOKENS_AHEAD=_PREFETCH_BYTES // token_bytes if is_one_warp else 0,
         **({"num_warps": _WARPS} if shape.head_dim.bit_count() == 1 else padded_options),
     )

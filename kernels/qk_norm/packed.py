@@ -16,7 +16,6 @@ from ..common.integers import next_power_of_2
 
 _VECTOR_BYTES = 16
 _MAX_TILE_ROWS = 256
-_LEAST_STREAMED_BYTES = 2**24
 
 
 class PackedShape(NamedTuple):
@@ -33,12 +32,6 @@ class PackedShape(NamedTuple):
     @property
     def heads(self) -> int:
         return self.q_heads + 2 * self.kv_heads
-
-    @property
-    def starves_memory(self) -> bool:
-        """Whether idle lanes leave too few bytes in flight. A small call is all latency anyway."""
-        size = self.tokens * self.heads * self.head_dim * self.dtype.itemsize
-        return 64 < self.head_dim < 128 and size >= _LEAST_STREAMED_BYTES
 
     def tile_rows(self, tile_bytes: int) -> int:
         row_bytes = next_power_of_2(self.head_dim) * self.dtype.itemsize

@@ -48,10 +48,11 @@ def cases_with(references, folder):
 @pytest.mark.gpu
 @pytest.mark.caching_allocator
 def test_a_check_gives_back_the_memory_that_its_reference_took(tmp_path):
+    """The first check makes cuBLAS's workspace, which would otherwise pin the large block."""
     with Worker(120) as worker:
-        entries = worker.list_cases(cases_with("hungry, modest", tmp_path))
+        entries = worker.list_cases(cases_with("torch.neg, hungry, modest", tmp_path))
         results = [worker.measure(entry, requests.CHECK_ALONE).result for entry in entries]
-    assert [(one.outcome, one.message) for one in results] == [("ok", "")] * 2
+    assert [(one.outcome, one.message) for one in results] == [("ok", "")] * 3
 
 
 def test_the_proof_checks_a_case_again_that_crashed_beside_the_others(tmp_path):
