@@ -121,7 +121,7 @@ class Service:
         with self._tuners.following(entry.tunings) as chosen:
             measurement = self._measure(entry, request)
         if not request.times and measurement.result.outcome != "crashed":
-            # Another process may be checking too, and a reference can take 40 times a case's bytes.
+            # Another process may be checking too, and a reference can take many gigabytes.
             torch.cuda.empty_cache()
         # A kernel may import more when it is called.
         refuse_stale_copies(self._script.file if self._script else entry.source)

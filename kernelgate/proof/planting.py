@@ -29,7 +29,7 @@ PLANTED_CASES = Path(__file__).resolve().with_name("planted_cases.py")
 # What the gate promises, whatever its settings are.
 SHORT_CASE_US = 8.0
 LEAST_CAUGHT_SHARE = 0.95
-_MOST_CHECKERS = 3  # a built-in case's reference takes up to a quarter of an H100's memory
+_MOST_CHECKERS = 3  # checking one built-in case takes up to 14 GB of the card's memory
 
 
 class Finding(Struct, frozen=True):

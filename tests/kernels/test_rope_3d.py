@@ -49,7 +49,7 @@ def test_other_shapes_with_tables_that_differ_by_batch_row(
     assert_right(rope_3d_case(3, 2, q_heads, k_heads, head_dim, dtype), device)
 
 
-@pytest.mark.parametrize("head_dim", [8, 40, 80, 112, 248])
+@pytest.mark.parametrize("head_dim", [8, 40, 80, 112, 496, 504])
 def test_unaligned_eighths_over_several_tiles_of_tokens(head_dim, device):
     assert_right(rope_3d_case(2, 1 + 600 // head_dim, 4, 2, head_dim), device)
 
