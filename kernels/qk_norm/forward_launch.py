@@ -16,7 +16,7 @@ _WARPS = 8
 _WARPS_IF_PADDED = 4
 # With D = 72, a warp that has a small tile to itself gains 8% more.
 _TILE_BYTES_FOR_ONE_WARP = 2048
-# Asking L2 for the rows so far ahead gains it another 7%, and costs a tiny call 0.07 µs.
+# At that size, prefetching rows this far ahead gains 7% more, and costs a tiny call 0.07 µs.
 _PREFETCH_BYTES = 2**20
 
 

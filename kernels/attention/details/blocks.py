@@ -165,11 +165,11 @@ def _fit_registers(blocks: Blocks, problem: Problem, hardware: Hardware) -> Bloc
         # Cards with little shared memory also have slow memory, which three programs keep busy.
         is_small = hardware.nvidia and hardware.shared_bytes < 128 * 1024
         return blocks._replace(per_multiprocessor=3, registers=168) if is_small else blocks
-    # These tiles hold too many scores or page numbers. Two programs keep as many bytes in flight.
     is_large = (blocks.rows, blocks.channels) == (_WARPGROUP_ROWS, 128)
     is_tall, is_other_card = is_large and blocks.keys == 64, hardware.nvidia and not hardware.hopper
     if is_large and blocks.keys == 32 and problem.has_paged_window and is_other_card:
-        return blocks._replace(rows=blocks.rows // 2)
+        return blocks._replace(rows=blocks.rows // 2)  # its keys were halved already
+    # These tiles hold too many scores or page numbers. Two programs keep as many bytes in flight.
     is_short_of_room = problem.has_paged_window or is_other_card
     if (is_tall and is_short_of_room) or (blocks.keys == 128 and blocks.rows > _WARP_ROWS):
         return blocks._replace(keys=blocks.keys // 2, per_multiprocessor=2, starts_early=False)

@@ -111,7 +111,7 @@ def _workspace(schedule: Schedule, like: Tensor) -> Tensor:
 
 def _merge(schedule: Schedule, tokens: int, hardware: Hardware, common: dict[str, Any]) -> None:
     if schedule.merge_jobs or tokens:
-        # For sm_89 and sm_100, some releases of ptxas need a few more, as do many drafts.
+        # It needs over 128 registers with many drafts, and with some ptxas for sm_89 and sm_100.
         is_lean = hardware.hopper and not (
             schedule.tiling.ragged and schedule.tiling.row_blocks > 1
         )
