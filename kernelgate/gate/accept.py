@@ -130,9 +130,8 @@ def _move(
 ) -> Move:
     measured = case.result
     if measured and pair and (retrial := pair.retrial) and retrial.time:
-        measured = replace(
-            measured, time=retrial.time
-        )  # the middle of three, where the first is one
+        # The first time may be one of the odd ones that make a case a suspect.
+        measured = replace(measured, time=retrial.time)
     if is_named or not (measured and pair and before) or not _is_judged(case, pair):
         return Move(case, before, measured, measured)
     if pair.on_another_toolchain:

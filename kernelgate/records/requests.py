@@ -47,4 +47,6 @@ GLANCE = Request(
 )
 CLOSER_LOOK = Request((*_CHECKED_TIME, TrialStep.COSTS), is_brief=True)
 LONG_LOOK = Request(CLOSER_LOOK.steps)
+# A retrial holds two commits against each other, so it needs no floor, and judges only time.
+RETRIAL = Request((TrialStep.CHECK, TrialStep.PROBE, TrialStep.TIME_AND_CHECK, TrialStep.LAUNCHES))
 SAMPLE = Request((TrialStep.TIME_ELSEWHERE,), is_brief=True)

@@ -28,7 +28,8 @@ def measure_cases(
     with Progress(title, len(cases)) as progress:
         for place, sides in enumerate(cases):
             ahead.run_if_due(cases[place:], progress)
-            measurements = _in_turn(sides, request, shown)
+            known = sides[0][1].measured if len(sides) == 1 else None
+            measurements = [known] if known else measure_each(sides, request, shown)[1]
             progress.advance()
             yield measurements
 
@@ -61,14 +62,16 @@ def measure_each(
     return held, measurements
 
 
-def _in_turn(sides: Sequence[Side], request: Request, shown: set[str]) -> list[Measurement]:
-    """Measure in the order A B B A A B, which favours neither side if the card warms up."""
-    if len(sides) == 1 and (measured := sides[0][1].measured):
-        return [measured]
-    sides, first = measure_each(sides, request, shown)
+def with_middle_times(
+    sides: Sequence[Side], first: list[Measurement], shown: set[str]
+) -> list[Measurement]:
+    """Time each side twice more, so that one odd time does not count.
+
+    With `first`, the order is A B B A A B, which favours neither side if the card warms up.
+    """
     is_right = all(one.result.outcome == "ok" for one in first)
     is_timed = sides[0][0].rig.device.is_gpu and all(one.result.time for one in first)
-    if len(sides) == 1 or not (is_right and is_timed):
+    if not (is_right and is_timed):
         return first
     times = [[one.result.time] for one in first]
     for turn in range(1, _TURNS):

@@ -1,6 +1,5 @@
 """Measuring a run's suspects again, in turn with the commits that their baselines came from."""
 
-import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +18,6 @@ from kernelgate.gate.reasons import Upgrade
 from kernelgate.gate.verdicts import judge, pair_up
 from kernelgate.privacy import publishable
 from kernelgate.project import path_named
-from kernelgate.records import requests
 from kernelgate.records.messages import Entry
 from kernelgate.records.schema import (
     Acceptance,
@@ -35,7 +33,6 @@ from kernelgate.records.store import new_run_id
 from kernelgate.runner.commits.checkout import require_repository
 from kernelgate.runner.commits.origin import commit_of_baseline
 from kernelgate.runner.environments.accepted import restorable, undoing
-from kernelgate.runner.measuring import measure_cases
 from kernelgate.runner.paired.sampling import Sampler
 from kernelgate.runner.worker.process import Worker, worker_at
 from kernelgate.settings import Settings
@@ -133,9 +130,7 @@ def _retry_all(
         ]
         title = f"Measuring suspects in turn with {commit.label}"
         sampler = Sampler(settings)
-        in_turn = measure_cases(cases, requests.WITHOUT_PEERS, title)
-        first = list(itertools.starmap(sampler.sampled, zip(cases, in_turn, strict=True)))
-        for pair, (old, new) in zip(shared, sampler.confirm(cases, first), strict=True):
+        for pair, (old, new) in zip(shared, sampler.retry(cases, title), strict=True):
             interval = sampler.intervals.get(pair.now.id)
             yield pair, _as_retrial(pair, old.result, new.result, interval, unrestored)
 

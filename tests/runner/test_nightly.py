@@ -60,6 +60,19 @@ def test_a_suspect_that_the_baselines_commit_matches_is_cleared_for_good(project
     assert [run.id for run in project.runs(".kernelgate")] == [run.id for run in project.runs()]
 
 
+@pytest.mark.parametrize(("us", "code", "more_times"), [(20.05, 0, 4), (20.3, 1, 4), (20.6, 1, 0)])
+def test_a_retrial_takes_no_floor_and_ends_once_a_loss_is_clear(
+    project, tmp_path, us, code, more_times
+):
+    project.change("Edit", us=us)
+    assert night(project, CARD="second", STEPS_LOG=str(tmp_path / "steps"))[0] == code
+    steps = (tmp_path / "steps").read_text()
+    assert (steps.count("COPY_FLOOR"), steps.splitlines().count("TrialStep.TIME")) == (
+        1,
+        more_times,
+    )
+
+
 def test_a_faster_card_does_not_hide_slower_code(project):
     project.change("Slower", us=20.6)
     code, case = night(project, CARD="second", CARD_FACTOR="0.97")

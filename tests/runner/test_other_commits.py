@@ -9,7 +9,7 @@ from kernelgate.records import requests
 from kernelgate.records.files import read_run
 from kernelgate.records.messages import Entry, Measurement, Rig
 from kernelgate.records.store import Store
-from kernelgate.runner.measuring import measure_cases
+from kernelgate.runner.measuring import measure_cases, with_middle_times
 from tests.runner.project import CASE, LESS_PRECISE, Project
 from tests.support import AWKWARD_TEXT, H100, ROOT, command, commit_everything, git, python, result
 
@@ -166,7 +166,8 @@ def test_the_sides_take_turns_and_one_odd_time_does_not_count():
 
     entry = Entry("norm", ROOT, "", 0, (), True)
     sides = [(Scripted("A", [90, 20, 21]), entry), (Scripted("B", [22, 2, 23]), entry)]
-    (measured,) = measure_cases([sides], requests.WITHOUT_PEERS, "")
+    (first,) = measure_cases([sides], requests.RETRIAL, "")
+    measured = with_middle_times(sides, first, set())
     times = [one.result.time.median_us for one in measured]
     assert ("".join(order), times) == ("ABBAAB", [21, 22])
 

@@ -25,7 +25,7 @@ from kernelgate.records.messages import Measurement
 from kernelgate.records.methods import UNTIMED, briefly, method_of
 from kernelgate.records.schema import Baseline, Interval, Run, Selection, is_test
 from kernelgate.runner.compile_ahead import CompileAhead
-from kernelgate.runner.measuring import measure_each, measure_side
+from kernelgate.runner.measuring import measure_cases, measure_each, measure_side, with_middle_times
 from kernelgate.runner.paired.compare import Cases, compare, runs_of, sides_by_case
 from kernelgate.runner.side_by_side import check_side_by_side
 from kernelgate.runner.worker.process import Side, Worker
@@ -60,6 +60,16 @@ class Sampler:
         measured = self.confirm(cases, measured)
         return runs_of([worker for worker, _ in sides], cases, measured, measured_at, selection)
 
+    def retry(self, cases: Sequence[Sequence[Side]], title: str) -> list[list[Measurement]]:
+        """Sample each suspect. Its full times then serve to hold it against its baseline."""
+        measured = []
+        for case, once in zip(cases, measure_cases(cases, requests.RETRIAL, title), strict=True):
+            first = self.sampled(case, once)
+            if not self._is_clearly_slower(case, first):  # which decides, whatever the full times
+                first = with_middle_times(_held_to(case, first), first, self._shown)
+            measured.append(first)
+        return self.confirm(cases, measured)
+
     def confirm(
         self, cases: Sequence[Sequence[Side]], measured: Sequence[list[Measurement]]
     ) -> list[list[Measurement]]:
@@ -82,9 +92,7 @@ class Sampler:
     def sample(self, sides: Sequence[Side], first: Sequence[Measurement]) -> list[Measurement]:
         """Add the case's interval, and return `first` with any later failure in its place."""
         base = first[0].result
-        sides = [
-            (x, entry.like(one.result, x.rig)) for (x, entry), one in zip(sides, first, strict=True)
-        ]
+        sides = _held_to(sides, first)
         threshold = sampled_threshold(base, sides[0][0].rig.device, self.settings)
         changes: list[float] = []
         while len(changes) < MOST_PAIRS:
@@ -112,6 +120,11 @@ class Sampler:
             < abs(self.intervals[base.id].change)
             <= set_threshold(base, device, self.settings)
         )
+
+    def _is_clearly_slower(self, sides: Sequence[Side], first: Sequence[Measurement]) -> bool:
+        base, device = first[0].result, sides[0][0].rig.device
+        interval = self.intervals.get(base.id)
+        return bool(interval and interval.low > set_threshold(base, device, self.settings))
 
     def _measure(self, sides: Sequence[Side], checked: list[Measurement]) -> list[Measurement]:
         has_tuned = any(set(x.result.tunings) - set(sides[0][1].tunings) for x in checked)
@@ -185,6 +198,12 @@ class Sampler:
 
 def _are_right(measurements: Sequence[Measurement]) -> bool:
     return all(one.result.outcome == "ok" for one in measurements)
+
+
+def _held_to(sides: Sequence[Side], found: Sequence[Measurement]) -> list[Side]:
+    return [
+        (x, entry.like(one.result, x.rig)) for (x, entry), one in zip(sides, found, strict=True)
+    ]
 
 
 def _knowing(sides: Sequence[Side], found: Sequence[Measurement]) -> list[Side]:
