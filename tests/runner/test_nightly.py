@@ -79,7 +79,10 @@ def test_a_faster_card_does_not_hide_slower_code(project):
     assert (code, case["verdict"], abs(case["time_change"]) < 0.01) == (1, "slower", True)
 
 
-def test_a_retrial_does_not_depend_on_what_the_baselines_other_cases_imported(project):
+@pytest.mark.parametrize("is_squashed", [False, True])
+def test_a_retrial_does_not_depend_on_what_the_baselines_other_cases_imported(
+    project, tmp_path, is_squashed
+):
     package = project.root / "src/parts"
     package.mkdir()
     for name in ("__init__", "lazy"):
@@ -91,6 +94,8 @@ def test_a_retrial_does_not_depend_on_what_the_baselines_other_cases_imported(pr
     project.commit("Import a part in an earlier case")
     assert night(project)[0] == 2
     assert project.kernelgate("accept", "--case=*", "--reason=Both")[0] == 0
+    project = squashed(project, tmp_path) if is_squashed else project
+    kernel = project.root / "src/mine.py"
     kernel.write_text(kernel.read_text().replace("first", "second"))
     project.commit("Other work, as fast")
     code, case = night(project, "-k", "scale", CARD="second")
