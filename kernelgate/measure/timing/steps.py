@@ -20,6 +20,7 @@ from kernelgate.measure.timing.costs import host_costs, host_times, peak_bytes
 from kernelgate.measure.timing.graph import Placements, summarise
 from kernelgate.measure.timing.methods import Stopwatch, waits_for_device
 from kernelgate.measure.timing.peers import copy_floor, matmul_tflop_per_s
+from kernelgate.measure.timing.power_cap import rest_while_capped
 from kernelgate.measure.timing.shared_card import is_card_shared
 from kernelgate.measure.timing.trace import require_untraced_process
 from kernelgate.records.methods import ON_A_GPU, PACED, REPLAYED, TRACED, is_compute_bound
@@ -89,6 +90,7 @@ class TimeTrial:
         self._note_method()
         self._placements = []  # so that two are never held at once
         self._placements = self._stopwatch.place(self._case, self._device)
+        rest_while_capped(self._device)
         self.keep(self._stopwatch.samples(self.kernel, self._placements, self._inspect))
 
     def _time_elsewhere(self) -> None:
