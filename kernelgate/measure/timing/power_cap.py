@@ -12,7 +12,7 @@ _is_always_capped = False  # as some cards say they are, even when idle
 
 
 def rest_while_capped(device: torch.device) -> None:
-    """The cap can outlast a warm-up, and has then cost a short call 28% (H100, driver 580)."""
+    """The cap outlasts such work by half a second, and can cost a short call 28% (H100, H200)."""
     global _is_always_capped
     until = time.monotonic() + _MOST_SECONDS
     while not _is_always_capped and _is_capped(device):
