@@ -21,6 +21,7 @@ class Hardware(NamedTuple):
     hopper: bool = False  # sm_90, the only one with warpgroup products
     fast_memory: bool = False  # over 4 TB/s, as on an H200 and not on an H100
     amd: bool = False  # the interpreter is neither this nor NVIDIA's
+    sm_100: bool = False  # or sm_103
 
     def early_loads(self, registers: int = 128) -> dict[str, int]:
         """Launch options that keep a kernel's loads together at its start.
@@ -101,6 +102,7 @@ def _described(multiprocessors: int, shared_bytes: int, arch: int) -> Hardware:
         converts_fp8=arch >= 89,
         hopper=arch == 90,
         amd=arch == 0,
+        sm_100=arch // 10 == 10,
     )
 
 

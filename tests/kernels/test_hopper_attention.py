@@ -1,4 +1,4 @@
-"""The Gluon kernel for 512 channels: that it is right, and its fallback."""
+"""The Gluon kernels: that they are right, and their fallback."""
 
 import math
 import sys
@@ -11,15 +11,17 @@ import torch
 from kernelgate.kernels.attention.details import launch
 from kernelgate.kernels.attention.hopper import launch as hopper_launch
 from kernelgate.kernels.attention.hopper import schedule as hopper_schedule
+from kernelgate.kernels.attention.hopper import tall_schedule
 from kernelgate.kernels.runtime.hardware import current_hardware
 from kernelgate.kernels.runtime.replay.entry import forget_replays
 from kernelgate.suite.attention import cache_case, fmha_case
 from kernelgate.suite.latent import latent_case
-from tests.kernels.attention_support import without_hopper_kernel
+from tests.kernels.attention_support import assert_matches_reference, without_hopper_kernel
 from tests.kernels.support import arguments_of, assert_right, same_bits
 from tests.support import ROOT
 
 KERNEL_MODULE = "kernelgate.kernels.attention.hopper.kernel"
+MANY_LENGTHS = [37 * n for n in range(70)]
 CASES = [
     latent_case([700, 0, 1, 64, 333], (128, 576, 512)),
     latent_case([130, 50, 2, 900], (20, 576, 512), page_size=24, sinks=True, queries=[7, 0, 4, 1]),
@@ -31,6 +33,15 @@ CASES = [
     cache_case([1000, 0, 500], (32, 1, 512), page_size=0),
     cache_case([900, 70], (6, 2, 512), window=333, softcap=3, queries=[2, 3], padding=[0, 9]),
     fmha_case((12, 130, 1, 900, 512), queries=2, n_comp=70, swa_len=500, bias=True),
+    # The tall kernel, with one, two and three warpgroups of rows, and with two programs of them.
+    cache_case([700, 0, 1, 64, 333], (48, 1, 128), sinks=True),
+    cache_case([130, 50, 2, 900], (142, 2, 64), torch.float16, page_size=1),
+    cache_case([900, 70, 16], (18, 2, 128), window=333, queries=[16, 3, 16], padding=[0, 9, 0]),
+    cache_case([500, 0, 65, 700], (20, 1, 128), page_size=64, sinks=True, queries=[16, 0, 1, 7]),
+    cache_case([1000, 9, 500], (8, 2, 256), page_size=0, softcap=3, queries=[16, 9, 2]),
+    cache_case([3000], (16, 1, 256), torch.float16, page_size=256, queries=[8]),
+    cache_case([40] * 140, (12, 2, 80), page_size=24, window=30, queries=[8] * 140),
+    cache_case([400, 100], (11, 1, 40), queries=[13, 16]),
 ]
 
 
@@ -40,6 +51,7 @@ def schedule_for_hopper(monkeypatch, **changes):
 
     monkeypatch.setattr(launch, "hopper_schedule_for", hopper_schedule_for)
     monkeypatch.setattr(hopper_schedule, "_is_faster", lambda problem, card: True)
+    monkeypatch.setattr(tall_schedule, "_is_faster", lambda problem, card: True)
     monkeypatch.setattr(hopper_launch, "_has_failed", False)
     forget_replays()
 
@@ -92,12 +104,28 @@ def test_keys_past_the_end_and_missing_pages_are_not_read(heads, hopper_launches
     assert set(hopper_launches) == {True}
 
 
-@pytest.mark.parametrize("heads", [16, 32, 128])
-def test_a_full_card_gives_the_same_bits_every_time(heads, hopper_launches, device):
-    case = latent_case([37 * n for n in range(70)], (heads, 576, 512))
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(latent_case(MANY_LENGTHS, (heads, 576, 512)) for heads in (16, 32, 128)),
+        *(cache_case(MANY_LENGTHS, (heads, 2, 128)) for heads in (96, 256, 384)),
+    ],
+    ids=lambda case: case.id,
+)
+def test_a_full_card_gives_the_same_bits_every_time(case, hopper_launches, device):
     arguments = arguments_of(case, device)
     first, *others = (case.kernel(**arguments)[0] for _ in range(20))
     assert all(same_bits(first, other) for other in others)
+    assert set(hopper_launches) == {True}
+
+
+@pytest.mark.parametrize("page_size", [1, 16])
+@pytest.mark.parametrize("absent", [-1, 2**31 - 1])
+def test_the_tall_kernel_hides_a_missing_page(absent, page_size, hopper_launches, device):
+    case = cache_case([200], (18, 2, 128), page_size=page_size, queries=[8])
+    arguments = arguments_of(case, device)
+    arguments["block_table"][0, 80 // page_size] = absent
+    assert_matches_reference(arguments)
     assert set(hopper_launches) == {True}
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from kernelgate.kernels.attention.details.shapes import Problem
 from kernelgate.kernels.attention.hopper.schedule import hopper_schedule_for
+from kernelgate.kernels.attention.hopper.tall_schedule import tall_constants
 from kernelgate.kernels.runtime import hardware
 from kernelgate.kernels.runtime.hardware import Hardware
 
@@ -115,3 +116,46 @@ def test_which_memory_is_fast(kilohertz, bits, is_fast, monkeypatch):
     monkeypatch.setattr(hardware, "driver", SimpleNamespace(active=SimpleNamespace(utils=utils)))
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: properties)
     assert hardware._gpu.__wrapped__(0).fast_memory == is_fast
+
+
+DRAFTS = Problem(16, 32, 4, 16, 128, 2, 4096, lengths_vary=True, page_size=16, ragged=True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "rows"),
+    [
+        ({}, 128),
+        ({"queries": 3}, 64),
+        ({"heads": 36}, 192),
+        ({"heads": 64}, 128),
+        ({"heads": 48, "head_dim": 256}, 128),
+        ({"sequences": 2, "most_keys": 512}, 128),
+        ({"sequences": 1, "most_keys": 32768}, 128),
+        ({"sequences": 1}, None),
+        ({"queries": 2}, None),
+        ({"queries": 4, "most_keys": 256}, None),
+        ({"most_keys": 128}, None),
+        ({"head_dim": 100}, None),
+        ({"head_dim": 32}, None),
+        ({"fp8": True}, None),
+        ({"itemsize": 4}, None),
+        ({"has_prefix": True}, None),
+    ],
+    ids=str,
+)
+def test_which_calls_the_tall_kernel_serves_and_with_how_many_rows(changes, rows):
+    schedule = hopper_schedule_for(DRAFTS._replace(**changes), H100)
+    assert (schedule and schedule.tiling.block_rows) == rows
+
+
+@settings(derandomize=True, max_examples=200, database=None)
+@given(st.integers(1, 300), st.integers(5, 256), st.integers(5, 32))
+def test_tall_programs_fit_a_multiprocessor_and_a_bounded_workspace(sequences, group, vectors):
+    problem = DRAFTS._replace(sequences=sequences, heads=4 * group, head_dim=8 * vectors)
+    schedule = hopper_schedule_for(problem._replace(most_keys=65536), H100)
+    tiling, constants = schedule.tiling, tall_constants(schedule)
+    parts = tiling.block_rows // 64
+    assert parts * constants["REGISTERS"] + 48 <= (parts + 1) * schedule.registers <= 512
+    buffered = 2 * constants["SLOTS"] * tiling.block_keys + tiling.block_rows
+    assert 2 * buffered * tiling.block_channels < H100.shared_bytes
+    assert schedule.slots * tiling.slot_values * 4 <= 35 * 2**20

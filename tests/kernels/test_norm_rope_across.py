@@ -4,6 +4,8 @@ import pytest
 import torch
 
 from kernelgate import kernels, refs
+from kernelgate.kernels.rope import norm_rope
+from kernelgate.kernels.runtime.hardware import current_hardware
 from kernelgate.suite.norm_rope import Shape, backward_case, forward_case
 from tests.kernels.support import arguments_of, assert_right, every_dtype, every_other_channel
 
@@ -24,6 +26,12 @@ def test_dtypes_and_rotations(case, dtype, interleaved, device):
 def test_head_counts_and_sizes(case, heads, device):
     tokens = 2 if device.type == "cpu" else 777
     assert_right(case(Shape(1, tokens, *heads, across_heads=True)), device)
+
+
+def test_the_backward_pass_as_it_runs_on_sm_100(device, monkeypatch):
+    card = current_hardware()._replace(sm_100=True)
+    monkeypatch.setattr(norm_rope, "check_heads_and_tables", lambda *arguments: card)
+    assert_right(backward_case(SMALL._replace(length=9, dtype=torch.bfloat16)), device)
 
 
 def test_the_mean_square_is_of_the_whole_token(device):

@@ -23,7 +23,7 @@ def prefetched_by(shape, monkeypatch):
 
 
 def test_a_sweep_over_padded_heads_prefetches_all_rows_after_its_first(monkeypatch):
-    addresses, given = prefetched_by(Shape(1, 15, 8, 8, 80), monkeypatch)
+    addresses, given = prefetched_by(Shape(1, 15, 8, 8, 112), monkeypatch)
     first_step = 12  # tokens: six programs for Q and six for K, each with two tokens
     expected = set()
     for name in ("q", "k", "dq_out", "dk_out", "cos", "sin"):
@@ -36,14 +36,20 @@ def test_a_sweep_over_padded_heads_prefetches_all_rows_after_its_first(monkeypat
 
 
 @pytest.mark.parametrize(
-    "shape", [Shape(1, 9, 8, 8, 6), Shape(1, 9, 8, 8, 128), Shape(1, 9, 8, 8, 80, interleaved=True)]
+    "shape",
+    [
+        Shape(1, 9, 8, 8, 6),
+        Shape(1, 9, 8, 8, 80),
+        Shape(1, 9, 8, 8, 128),
+        Shape(1, 9, 8, 8, 112, interleaved=True),
+    ],
 )
 def test_other_sweeps_prefetch_nothing(shape, monkeypatch):
     assert prefetched_by(shape, monkeypatch)[0] == set()
 
 
 def test_tables_without_channels_are_not_prefetched(monkeypatch):
-    addresses, given = prefetched_by(Shape(1, 9, 8, 8, 80, rotated=0), monkeypatch)
+    addresses, given = prefetched_by(Shape(1, 9, 8, 8, 112, rotated=0), monkeypatch)
     last_tokens = [given[name][0, -1] for name in ("q", "k", "dq_out", "dk_out")]
     heads = [head for token in last_tokens for head in token]
-    assert addresses == {head[channel].data_ptr() for head in heads for channel in (0, 32, 64, 79)}
+    assert addresses == {head[channel].data_ptr() for head in heads for channel in (0, 32, 64, 96)}

@@ -91,5 +91,6 @@ def test_latent_attention_fits_every_target_and_loads_16_bytes_at_a_time(tmp_pat
 def test_tall_programs_narrow_heads_and_wide_ones_in_fp8_do_not_spill(tmp_path):
     (tmp_path / "cases.py").write_text(CROWDED)
     built = build(tmp_path / "cases.py", ["sm_90"])
-    attention = [kernel for kernel in built.kernels if kernel.kernel == "attention_kernel"]
+    attention = [kernel for kernel in built.kernels if "attention" in kernel.kernel]
     assert [kernel.spill_bytes for kernel in attention] == [0] * 6
+    assert sum(kernel.kernel == "tall_attention_kernel" for kernel in attention) == 3

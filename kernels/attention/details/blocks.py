@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from ...common.integers import next_power_of_2
 from ...runtime.hardware import Hardware
-from .shapes import PART_DIM, QUARTER_VALUES, Problem
+from .shapes import PART_DIM, QUARTER_VALUES, WARPGROUP_ROWS, Problem
 
 # Of K; with V, 32 KiB of bf16. Two such tiles in flight on each multiprocessor saturate memory, and
 # four are 2% slower.
 _TILE_VALUES = 8192
-_WARPGROUP_ROWS = 64  # what Hopper's fast matrix instruction takes
-_WARP_ROWS = 16  # what the older one takes
+_WARPGROUP_ROWS = WARPGROUP_ROWS.value
+_WARP_ROWS = 16  # what the older matrix instruction takes
 _MOST_ACCUMULATORS = 64 * 256  # half of the registers of four warps
 _MOST_FP8_ACCUMULATORS = 32 * 128  # with which two programs fit on a multiprocessor
 

@@ -14,7 +14,7 @@ from ..hopper.schedule import hopper_schedule_for
 from .kernel import attention_kernel
 from .merge_kernel import merge_kernel
 from .schedule import Schedule, schedule_for
-from .shapes import Problem
+from .shapes import WARPGROUP_ROWS, Problem
 
 
 def launch_attention(
@@ -45,7 +45,9 @@ def launch_attention(
     if table is not None and table.numel() == 0:
         table = allocate(table, (1, 1))  # a row's first entry is read even if it has no keys
     sequences = problem.sequences
-    problem = problem._replace(sequences=max(sequences, 1), bf16=q.dtype == torch.bfloat16)
+    problem = problem._replace(
+        sequences=max(sequences, 1), has_prefix=prefix is not None, bf16=q.dtype == torch.bfloat16
+    )
     tokens = 0 if starts is None else len(q)
     inputs: dict[str, Any] = {
         "q": rows_of(q),
@@ -112,9 +114,9 @@ def _workspace(schedule: Schedule, like: Tensor) -> Tensor:
 def _merge(schedule: Schedule, tokens: int, hardware: Hardware, common: dict[str, Any]) -> None:
     if schedule.merge_jobs or tokens:
         # It needs over 128 registers with many drafts, and with some ptxas for sm_89 and sm_100.
-        is_lean = hardware.hopper and not (
-            schedule.tiling.ragged and schedule.tiling.row_blocks > 1
-        )
+        tiling = schedule.tiling
+        has_many = tiling.group_rows > min(tiling.block_rows, WARPGROUP_ROWS.value)
+        is_lean = hardware.hopper and not (tiling.ragged and has_many)
         launch(
             merge_kernel,
             tokens + schedule.merge_jobs * schedule.merge_tile.programs_per_job(schedule.tiling),

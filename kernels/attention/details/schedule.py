@@ -77,13 +77,13 @@ def _schedule(problem: Problem, blocks: Blocks, balanced: bool, hardware: Hardwa
         slots=slots,
         merge_jobs=jobs,
         # From the room and not the shares, so that a new length compiles nothing.
-        merge_tile=_merge_tile(tiling, jobs, room, hardware),
+        merge_tile=merge_tile_for(tiling, jobs, room, hardware),
         starts_early=blocks.starts_early,
         warps=blocks.warps,
     )
 
 
-def _merge_tile(tiling: Tiling, jobs: int, most_shares: int, hardware: Hardware) -> MergeTile:
+def merge_tile_for(tiling: Tiling, jobs: int, most_shares: int, hardware: Hardware) -> MergeTile:
     """Take as many slots at once as leaves every program resident beside the first launch."""
     for slots, least_shares in ((128, 34), (16, 10), (8, 6)):
         tile = MergeTile.of(slots, tiling)

@@ -9,6 +9,7 @@ from ...common.integers import ceil_div, next_power_of_2
 from .state import STATISTICS
 
 PART_DIM = 128  # the most channels of Q and K that one load takes
+WARPGROUP_ROWS = tl.constexpr(64)  # what Hopper's fast matrix instruction takes
 # The most output values with which a quarter of a multiprocessor's registers will do.
 QUARTER_VALUES = tl.constexpr(1024)
 # Up to this much K and V, one program is done sooner than several and a merge.
@@ -30,6 +31,7 @@ class Problem(NamedTuple):
     keys_innermost: bool = False  # of V
     key_granule: int = 1  # every run of keys that is read starts and ends on a multiple of this
     ragged: bool = False  # sequences have up to `queries` queries, packed one after the other
+    has_prefix: bool = False  # of keys that are always visible
     bf16: bool = False  # q's dtype
     fp8: bool = False  # the cache's dtype; `itemsize` is q's
     latent_dim: int = 0  # of a key whose first `head_dim` channels are also its value
@@ -56,6 +58,11 @@ class Problem(NamedTuple):
     def most_bytes(self) -> int:
         """Count the most bytes of K and V, for one KV head of one sequence."""
         return self.most_keys * (self.latent_dim or 2 * self.head_dim) * self.cache_itemsize
+
+    @property
+    def all_bytes(self) -> int:
+        """Count the most bytes of K and V for the whole call."""
+        return self.sequences * self.kv_heads * self.most_bytes
 
     @property
     def has_paged_window(self) -> bool:

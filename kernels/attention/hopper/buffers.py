@@ -22,10 +22,10 @@ WIDE = gl.constexpr(512)  # channels of a value
 SLOTS = gl.constexpr(2)
 # For one warpgroup. Eight threads copy 128 bytes of a row.
 COPIES = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0]))
-_OPERAND = gl.constexpr(gl.NVMMASharedLayout(128, 16, rank=2))
-_VECTOR = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [0]))
+OPERAND = gl.constexpr(gl.NVMMASharedLayout(128, 16, rank=2))
+VECTOR = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [0]))
 # Triton 3.6 has only the long name, and 3.9 refuses it.
-_async_load = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
+async_load = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
 
 
 class RowBuffers(NamedTuple):
@@ -43,15 +43,15 @@ class Message(NamedTuple):
 
 @gluon.jit
 def allocate_rows(DTYPE: gl.constexpr, COUNT: gl.constexpr, ROWS: gl.constexpr):
-    wide = gl.allocate_shared_memory(DTYPE, [COUNT, ROWS, WIDE], _OPERAND)
-    return RowBuffers(wide, gl.allocate_shared_memory(DTYPE, [COUNT, ROWS, TILE], _OPERAND))
+    wide = gl.allocate_shared_memory(DTYPE, [COUNT, ROWS, WIDE], OPERAND)
+    return RowBuffers(wide, gl.allocate_shared_memory(DTYPE, [COUNT, ROWS, TILE], OPERAND))
 
 
 @gluon.jit
 def allocate_message(DTYPE: gl.constexpr, ROWS: gl.constexpr):
-    weights = gl.allocate_shared_memory(DTYPE, [ROWS, TILE], _OPERAND)
-    first = gl.allocate_shared_memory(gl.float32, [ROWS], _VECTOR)
-    return Message(weights, first, gl.allocate_shared_memory(gl.float32, [ROWS], _VECTOR))
+    weights = gl.allocate_shared_memory(DTYPE, [ROWS, TILE], OPERAND)
+    first = gl.allocate_shared_memory(gl.float32, [ROWS], VECTOR)
+    return Message(weights, first, gl.allocate_shared_memory(gl.float32, [ROWS], VECTOR))
 
 
 @gluon.jit
@@ -82,10 +82,10 @@ def start_copy(buffers, slot, rows, index, is_row, WIDTH: gl.constexpr):
     slot &= buffers.wide.shape[0] - 1
     start = row_start(rows, index)
     channel = gl.arange(0, WIDE, gl.SliceLayout(0, COPIES))[None, :]
-    _async_load(buffers.wide.index(slot), start + channel, is_row)
+    async_load(buffers.wide.index(slot), start + channel, is_row)
     if WIDTH > WIDE:
         channel = WIDE + gl.arange(0, TILE, gl.SliceLayout(0, COPIES))[None, :]
-        _async_load(buffers.rest.index(slot), start + channel, is_row)
+        async_load(buffers.rest.index(slot), start + channel, is_row)
 
 
 @gluon.jit

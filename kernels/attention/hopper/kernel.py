@@ -5,8 +5,6 @@ the channels between programs, each of which computes every score. Here three gr
 through the same tiles: one loads them, one computes their weights, and one sums the values.
 """
 
-from typing import Any, NamedTuple
-
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import async_copy
@@ -14,16 +12,12 @@ from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from ...common.rows import row_start
-from ..details.bundles import Extent, Place, Results, State, Walk
+from ..details.bundles import Extent, Results, State
 from ..details.keys import (
-    BLOCK_SEQUENCES,
     EXTENT_COUNTS,
-    keys_of_tile,
-    locate_share,
-    sequence_of,
     tiles_of,
 )
-from ..details.queries import head_and_query, index_of, place_in
+from ..details.queries import head_and_query, index_of
 from ..details.scores import scores_of
 from ..details.state import STATISTICS, load_sinks, store_partial, store_result, weigh
 from .buffers import (
@@ -49,18 +43,7 @@ from .products import (
     start_sums,
     sums_layout,
 )
-
-# Each warp has all of them, so that their sums need no barrier.
-_SEQUENCES = gl.constexpr(gl.BlockedLayout([4], [32], [8], [0]))
-
-
-class Work(NamedTuple):
-    """What a program does, which each of its three groups of warps follows."""
-
-    walk: Any
-    extent: Any
-    kv_head: Any
-    first_row: Any
+from .work import Work, find_keys, goes_on, locate_program, next_piece, place_of
 
 
 @gluon.jit(do_not_specialize=[*EXTENT_COUNTS, "shares", "pages"])
@@ -72,14 +55,9 @@ def hopper_attention_kernel(
     gdc_wait()
     gdc_launch_dependents()  # only now, since the merge reads the lengths before it waits
     ROWS: gl.constexpr = TILING.block_rows
-    program = gl.program_id(0)
-    first_row = program % TILING.row_blocks * ROWS
-    program //= TILING.row_blocks
-    kv_head, share = program % TILING.kv_heads, program // TILING.kv_heads
-
     extent = Extent(lengths, sequences, capacity, prefix, window, first_keys, starts, tokens)
-    lanes = gl.arange(0, BLOCK_SEQUENCES, _SEQUENCES)
-    work = Work(locate_share(share, shares, extent, TILING, lanes), extent, kv_head, first_row)
+    share, walk, kv_head, first_row = locate_program(extent, shares, TILING)
+    work = Work(walk, extent, kv_head, first_row)
 
     DTYPE: gl.constexpr = q[0].dtype.element_ty
     # Each has its buffers, a barrier that says they are full, and one that says they are free.
@@ -102,52 +80,13 @@ def hopper_attention_kernel(
 
 
 @gluon.jit
-def _next_piece(walk, work, TILING: gl.constexpr):
-    """A sequence, its tiles that are this program's, where to stop reading, and the walk on."""
-    batch, first, left = walk
-    sequence = sequence_of(batch, work.extent, TILING)
-    end = gl.minimum(first + left, tiles_of(sequence, TILING))
-    stop = end
-    if TILING.ragged and TILING.row_blocks > 1:
-        stop = gl.where(head_and_query(work.first_row, TILING)[1] < sequence.queries, end, first)
-    return sequence, first, end, stop, Walk(batch + 1, first * 0, left - (end - first))
-
-
-@gluon.jit
-def _goes_on(walk, work):
-    return (walk.left > 0) & (walk.batch < work.extent.sequences)
-
-
-@gluon.jit
-def _place_of(work, sequence, LAYOUT: gl.constexpr, TILING: gl.constexpr):
-    row_in_group = work.first_row + gl.arange(0, TILING.block_rows, gl.SliceLayout(1, LAYOUT))
-    row = work.kv_head * TILING.group_rows + row_in_group
-    return place_in(sequence, Place(row, row_in_group < TILING.group_rows, 0), TILING)
-
-
-@gluon.jit
-def _find_keys(work, sequence, tile, table, pages, LAYOUT: gl.constexpr, TILING: gl.constexpr):
-    """A tile's keys, their pages, and whether each exists."""
-    batch, length, skipped, _, _ = sequence
-    key = keys_of_tile(tile, work.extent.prefix, skipped, TILING, gl.arange(0, TILE, LAYOUT))
-    page, exists = batch, key < length
-    if table is not None:
-        asked = skipped + tile * TILE if TILING.page_run == TILE else key
-        entry = asked.to(gl.uint32) // TILING.page_size
-        page = gl.load(row_start(table, (batch,)) + entry, asked < length, other=-1)
-        exists &= (page >= 0) & (page < pages)
-        page = page.to(gl.int32)
-    return key, page, exists
-
-
-@gluon.jit
 def _load_tiles(work, tiles, k, v, table, pages, TILING: gl.constexpr):
     walk, turn = work.walk, 0
-    while _goes_on(walk, work):
-        sequence, first, _, stop, walk = _next_piece(walk, work, TILING)
+    while goes_on(walk, work):
+        sequence, first, _, stop, walk = next_piece(walk, work, TILING)
         for tile in range(first, stop):
             ROWS: gl.constexpr = gl.SliceLayout(1, COPIES)
-            key, page, exists = _find_keys(work, sequence, tile, table, pages, ROWS, TILING)
+            key, page, exists = find_keys(work, sequence, tile, table, pages, ROWS, TILING)
             if table is not None:
                 key = key.to(gl.uint32) % TILING.page_size
             index = (key * 0 + page)[:, None], work.kv_head, key[:, None]
@@ -175,12 +114,12 @@ def _weigh_keys(
     scale, softcap, bias = terms
     SCORES: gl.constexpr = scores_layout(TILING.block_rows)
     walk, turn, messages = work.walk, 0, 0
-    while _goes_on(walk, work):
-        sequence, first, _, stop, walk = _next_piece(walk, work, TILING)
-        copied = _place_of(work, sequence, COPIES, TILING)
+    while goes_on(walk, work):
+        sequence, first, _, stop, walk = next_piece(walk, work, TILING)
+        copied = place_of(work, sequence, COPIES, TILING)
         index = index_of(sequence, copied.row[:, None], TILING)
         start_copy(queries, turn, q, index, copied.is_row[:, None], TILING.key_dim)
-        place = _place_of(work, sequence, SCORES, TILING)
+        place = place_of(work, sequence, SCORES, TILING)
         head, query = head_and_query(place.row, TILING)
         if bias is not None:
             row_bias = gl.load(row_start(bias, (sequence.batch,)) + head, place.is_row, other=0.0)
@@ -194,7 +133,7 @@ def _weigh_keys(
             zero = turn >> 31  # with a plain 0, every product's address would be kept in a register
             products = start_scores(queries, buffers, turn & (SLOTS - 1), zero, TILING.key_dim)
             COLUMNS: gl.constexpr = gl.SliceLayout(0, SCORES)
-            key, _page, exists = _find_keys(work, sequence, tile, table, pages, COLUMNS, TILING)
+            key, _page, exists = find_keys(work, sequence, tile, table, pages, COLUMNS, TILING)
             products = finish_scores(products, TILING.block_rows)
             if STEP == 2:
                 signal(free, turn)
@@ -228,8 +167,8 @@ def _sum_values(
     ROWS: gl.constexpr = gl.SliceLayout(1, SUMS)
     COLUMNS: gl.constexpr = gl.SliceLayout(0, SUMS)
     walk, turn, messages = work.walk, STEP - 1, 0
-    while _goes_on(walk, work):
-        sequence, first, end, stop, walk = _next_piece(walk, work, TILING)
+    while goes_on(walk, work):
+        sequence, first, end, stop, walk = next_piece(walk, work, TILING)
         weighted = start_sums(TILING.block_rows)
         for _tile in range(first, stop):
             wait_for(sent, messages)
@@ -245,7 +184,7 @@ def _sum_values(
             turn += STEP
             messages += 1
         weighted = finish_sums(weighted, TILING.block_rows)
-        place = _place_of(work, sequence, SUMS, TILING)
+        place = place_of(work, sequence, SUMS, TILING)
         sink = load_sinks(results.sinks, place, TILING)
         wait_for(sent, messages)
         state = State(message.shrink_or_top.load(ROWS), message.total.load(ROWS), weighted)

@@ -1,4 +1,4 @@
-"""Launching the Hopper kernel, if the installed Triton can compile it. Gluon is experimental."""
+"""Launching a Hopper kernel, if the installed Triton can compile it. Gluon is experimental."""
 
 import warnings
 from typing import Any
@@ -10,6 +10,8 @@ from ...common.rows import Rows
 from ...runtime.hardware import Hardware
 from ...runtime.launch import launch, run_kernel
 from ..details.schedule import Schedule
+from .schedule import is_wide
+from .tall_schedule import tall_constants
 
 _has_failed = False
 
@@ -25,15 +27,16 @@ def try_launch(
     schedule: Schedule, device: torch.device, hardware: Hardware, arguments: dict[str, Any]
 ) -> bool:
     global _has_failed
-    arguments = arguments | {"num_warps": 8, "maxnreg": schedule.registers, "launch_pdl": True}
+    options = {"num_warps": schedule.warps, "maxnreg": schedule.registers, "launch_pdl": True}
+    arguments = arguments | options | ({} if is_wide(schedule) else tall_constants(schedule))
     try:
-        _refuse_unfit(launch(_kernel(), schedule.programs, device, **arguments), hardware)
+        _refuse_unfit(launch(_kernel(schedule), schedule.programs, device, **arguments), hardware)
     except Exception as error:  # a change to Gluon can raise anything, from the import onwards
-        if _compiles(arguments, hardware):
+        if _compiles(schedule, arguments, hardware):
             raise  # the launch failed, as after an earlier fault on the device
         warnings.warn(
-            f"Triton {triton.__version__} cannot compile kernelgate's Hopper kernel for attention "
-            f"over 512 channels, so the slower plain kernel runs: {_first_cause(error)}",
+            f"Triton {triton.__version__} cannot compile kernelgate's Hopper kernel for attention, "
+            f"so the slower plain kernel runs: {_first_cause(error)}",
             RuntimeWarning,
             stacklevel=1,
         )
@@ -41,15 +44,19 @@ def try_launch(
     return not _has_failed
 
 
-def _kernel() -> Any:
-    from .kernel import hopper_attention_kernel
+def _kernel(schedule: Schedule) -> Any:
+    if is_wide(schedule):
+        from .kernel import hopper_attention_kernel
 
-    return hopper_attention_kernel
+        return hopper_attention_kernel
+    from .tall_kernel import tall_attention_kernel
+
+    return tall_attention_kernel
 
 
-def _compiles(arguments: dict[str, Any], hardware: Hardware) -> bool:
+def _compiles(schedule: Schedule, arguments: dict[str, Any], hardware: Hardware) -> bool:
     try:
-        _refuse_unfit(run_kernel(_kernel(), (1,), arguments, only_compile=True), hardware)
+        _refuse_unfit(run_kernel(_kernel(schedule), (1,), arguments, only_compile=True), hardware)
     except Exception:
         return False
     return True

@@ -12,7 +12,7 @@ from .buffers import TILE, WIDE
 
 
 @gluon.constexpr_function
-def _product_layout(warps, columns):
+def product_layout(warps, columns):
     return gl.NVMMADistributedLayout([3, 0], warps, [16, columns, 16])
 
 
@@ -20,7 +20,7 @@ def _product_layout(warps, columns):
 def scores_layout(rows):
     """Each row lies in one warp, so that its softmax needs no barrier."""
     if rows == 64:
-        return _product_layout([4, 1], 64)
+        return product_layout([4, 1], 64)
     return gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
 
 
@@ -29,16 +29,24 @@ def sums_layout(rows):
     """Lay sums out for storing whole 32-byte sectors: 5 µs less with 128 heads on an H100."""
     if rows < 64:
         return gl.BlockedLayout([1, 4], [1, 32], [8, 1], [1, 0])
-    # The product's layout, after neighbouring threads have swapped a pair of channels.
-    registers = [[0, 1], [0, 2], [0, 16], [8, 0], [0, 32], [0, 64], [0, 256]]
-    threads, warps = [[0, 8], [0, 4], [1, 0], [2, 0], [4, 0]], [[16, 0], [32, 0], [0, 128]]
-    return gl.DistributedLinearLayout(registers, threads, warps, [], [64, 512])
+    return stored_layout(512)
+
+
+@gluon.constexpr_function
+def stored_layout(channels):
+    """That of 64 rows of sums, after neighbouring threads have swapped a pair of channels."""
+    of_warps = [128] if channels == 512 else []  # two warpgroups share so many
+    further = [[0, x] for x in (32, 64, 128, 256) if x < channels and x not in of_warps]
+    registers = [[0, 1], [0, 2], [0, 16], [8, 0], *further]
+    threads = [[0, 8], [0, 4], [1, 0], [2, 0], [4, 0]]
+    warps = [[16, 0], [32, 0], *([0, x] for x in of_warps)]
+    return gl.DistributedLinearLayout(registers, threads, warps, [], [64, channels])
 
 
 @gluon.jit
 def start_scores(queries, keys, slot, zero, WIDTH: gl.constexpr):
     ROWS: gl.constexpr = queries.wide.shape[1]
-    products = gl.zeros([TILE, ROWS], gl.float32, _product_layout([4, 1], ROWS))
+    products = gl.zeros([TILE, ROWS], gl.float32, product_layout([4, 1], ROWS))
     for part in gl.static_range(1 + (WIDTH > WIDE)):
         first, second = queries[part].index(zero), keys[part].index(slot + zero)
         if ROWS < TILE:
@@ -60,9 +68,9 @@ def finish_scores(products, ROWS: gl.constexpr):
 @gluon.jit
 def start_sums(ROWS: gl.constexpr):
     if ROWS < TILE:
-        sums = gl.full([WIDE, ROWS], 0.0, gl.float32, _product_layout([8, 1], ROWS))
+        sums = gl.full([WIDE, ROWS], 0.0, gl.float32, product_layout([8, 1], ROWS))
     else:
-        sums = gl.full([ROWS, WIDE], 0.0, gl.float32, _product_layout([4, 2], 128))
+        sums = gl.full([ROWS, WIDE], 0.0, gl.float32, product_layout([4, 2], 128))
     return sums
 
 

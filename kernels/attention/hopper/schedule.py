@@ -1,4 +1,4 @@
-"""When the Hopper kernel runs, and how its call is cut into programs.
+"""When a Hopper kernel runs, and how a call over 512 channels is cut into programs.
 
 The times here are an H100's, for latents of 576 in bf16 with 16 heads unless they say otherwise.
 """
@@ -7,6 +7,7 @@ from ...common.integers import ceil_div, next_power_of_2
 from ...runtime.hardware import Hardware
 from ..details.schedule import MergeTile, Schedule, balanced_shares, schedule_for
 from ..details.shapes import Problem, Tiling
+from .tall_schedule import tall_schedule_for
 
 _CHANNELS = 512
 _KEYS = 64
@@ -18,9 +19,11 @@ _MOST_MERGE_SLOTS = 64
 
 
 def hopper_schedule_for(problem: Problem, hardware: Hardware) -> Schedule | None:
-    """If the Hopper kernel can do this call, and is the faster one."""
-    is_wide = problem.head_dim == _CHANNELS and problem.latent_dim in (0, 512, 576)
-    fits = is_wide and problem.cache_itemsize == 2 and not problem.keys_innermost
+    """If a Hopper kernel can do this call, and is the faster one."""
+    if problem.block_dim < _CHANNELS:
+        return tall_schedule_for(problem, hardware)
+    has_width = problem.head_dim == _CHANNELS and problem.latent_dim in (0, 512, 576)
+    fits = has_width and problem.cache_itemsize == 2 and not problem.keys_innermost
     if not (hardware.hopper and fits and problem.splittable and _is_faster(problem, hardware)):
         return None
     rows = _rows_per_program(problem, hardware)
@@ -47,7 +50,13 @@ def hopper_schedule_for(problem: Problem, hardware: Hardware) -> Schedule | None
         merge_jobs=min(problem.sequences, shares - 1),
         merge_tile=_merge_tile(ceil_div(shares, problem.sequences), partial_itemsize),
         partial_itemsize=partial_itemsize,
+        warps=8,
     )
+
+
+def is_wide(schedule: Schedule) -> bool:
+    """Whether it is for the kernel over 512 channels, and not for the tall one."""
+    return schedule.tiling.block_channels == _CHANNELS
 
 
 def _is_faster(problem: Problem, hardware: Hardware) -> bool:
@@ -57,7 +66,7 @@ def _is_faster(problem: Problem, hardware: Hardware) -> bool:
         # 11.4 against 12.6 µs for 8,192 keys, but 7.7 against 7.3 for 512. The plain kernel starts
         # sooner still if it has no lengths to read.
         least_bytes = (32 if problem.lengths_vary else 256) * 1024 * hardware.multiprocessors
-        return plain.slots > 0 and _bytes_read(problem) > least_bytes
+        return plain.slots > 0 and problem.all_bytes > least_bytes
     if plain.tiling.block_rows < _MOST_ROWS:
         return False  # so few keys that tall programs would mostly write partial states
     # With 128 heads, 41.8 against 47.0 µs for 32 × 1,152 keys, but 31.1 against 29.5 for 32 × 640.
@@ -66,16 +75,12 @@ def _is_faster(problem: Problem, hardware: Hardware) -> bool:
     return plain.slots > 0 or hardware.fast_memory or not is_short
 
 
-def _bytes_read(problem: Problem) -> int:
-    return problem.sequences * problem.kv_heads * problem.most_bytes
-
-
 def _rows_per_program(problem: Problem, hardware: Hardware) -> int:
     rows = min(max(next_power_of_2(problem.group_rows), _LEAST_ROWS), _MOST_ROWS)
     # Two short programs load each key twice, but finish sooner after the last one has come:
     # 22.3 against 24.2 µs for 32,768 keys and two queries. Each sequence should still have a pair.
     most_bytes = (320 if hardware.fast_memory else 640) * 1024 * hardware.multiprocessors
-    is_short = _bytes_read(problem) <= most_bytes
+    is_short = problem.all_bytes <= most_bytes
     has_room = 2 * problem.sequences * problem.kv_heads <= hardware.multiprocessors
     return _LEAST_ROWS if rows < _MOST_ROWS and is_short and has_room else rows
 

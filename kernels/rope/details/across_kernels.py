@@ -26,6 +26,7 @@ class Chunking(NamedTuple):
     block_heads: int  # of a chunk
     block_dim: int
     warps: int
+    reloads: bool = False  # after its sums, the backward pass reads sources and weights again
 
 
 @triton.jit
@@ -156,6 +157,13 @@ def _sweep(part, tables, norm, counts, stripe, stripes, HEADS: tl.constexpr, C: 
             square_sum, along_sum = tl.split(tl.sum(tl.sum(tl.join(squares, along), 1), 0))
             scale = reciprocal_root(square_sum, norm.eps, HEADS * C.head_dim)
             slope = along_sum * (scale * scale / (HEADS * C.head_dim))
+            if C.reloads:
+                zero_at_run_time = (
+                    number >> 31
+                )  # or the compiler would keep the first loads' values
+                again = token[0], token[1] + zero_at_run_time
+                sources = _load_chunks(part.source, part.source_step, again, HEADS, C)
+                weights = _load_chunks(part.weight + 16 * zero_at_run_time, None, None, HEADS, C)
             gradients, new_sums = (), ()
             for place in tl.static_range(2 * CHUNKS):
                 x, scaled = widen(sources[place // 2][place % 2]), turned[place] * scale

@@ -15,7 +15,16 @@ from triton.language.extra.cuda import gdc_launch_dependents
 from ...common.arithmetic import reciprocal_root, widen
 from ...common.prefetch import prefetch_rows
 from ...common.rows import LENGTH_NAMES, Rows, batch_and_row, row_start, tile_origin
-from .lanes import load_angles, load_lanes, offset_weight, rotate_lanes, store_lanes
+from .lanes import offset_weight
+from .spans import (
+    load_angles_of_spans,
+    load_spans,
+    rotate_span,
+    span_dim,
+    store_span,
+    sums_of_products,
+    widen_spans,
+)
 
 
 class Swept(NamedTuple):
@@ -53,27 +62,29 @@ def _sweep_heads(
         and tables.sin_step is None
     )
     first_token, token_step, tile_token = walk
+    SPANS: tl.constexpr = 1 + (HEAD_DIM > BLOCK_D)
+    weights, sums = (), ()
     if part.weight is not None:
-        w_a, w_b = load_lanes(part.weight, None, head >= 0, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED)
-        w_a, w_b = offset_weight(w_a, norm.weight_offset), offset_weight(w_b, norm.weight_offset)
-    dw_a = tl.zeros((head.shape[0], BLOCK_D // 2), tl.float32)
-    dw_b = tl.zeros((head.shape[0], BLOCK_D // 2), tl.float32)
+        loaded = load_spans(part.weight, None, head >= 0, ROTATED, TILING)
+        for SPAN in tl.static_range(SPANS):
+            w_a, w_b = loaded[SPAN]
+            weights += (
+                (offset_weight(w_a, norm.weight_offset), offset_weight(w_b, norm.weight_offset)),
+            )
+    for SPAN in tl.static_range(SPANS):
+        sums += ((_zeros(head, SPAN, TILING), _zeros(head, SPAN, TILING)),)
     for origin in tl.range(first_token, tokens, token_step, num_stages=1):
         token = origin + tile_token
         inside = token < tokens
         batch, row = batch_and_row(token, length, reciprocal, shift)
         start = row_start(part.incoming, (batch, row, head))
-        a, b = load_lanes(
-            start, part.incoming_step, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED
-        )
+        incoming = load_spans(start, part.incoming_step, inside, ROTATED, TILING)
         if part.weight is not None:
             start = row_start(part.source, (batch, row, head))
-            x_a, x_b = load_lanes(
-                start, part.source_step, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED
-            )
-        cosine, sine = load_angles(tables, (batch, row), inside, ROTATED, BLOCK_D)
-        # Idle lanes leave too few bytes in flight. On an H100 this gains 4 to 8% with heads of 72
-        # to 96. Full lanes gain nothing, pairs lose 35%, and narrow or strided heads would spill.
+            source = load_spans(start, part.source_step, inside, ROTATED, TILING)
+        angles = load_angles_of_spans(tables, (batch, row), inside, TILING)
+        # Idle lanes leave too few bytes in flight. On an H100 this gains 4 to 8% with padded
+        # heads. Full lanes gain nothing, pairs lose 35%, and narrow or strided heads would spill.
         if IS_DENSE and HEAD_DIM > 64 and HEAD_DIM < BLOCK_D and not INTERLEAVED:
             upcoming = tl.minimum(token + token_step, tokens - 1)
             batch_after, row_after = batch_and_row(upcoming, length, reciprocal, shift)
@@ -83,27 +94,68 @@ def _sweep_heads(
             _prefetch_any(tables.cos, after[:2], ROTATED // 2)
             _prefetch_any(tables.sin, after[:2], ROTATED // 2)
 
-        # With the channels changed round, the same rotation turns the other way.
-        b, a = rotate_lanes(widen(b), widen(a), cosine, sine, HEAD_DIM, ROTATED)
+        gradients = _turned_back(incoming, angles, TILING)
         if part.weight is not None:
-            x_a, x_b = widen(x_a), widen(x_b)
-            squares = tl.sum(x_a * x_a + x_b * x_b, 1, keep_dims=True)
-            # With an eps of 0, a row past the end would put NaN in the weight's gradient.
-            scale = tl.where(inside, reciprocal_root(squares, norm.eps, HEAD_DIM), 0.0)
-            x_a, x_b = x_a * scale, x_b * scale
-            dw_a += a * x_a
-            dw_b += b * x_b
-            a, b = a * w_a, b * w_b
-            along = tl.sum(a * x_a + b * x_b, 1, keep_dims=True) * (1.0 / HEAD_DIM)
-            a, b = (a - x_a * along) * scale, (b - x_b * along) * scale
+            gradients, sums = _through_the_norm(
+                gradients, source, weights, sums, norm.eps, inside, HEAD_DIM
+            )
         if part.target is not None:
             start = row_start(part.target, (batch, row, head))
-            store_lanes(start, a, b, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED)
+            _store(start, gradients, inside, TILING)
     if partials is not None:
-        store_lanes(
-            partials, tl.sum(dw_a, 0, keep_dims=True), tl.sum(dw_b, 0, keep_dims=True),
-            tl.full((1, 1), True, tl.int1), HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED,
-        )  # fmt: skip
+        totals = ()
+        for SPAN in tl.static_range(SPANS):
+            dw_a = tl.sum(sums[SPAN][0], 0, keep_dims=True)
+            totals += ((dw_a, tl.sum(sums[SPAN][1], 0, keep_dims=True)),)
+        _store(partials, totals, tl.full((1, 1), True, tl.int1), TILING)
+
+
+@triton.jit
+def _zeros(head, SPAN: tl.constexpr, TILING: tl.constexpr):
+    return tl.zeros(
+        (head.shape[0], span_dim(SPAN, TILING.head_dim, TILING.block_dim) // 2), tl.float32
+    )
+
+
+@triton.jit
+def _store(start, spans, mask, TILING: tl.constexpr):
+    for SPAN in tl.static_range(len(spans)):
+        store_span(start, spans[SPAN][0], spans[SPAN][1], mask, SPAN, TILING.rotated, TILING)
+
+
+@triton.jit
+def _turned_back(incoming, angles, TILING: tl.constexpr):
+    gradients = ()
+    for SPAN in tl.static_range(len(incoming)):
+        a, b = incoming[SPAN]
+        # With the channels changed round, the same rotation turns the other way.
+        b, a = rotate_span(widen(b), widen(a), angles, SPAN, TILING)
+        gradients += ((a, b),)
+    return gradients
+
+
+@triton.jit
+def _through_the_norm(gradients, source, weights, sums, eps, inside, HEAD_DIM: tl.constexpr):
+    """Give the source's gradients, and the weight's `sums` with this tile's terms."""
+    source = widen_spans(source)
+    squares = sums_of_products(source, source)
+    scales, normed, weighted, new_sums, results = (), (), (), (), ()
+    for SPAN in tl.static_range(len(source)):
+        # With an eps of 0, a row past the end would put NaN in the weight's gradient.
+        scale = tl.where(inside, reciprocal_root(squares[SPAN], eps, HEAD_DIM), 0.0)
+        a, b = gradients[SPAN]
+        x_a, x_b = source[SPAN][0] * scale, source[SPAN][1] * scale
+        scales += (scale,)
+        normed += ((x_a, x_b),)
+        new_sums += ((sums[SPAN][0] + a * x_a, sums[SPAN][1] + b * x_b),)
+        weighted += ((a * weights[SPAN][0], b * weights[SPAN][1]),)
+    products = sums_of_products(weighted, normed)
+    for SPAN in tl.static_range(len(source)):
+        a, b = weighted[SPAN]
+        x_a, x_b = normed[SPAN]
+        along = products[SPAN] * (1.0 / HEAD_DIM)
+        results += (((a - x_a * along) * scales[SPAN], (b - x_b * along) * scales[SPAN]),)
+    return results, new_sums
 
 
 @triton.jit(do_not_specialize=["tokens", *LENGTH_NAMES, "stripes"])
@@ -114,7 +166,7 @@ def _norm_rope_heads_backward(
     Q_HEADS: tl.constexpr = TILING.q_heads
     BLOCK_TOKENS: tl.constexpr = TILING.block_tokens
     BLOCK_HEADS: tl.constexpr = TILING.block_heads
-    BLOCK_D: tl.constexpr = TILING.block_dim
+    BLOCK_D: tl.constexpr = triton.next_power_of_2(TILING.head_dim)  # of a partial sum
     # A program keeps its heads, so one weight and one accumulator serve it throughout.
     first_token, first_head = tile_origin(TILING.heads, BLOCK_TOKENS, BLOCK_HEADS)
     tile_row = tl.arange(0, BLOCK_TOKENS * BLOCK_HEADS)[:, None]

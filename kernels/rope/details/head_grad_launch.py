@@ -13,6 +13,7 @@ from ...runtime.replay.plan import allocate
 from .head_grad_kernel import Swept, _norm_rope_heads_backward
 from .head_kernel import HeadTiling, Norm, tables_of
 from .lanes import channel_step
+from .spans import block_dim_for
 from .weight_gradients import Sums, add_weight_gradients
 
 # As many programs as an SM's registers hold, each with one 16-byte load per thread for each half.
@@ -75,9 +76,11 @@ def norm_rope_heads_backward(
     device, heads = q.incoming.device, q.heads + k.heads
     if heads == 0:
         return
-    block_d = next_power_of_2(head_dim)
+    block_d = block_dim_for(head_dim, q.incoming.element_size(), interleaved)
     lanes = block_d if interleaved else block_d // 2
-    rows = _WARPS * 32 * _THREAD_BYTES // (lanes * q.incoming.element_size())
+    # Two spans share their sums, which in one warp takes no barrier. That gains 2 to 6% on an H200.
+    warps = 1 if block_d < head_dim else _WARPS
+    rows = warps * 32 * _THREAD_BYTES // (lanes * q.incoming.element_size())
     tiles = HeadTiles.of(max(rows, 1), _MOST_TILE_HEADS, q.heads, k.heads)
     programs = _PROGRAMS_FOR_PAIRS if interleaved else _PROGRAMS_PER_MULTIPROCESSOR
     registers = hardware.early_loads()
@@ -85,12 +88,14 @@ def norm_rope_heads_backward(
     if interleaved and hardware.hopper and all(map(_is_lean, given)):
         programs = _PROGRAMS_FOR_LEAN_PAIRS
         registers = hardware.early_loads(_REGISTERS_FOR_LEAN_PAIRS)
-    resident = hardware.multiprocessors * programs
+    resident = hardware.multiprocessors * programs * _WARPS // warps
     stripes = min(
         max(resident // (heads // tiles.heads), 1), ceil_div(batch * length, tiles.tokens)
     )
 
-    q_sums, k_sums = (part.sums(stripes * part.heads // tiles.heads, block_d) for part in (q, k))
+    q_sums, k_sums = (
+        part.sums(stripes * part.heads // tiles.heads, next_power_of_2(head_dim)) for part in (q, k)
+    )
     dependent = hardware.dependent_launch and bool(q_sums or k_sums) and stripes > 0
     tiling = HeadTiling(
         q.heads,
@@ -117,7 +122,7 @@ def norm_rope_heads_backward(
             k=k.swept(k_sums),
             TILING=tiling,
             DEPENDENT_LAUNCH=dependent,
-            num_warps=_WARPS,
+            num_warps=warps,
             **registers,
         )
     add_weight_gradients(q_sums, k_sums, dependent=dependent)

@@ -10,7 +10,15 @@ from ...common.arithmetic import reciprocal_root, widen
 from ...common.fp8 import load_scale, to_e4m3
 from ...common.overlap import let_next_start, wait_for_earlier
 from ...common.rows import LENGTH_NAMES, Rows, batch_and_row, row_start, rows_of, tile_origin
-from .lanes import channel_step, load_angles, load_lanes, offset_weight, rotate_lanes, store_lanes
+from .lanes import offset_weight, table_step
+from .spans import (
+    load_angles_of_spans,
+    load_spans,
+    rotate_span,
+    store_span,
+    sums_of_products,
+    widen_spans,
+)
 
 
 class HeadTiling(NamedTuple):
@@ -41,14 +49,14 @@ class Tables(NamedTuple):
     cos: Rows
     sin: Rows | None
     positions: Tensor | None  # each token's row of the tables; None if that is its own
-    cos_step: int | None  # from `channel_step`
+    cos_step: int | None  # from `table_step`
     sin_step: int | None
 
 
 def tables_of(cos: Tensor, sin: Tensor | None, positions: Tensor | None = None) -> Tables:
     if sin is None:
         return Tables(rows_of(cos), None, positions, None, None)
-    return Tables(rows_of(cos), rows_of(sin), positions, channel_step(cos), channel_step(sin))
+    return Tables(rows_of(cos), rows_of(sin), positions, table_step(cos), table_step(sin))
 
 
 class Norm(NamedTuple):
@@ -64,20 +72,16 @@ def _transform(
     """A tile of Q or K, or one of V, which is only copied."""
     HEAD_DIM: tl.constexpr = TILING.head_dim
     ROTATED: tl.constexpr = HEAD_DIM if COPIED else TILING.rotated
-    BLOCK_D: tl.constexpr = TILING.block_dim
-    INTERLEAVED: tl.constexpr = TILING.interleaved
     token, batch, row, inside = place
     positions = tables.positions
     if not COPIED and positions is not None:
         position = tl.load(positions + token, inside)  # first, as the angles wait for it
     start = row_start(source.rows, (batch, row, head))
-    first, second = load_lanes(start, source.step, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED)
+    spans = load_spans(start, source.step, inside, ROTATED, TILING)
     if not COPIED and positions is None:
-        cosine, sine = load_angles(tables, (batch, row), inside, ROTATED, BLOCK_D)
+        angles = load_angles_of_spans(tables, (batch, row), inside, TILING)
     if source.weight is not None:
-        first_weight, second_weight = load_lanes(
-            source.weight, None, inside, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED
-        )
+        weights = load_spans(source.weight, None, inside, ROTATED, TILING)
     if source.scale is not None:
         divisor = load_scale(source.scale, head)
     written = inside
@@ -89,28 +93,39 @@ def _transform(
         written &= (row >= 0) & (row < slot_count)
     if not COPIED and positions is not None:
         known = inside & (position >= 0) & (position < table_length)
-        cosine, sine = load_angles(tables, (position.to(tl.int32),), known, ROTATED, BLOCK_D)
+        angles = load_angles_of_spans(tables, (position.to(tl.int32),), known, TILING)
     if page is not None:
         batch, row = batch_and_row(row.to(tl.int32), page[0], page[1], page[2])
 
     if not COPIED:
-        first, second = widen(first), widen(second)
+        spans = widen_spans(spans)
         if source.weight is not None:
-            squares = tl.sum(first * first + second * second, 1, keep_dims=True)
-            scale = reciprocal_root(squares, norm.eps, HEAD_DIM)
-            first = first * offset_weight(first_weight, norm.weight_offset) * scale
-            second = second * offset_weight(second_weight, norm.weight_offset) * scale
-        first, second = rotate_lanes(first, second, cosine, sine, HEAD_DIM, ROTATED)
-    if target[0].dtype.element_ty == tl.uint8:
-        first, second = widen(first), widen(second)
-        if source.scale is not None:
-            if HEAD_DIM < BLOCK_D:  # dividing the padding's zeros takes a slow path, twice the time
-                is_lane = tl.arange(0, BLOCK_D // 2)[None, :] < HEAD_DIM // 2
-                first, second = tl.where(is_lane, first, 1.0), tl.where(is_lane, second, 1.0)
-            first, second = tl.div_rn(first, divisor), tl.div_rn(second, divisor)
-        first, second = to_e4m3(first, TILING.converts_fp8), to_e4m3(second, TILING.converts_fp8)
-    start = row_start(target, (batch, row, head))
-    store_lanes(start, first, second, written, HEAD_DIM, ROTATED, BLOCK_D, INTERLEAVED)
+            squares = sums_of_products(spans, spans)
+    for SPAN in tl.static_range(len(spans)):
+        first, second = spans[SPAN]
+        if not COPIED:
+            if source.weight is not None:
+                scale = reciprocal_root(squares[SPAN], norm.eps, HEAD_DIM)
+                first = first * offset_weight(weights[SPAN][0], norm.weight_offset) * scale
+                second = second * offset_weight(weights[SPAN][1], norm.weight_offset) * scale
+            first, second = rotate_span(first, second, angles, SPAN, TILING)
+        if target[0].dtype.element_ty == tl.uint8:
+            first, second = widen(first), widen(second)
+            if source.scale is not None:
+                first, second = _divide(first, second, divisor, written, SPAN, TILING)
+            first = to_e4m3(first, TILING.converts_fp8)
+            second = to_e4m3(second, TILING.converts_fp8)
+        start = row_start(target, (batch, row, head))
+        store_span(start, first, second, written, SPAN, ROTATED, TILING)
+
+
+@triton.jit
+def _divide(first, second, divisor, written, SPAN: tl.constexpr, TILING: tl.constexpr):
+    """Idle lanes and rows hold zeros, whose division takes a path that is 1.7 µs slower."""
+    lane = SPAN * TILING.block_dim // 2 + tl.arange(0, first.shape[1])[None, :]
+    counts = written & (lane < TILING.head_dim // 2)
+    first, second = tl.where(counts, first, 1.0), tl.where(counts, second, 1.0)
+    return tl.div_rn(first, divisor), tl.div_rn(second, divisor)
 
 
 # Triton specialises on every number in a tuple, so those that vary between calls stand alone.

@@ -11,11 +11,12 @@ from ...runtime.hardware import Hardware
 from ...runtime.launch import launch
 from .head_kernel import HeadTiling, Norm, Source, _norm_rope_heads, tables_of
 from .lanes import channel_step
+from .spans import block_dim_for
 
 # One 16-byte load per thread, or one for each half. On an H100, 2 and 8 warps were within 0.5%.
 _WARPS = 4
-# The halves of a head of 72 are aligned to only 8 bytes. With four warps it takes 10% longer.
-_WARPS_IF_UNALIGNED = 2
+# For two spans, or halves that are aligned to only 8 bytes. Four warps take up to 10% longer.
+_WARPS_IF_UNEVEN = 2
 _THREAD_BYTES = 16
 _MOST_TILE_HEADS = 8
 # One token is all latency, so it is spread thin: a warp to a head. On an H100, four heads to a warp
@@ -61,13 +62,16 @@ def norm_rope_heads(
     if batch * length * heads == 0:
         return
     block_d = next_power_of_2(head_dim)
+    if source.ndim > 2:
+        block_d = block_dim_for(head_dim, source.element_size(), interleaved)
     lanes = block_d if interleaved else block_d // 2
     if source.ndim == 2:
         tiles = HeadTiles(1, math.gcd(_ONE_TOKEN_TILE_HEADS, q_heads, kv_heads))
         # A spare warp would load what another has stored, when the call is in place.
         warps = min(tiles.heads, ceil_div(tiles.heads * lanes, 64))
     else:
-        warps = _WARPS_IF_UNALIGNED if head_dim % 16 == 8 and not interleaved else _WARPS
+        is_uneven = block_d < head_dim or (head_dim % 16 == 8 and not interleaved)
+        warps = _WARPS_IF_UNEVEN if is_uneven else _WARPS
         rows = warps * 32 * _THREAD_BYTES // (lanes * source.element_size())
         tiles = HeadTiles.of(max(rows, 1), _MOST_TILE_HEADS, q_heads, kv_heads)
 

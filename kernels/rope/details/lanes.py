@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ...common.arithmetic import join_pairs, rotate, split_pairs, widen
-from ...common.rows import row_start
+from ...common.rows import row_start, rows_of
 
 
 def channel_step(tensor: Tensor) -> int | None:
@@ -16,13 +16,20 @@ def channel_step(tensor: Tensor) -> int | None:
     return None if tensor.stride(-1) == 1 or tensor.shape[-1] < 2 else tensor.stride(-1)
 
 
+def table_step(table: Tensor) -> int | None:
+    """Like `channel_step`, but rows of 36 angles or the like must also be aligned to 8 bytes."""
+    offsets = table.data_ptr(), *rows_of(table)[1:]
+    is_unaligned = table.shape[-1] % 8 == 4 and any(offset % 8 for offset in offsets)
+    return table.stride(-1) if is_unaligned else channel_step(table)
+
+
 @triton.jit
-def _in_aligned_runs(lane, ROTATED: tl.constexpr):
-    """If the halves' alignments differ, Triton would send one of them through shared memory."""
+def _lanes(FIRST: tl.constexpr, BLOCK_D: tl.constexpr, ROTATED: tl.constexpr):
+    lane = tl.arange(FIRST, FIRST + BLOCK_D // 2)
+    # If the halves' alignments differ, Triton would send one of them through shared memory.
     if ROTATED % 16 == 8:
-        # Made anew, since a hint on a function's argument is lost.
-        lane = tl.max_contiguous(tl.multiple_of(tl.arange(0, lane.shape[1]), 4), 4)[None, :]
-    return lane
+        lane = tl.max_contiguous(tl.multiple_of(lane, 4), 4)
+    return lane[None, :]
 
 
 @triton.jit
@@ -49,14 +56,15 @@ def _stepped(channel, step):
 def load_lanes(
     start, step, mask,
     HEAD_DIM: tl.constexpr, ROTATED: tl.constexpr, BLOCK_D: tl.constexpr, INTERLEAVED: tl.constexpr,
+    FIRST: tl.constexpr = 0,
 ):  # fmt: skip
-    """The first and the second channel of each lane, each (rows, BLOCK_D/2)."""
+    """The first and the second channel of each lane from FIRST on, each (rows, BLOCK_D/2)."""
     if INTERLEAVED:
-        channel = tl.arange(0, BLOCK_D)[None, :]
+        channel = tl.arange(2 * FIRST, 2 * FIRST + BLOCK_D)[None, :]
         pairs = tl.load(start + _stepped(channel, step), mask & (channel < HEAD_DIM), 0.0)
         first, second = split_pairs(pairs)
     else:
-        lane = _in_aligned_runs(tl.arange(0, BLOCK_D // 2)[None, :], ROTATED)
+        lane = _lanes(FIRST, BLOCK_D, ROTATED)
         mask &= lane < HEAD_DIM // 2
         if HEAD_DIM == ROTATED and step is None:
             first = tl.load(start + lane, mask, 0.0)
@@ -72,12 +80,13 @@ def load_lanes(
 def store_lanes(
     start, first, second, mask,
     HEAD_DIM: tl.constexpr, ROTATED: tl.constexpr, BLOCK_D: tl.constexpr, INTERLEAVED: tl.constexpr,
+    FIRST: tl.constexpr = 0,
 ):  # fmt: skip
     if INTERLEAVED:
-        channel = tl.arange(0, BLOCK_D)[None, :]
+        channel = tl.arange(2 * FIRST, 2 * FIRST + BLOCK_D)[None, :]
         tl.store(start + channel, join_pairs(first, second), mask & (channel < HEAD_DIM))
     else:
-        lane = _in_aligned_runs(tl.arange(0, BLOCK_D // 2)[None, :], ROTATED)
+        lane = _lanes(FIRST, BLOCK_D, ROTATED)
         mask &= lane < HEAD_DIM // 2
         to_first, to_second = _halves(lane, HEAD_DIM, ROTATED)
         tl.store(start + to_first + lane, first, mask)
@@ -85,18 +94,29 @@ def store_lanes(
 
 
 @triton.jit
-def load_angles(tables, index, mask, ROTATED: tl.constexpr, BLOCK_D: tl.constexpr):
+def _angles(table, step, index, lane, ROTATED: tl.constexpr):
+    pointers = row_start(table, index) + _stepped(lane, step)
+    if step is None and ROTATED % 16 == 8 and table[0].dtype.element_ty.primitive_bitwidth == 16:
+        # `table_step` has made sure. Of an argument, Triton knows only an alignment of 16 bytes.
+        pointers = tl.multiple_of(pointers, (2, 8))
+    return pointers
+
+
+@triton.jit
+def load_angles(
+    tables, index, mask, ROTATED: tl.constexpr, BLOCK_D: tl.constexpr, FIRST: tl.constexpr = 0
+):
     """Load in fp32, with 0 where masked. Without `sin`, `cos` has cosines and sines in turn."""
     cos, sin = tables.cos, tables.sin
     if sin is None:
         cosine, sine = load_lanes(
-            row_start(cos, index), None, mask, ROTATED, ROTATED, BLOCK_D, INTERLEAVED=True
+            row_start(cos, index), None, mask, ROTATED, ROTATED, BLOCK_D, True, FIRST
         )
     else:
-        lane = _in_aligned_runs(tl.arange(0, BLOCK_D // 2)[None, :], ROTATED)
+        lane = _lanes(FIRST, BLOCK_D, ROTATED)
         mask &= lane < ROTATED // 2
-        cosine = tl.load(row_start(cos, index) + _stepped(lane, tables.cos_step), mask, 0.0)
-        sine = tl.load(row_start(sin, index) + _stepped(lane, tables.sin_step), mask, 0.0)
+        cosine = tl.load(_angles(cos, tables.cos_step, index, lane, ROTATED), mask, 0.0)
+        sine = tl.load(_angles(sin, tables.sin_step, index, lane, ROTATED), mask, 0.0)
     return widen(cosine), widen(sine)
 
 
@@ -109,11 +129,14 @@ def offset_weight(weight, offset):
 
 
 @triton.jit
-def rotate_lanes(first, second, cosine, sine, HEAD_DIM: tl.constexpr, ROTATED: tl.constexpr):
+def rotate_lanes(
+    first, second, cosine, sine,
+    HEAD_DIM: tl.constexpr, ROTATED: tl.constexpr, FIRST: tl.constexpr = 0,
+):  # fmt: skip
     new_first, new_second = rotate(first, second, cosine, sine)
     if ROTATED < HEAD_DIM:
         # An angle of 0 would not do: an infinite channel would make its partner NaN.
-        turns = tl.arange(0, first.shape[1])[None, :] < ROTATED // 2
+        turns = tl.arange(FIRST, FIRST + first.shape[1])[None, :] < ROTATED // 2
         new_first = tl.where(turns, new_first, first)
         new_second = tl.where(turns, new_second, second)
     return new_first, new_second
