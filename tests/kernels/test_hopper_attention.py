@@ -42,6 +42,8 @@ CASES = [
     cache_case([3000], (16, 1, 256), torch.float16, page_size=256, queries=[8]),
     cache_case([40] * 140, (12, 2, 80), page_size=24, window=30, queries=[8] * 140),
     cache_case([400, 100], (11, 1, 40), queries=[13, 16]),
+    cache_case([333, 1, 0, 900], (18, 2, 128), window=500),
+    cache_case([17, 600], (16, 1, 192), page_size=0),
 ]
 
 

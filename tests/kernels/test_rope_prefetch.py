@@ -39,7 +39,7 @@ def test_a_sweep_over_padded_heads_prefetches_all_rows_after_its_first(monkeypat
     "shape",
     [
         Shape(1, 9, 8, 8, 6),
-        Shape(1, 9, 8, 8, 80),
+        Shape(1, 49, 8, 8, 80),
         Shape(1, 9, 8, 8, 128),
         Shape(1, 9, 8, 8, 112, interleaved=True),
     ],

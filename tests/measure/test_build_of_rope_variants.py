@@ -27,7 +27,7 @@ CASES = [dataclasses.replace(case, id=str(number)) for number, case in enumerate
 PADDED_SWEEPS = """
 from kernelgate.suite.norm_rope import Shape, backward_case
 
-CASES = [backward_case(Shape(1, 9, 4, 2, d, rotated=x)) for d in (80, 112) for x in (0, 2, 80)]
+CASES = [backward_case(Shape(1, 8192, 4, 2, d, rotated=x)) for d in (80, 112) for x in (0, 2, 80)]
 """
 HEADS_OF_72 = """
 from kernelgate.suite.norm_rope import Shape, forward_case

@@ -60,7 +60,9 @@ def _fits(problem: Problem) -> bool:
 def _is_faster(problem: Problem, hardware: Hardware) -> bool:
     """It takes longer to start than the plain kernel does for one sequence, and always merges."""
     if problem.all_bytes > 128 * 1024 * hardware.multiprocessors:
-        return problem.splittable and problem.group_rows > _PART_ROWS // 4
+        # From 9 rows on, wide heads gain 3 to 6% in a batch. Narrow ones lose up to 16%.
+        gains_early = problem.head_dim >= 128 and problem.lengths_vary and problem.sequences > 1
+        return problem.splittable and problem.group_rows > _PART_ROWS // (8 if gains_early else 4)
     return problem.splittable and problem.group_rows > _PART_ROWS // 2 and problem.sequences > 1
 
 

@@ -76,7 +76,9 @@ def norm_rope_heads_backward(
     device, heads = q.incoming.device, q.heads + k.heads
     if heads == 0:
         return
-    block_d = block_dim_for(head_dim, q.incoming.element_size(), interleaved)
+    block_d = block_dim_for(
+        batch * length * heads, head_dim, q.incoming.element_size(), interleaved, hardware
+    )
     lanes = block_d if interleaved else block_d // 2
     # Two spans share their sums, which in one warp takes no barrier. That gains 2 to 6% on an H200.
     warps = 1 if block_d < head_dim else _WARPS

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ...common.integers import ceil_div, next_power_of_2
+from ...common.integers import ceil_div
 from ...common.rows import HeadTiles, Rows, length_arguments, rows_of
 from ...runtime.hardware import Hardware
 from ...runtime.launch import launch
@@ -61,9 +61,9 @@ def norm_rope_heads(
     heads = q_heads + kv_heads + v_heads
     if batch * length * heads == 0:
         return
-    block_d = next_power_of_2(head_dim)
-    if source.ndim > 2:
-        block_d = block_dim_for(head_dim, source.element_size(), interleaved)
+    block_d = block_dim_for(
+        batch * length * heads, head_dim, source.element_size(), interleaved, hardware
+    )
     lanes = block_d if interleaved else block_d // 2
     if source.ndim == 2:
         tiles = HeadTiles(1, math.gcd(_ONE_TOKEN_TILE_HEADS, q_heads, kv_heads))

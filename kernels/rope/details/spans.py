@@ -9,15 +9,21 @@ import triton.language as tl
 
 from ...common.arithmetic import widen
 from ...common.integers import next_power_of_2
+from ...runtime.hardware import Hardware
 from .lanes import load_angles, load_lanes, rotate_lanes, store_lanes
 
 # Two spans fit these exactly, and the second still has a lane for each thread.
 _CUT_SIZES = {first + first // share for first in (64, 128) for share in (2, 4, 8)}
+# For each multiprocessor. A smaller call has threads to spare, and a cut adds 0.1 to 0.3 µs.
+_LEAST_CUT_ROWS = 256
 
 
-def block_dim_for(head_dim: int, itemsize: int, interleaved: bool) -> int:
-    """Count the channels of the first span."""
-    is_cut = head_dim in _CUT_SIZES and itemsize == 2 and not interleaved
+def block_dim_for(
+    rows: int, head_dim: int, itemsize: int, interleaved: bool, hardware: Hardware
+) -> int:
+    """Count the channels of the first span. `rows` counts the heads of all tokens."""
+    is_large = rows >= _LEAST_CUT_ROWS * hardware.multiprocessors
+    is_cut = is_large and head_dim in _CUT_SIZES and itemsize == 2 and not interleaved
     return next_power_of_2(head_dim) // (2 if is_cut else 1)
 
 
