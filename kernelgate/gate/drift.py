@@ -44,10 +44,17 @@ def outputs_with_other_bits(where: Run, now: CaseResult, before: CaseResult) -> 
     return [name for name, one in now.outputs.items() if one.digest != before.outputs[name].digest]
 
 
-def allowed_growth(output: Precision, threshold: float) -> float:
+def allowed_growth(now: Precision, before: Precision, threshold: float) -> float:
     """Give the share by which the relative L2 error and the mean error may grow."""
-    scatter = math.expm1(_ERROR_SCATTER / math.sqrt(max(output.elements, 1)))
+    scatter = math.expm1(_ERROR_SCATTER / math.sqrt(max(_erring_elements(now, before), 1)))
     return max(threshold, min(scatter, _MOST_GROWTH))
+
+
+def _erring_elements(now: Precision, before: Precision) -> float:
+    """A quantised output is exact but for a few near ties, and another order tips others."""
+    if now.p99_abs == before.p99_abs == 0 and before.mean_abs and before.std_abs:
+        return before.elements / (1 + (before.std_abs / before.mean_abs) ** 2)  # (Σ|e|)² / Σe²
+    return now.elements
 
 
 def find_drift(now: Precision, before: Precision, threshold: float) -> Drift | None:
@@ -57,7 +64,7 @@ def find_drift(now: Precision, before: Precision, threshold: float) -> Drift | N
         return None
     if _is_the_references_rounding(now, before):
         return _lost_values(now, before)
-    growth = 1 + allowed_growth(now, threshold)
+    growth = 1 + allowed_growth(now, before, threshold)
     for label, error, accepted_error, factor in (
         (REL_L2, now.rel_l2, before.rel_l2, growth),
         ("mean error", now.mean_abs, before.mean_abs, growth),
@@ -88,7 +95,7 @@ def why_no_drift(name: str, now: Precision, before: Precision, threshold: float)
     if now.rel_l2 is None or before.rel_l2 is None:
         return Why.OTHER_BITS(output=name)
     change = now.rel_l2 / before.rel_l2 - 1 if before.rel_l2 else math.inf if now.rel_l2 else 0
-    allowed, why = allowed_growth(now, threshold), Why.OTHER_BITS_WITHIN_THRESHOLD
+    allowed, why = allowed_growth(now, before, threshold), Why.OTHER_BITS_WITHIN_THRESHOLD
     if change > allowed:
         is_varying = _is_within_spread(now, before)
         why = Why.OTHER_BITS_WITHIN_SPREAD if is_varying else Why.OTHER_BITS_WITHIN_ROUNDING
@@ -119,7 +126,8 @@ def _is_rounding(now: Precision, before: Precision, threshold: float) -> bool:
         return False
     one_step = _STEPS.get(now.dtype, 0) / math.sqrt(max(now.elements, 1))  # in one element
     usual = max(_USUAL_STEPS * one_step, min(now.eager_rel_l2 or 0, 2 * one_step))
-    by_luck = before.rel_l2 < usual and now.rel_l2 <= usual * (1 + allowed_growth(now, threshold))
+    growth = 1 + allowed_growth(now, before, threshold)
+    by_luck = before.rel_l2 < usual and now.rel_l2 <= usual * growth
     return by_luck or now.rel_l2 <= _IDLE_STEPS * one_step
 
 

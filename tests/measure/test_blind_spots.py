@@ -340,6 +340,22 @@ def test_equally_accurate_sums_are_hardly_ever_drift():
     assert sum(map(bool, alarms)) <= 2
 
 
+def test_other_ties_in_fp8_are_no_drift_but_an_early_rounding_is():
+    x = TensorFactory("cpu").normal((2**21,), torch.float32)
+    truth = (x.double() * 1.1 * 23).to(torch.float8_e4m3fn)
+
+    def precision_of(scaled_x):
+        rounded = scaled_x.to(torch.float8_e4m3fn)
+        return measure_precision(rounded, truth, truth.double(), Tolerance(rtol=0.125, atol=0.002))
+
+    # A few steps of fp32 apart, as after sums in other orders.
+    orders = [precision_of(x * (25.3 * (1 + steps * 2**-22))) for steps in (-4, -3, -2, 2, 3, 4)]
+    errors = [one.rel_l2 for one in orders]
+    assert max(errors) > 1.2 * min(errors) > 0
+    assert not any(find_drift(now, before, 0.02) for now in orders for before in orders)
+    assert all(find_drift(precision_of((x * 25.3).half()), before, 0.02) for before in orders)
+
+
 def test_a_scalar_that_loses_digits_is_drift():
     x = TensorFactory("cpu").normal((4096,), torch.float32).abs()
     sums = x.sum(), x.half().sum().float()
