@@ -135,6 +135,8 @@ DRAFTS = Problem(16, 32, 4, 16, 128, 2, 4096, lengths_vary=True, page_size=16, r
         ({"queries": 2}, 64),
         ({"queries": 2, "head_dim": 96}, None),
         ({"queries": 2, "sequences": 1, "most_keys": 32768}, None),
+        ({"queries": 2, "sequences": 2, "most_keys": 512}, 64),
+        ({"queries": 2, "sequences": 256, "most_keys": 256}, None),
         ({"queries": 1}, None),
         ({"queries": 4, "most_keys": 256}, None),
         ({"most_keys": 128}, None),

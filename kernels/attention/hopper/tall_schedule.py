@@ -8,7 +8,7 @@ from ...runtime.hardware import Hardware
 from ..details.schedule import Schedule, balanced_shares, merge_tile_for
 from ..details.shapes import WARPGROUP_ROWS, Problem, Tiling
 
-_PART_ROWS = WARPGROUP_ROWS.value
+_PART_ROWS: int = WARPGROUP_ROWS.value
 _MOST_PARTS = {64: 3, 128: 3, 256: 2}  # by their channels, as many as the registers hold
 _BUFFERED_VALUES = 4 * 8192  # of K, in all slots of a multiprocessor
 _LOADER_REGISTERS, _MOST_REGISTERS = 48, 232
@@ -59,11 +59,15 @@ def _fits(problem: Problem) -> bool:
 
 def _is_faster(problem: Problem, hardware: Hardware) -> bool:
     """It takes longer to start than the plain kernel does for one sequence, and always merges."""
+    is_batch, rows = problem.sequences > 1, problem.group_rows
+    if not problem.splittable:
+        return False
+    # With 9 to 16 rows these gain 2 to 37%. Narrow heads and shorter sequences lose up to 16%.
+    if is_batch and problem.lengths_vary and problem.head_dim >= 128 and problem.most_keys > 256:
+        return rows > _PART_ROWS // 8
     if problem.all_bytes > 128 * 1024 * hardware.multiprocessors:
-        # From 9 rows on, wide heads gain 3 to 6% in a batch. Narrow ones lose up to 16%.
-        gains_early = problem.head_dim >= 128 and problem.lengths_vary and problem.sequences > 1
-        return problem.splittable and problem.group_rows > _PART_ROWS // (8 if gains_early else 4)
-    return problem.splittable and problem.group_rows > _PART_ROWS // 2 and problem.sequences > 1
+        return rows > _PART_ROWS // 4
+    return is_batch and rows > _PART_ROWS // 2
 
 
 def _keys_per_tile(parts: int, channels: int) -> int:
