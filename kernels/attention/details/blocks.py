@@ -164,7 +164,10 @@ def _fit_registers(blocks: Blocks, problem: Problem, hardware: Hardware) -> Bloc
     if blocks.per_multiprocessor == 4:
         # Cards with little shared memory also have slow memory, which three programs keep busy.
         is_small = hardware.nvidia and hardware.shared_bytes < 128 * 1024
-        return blocks._replace(per_multiprocessor=3, registers=168) if is_small else blocks
+        # Converting takes registers, which only Hopper has to spare, and only for single queries.
+        is_tight = problem.fp8 and hardware.nvidia and (problem.ragged or not hardware.hopper)
+        in_threes = blocks._replace(per_multiprocessor=3, registers=168)
+        return in_threes if is_small or is_tight else blocks
     is_large = (blocks.rows, blocks.channels) == (_WARPGROUP_ROWS, 128)
     is_tall, is_other_card = is_large and blocks.keys == 64, hardware.nvidia and not hardware.hopper
     if is_large and blocks.keys == 32 and problem.has_paged_window and is_other_card:
