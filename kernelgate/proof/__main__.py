@@ -60,7 +60,9 @@ def prove(options: argparse.Namespace) -> Status:
     if "memory" in options.parts:
         keep(trials.more_memory())
     if "time" in options.parts:
-        found, unchanged = trials.unchanged_code(options.runs)
+        if hot_runs := options.runs // 3:
+            keep(trials.after_heavy_work(hot_runs))
+        found, unchanged = trials.unchanged_code(options.runs - hot_runs)
         keep(*found)
         found, slowed = trials.slowdowns(unchanged)
         keep(*found)

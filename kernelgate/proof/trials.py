@@ -47,13 +47,21 @@ _MOST_SECONDS, _MOST_SECONDS_WITH_PEERS = 60, 240
 class Trials(Planter, frozen=True):
     bench_options: Sequence[str] = ()
 
+    def after_heavy_work(self, count: int) -> Finding:
+        runs = [self.run("heavy work", requests.WITHOUT_PEERS) for _ in range(count)]
+        return self._false_alarms("No false alarm after heavy work", runs)
+
     def unchanged_code(self, count: int) -> tuple[list[Finding], Run]:
         """Plain `bench`, which measures unchanged code only once."""
-        hot = [self.run("heavy work", requests.WITHOUT_PEERS) for _ in range(count // 3)]
-        cool, seconds = zip(
-            *(self._bench("--no-peers") for _ in range(count - len(hot))), strict=True
+        runs, seconds = zip(*(self._bench("--no-peers") for _ in range(count)), strict=True)
+        quick = Finding(
+            f"At most {_MOST_SECONDS} s without peers",
+            f"{min(seconds):.0f} to {max(seconds):.0f} s",
+            max(seconds) <= _MOST_SECONDS,
         )
-        runs = *hot, *cool
+        return [self._false_alarms("No false alarm", runs), quick], runs[-1]
+
+    def _false_alarms(self, claim: str, runs: Sequence[Run]) -> Finding:
         cases = [case for run in runs for case in judge(run, self.baseline, self.settings).cases]
         alarms = [f"{one.id}: {explain(one)}" for one in cases if one.status is not Status.PASSED]
         laid_to_card = [
@@ -61,20 +69,14 @@ class Trials(Planter, frozen=True):
             for case in cases
             if case.speed and case.speed.reasons and case.verdict is Verdict.PASS
         ]
-        quiet = Finding(
-            "No false alarm",
-            f"{len(alarms)} in {count} runs ({len(hot)} after heavy work), {len(cases)} verdicts; "
+        return Finding(
+            claim,
+            f"{len(alarms)} in {len(cases)} verdicts; "
             f"{len(laid_to_card)} beyond the threshold were laid to the card",
             not alarms,
             {"runs": [run.id for run in runs], "alarms": alarms, "laid_to_card": laid_to_card}
             | {"changes": [(one.id, one.speed.change) for one in cases if one.speed]},
         )
-        quick = Finding(
-            f"At most {_MOST_SECONDS} s without peers",
-            f"{min(seconds):.0f} to {max(seconds):.0f} s",
-            max(seconds) <= _MOST_SECONDS,
-        )
-        return [quiet, quick], runs[-1]
 
     def with_peers(self) -> Finding:
         run, seconds = self._bench()
