@@ -46,6 +46,15 @@ CASES = [
     cache_case([32768] * 4, (64, 4, 64)),
 ]
 """
+DRAFTS = """
+from kernelgate.suite.attention import cache_case
+
+CASES = [
+    cache_case([2048] * 256, (14, 2, 64), page_size=64, queries=[2] * 256, fp8=True),
+    cache_case([4096] * 64, (16, 2, 64), page_size=64, queries=[16] * 64, sinks=True),
+    cache_case([4096] * 64, (6, 1, 128), queries=[4] * 64),
+]
+"""
 
 
 def test_the_largest_tiles_fit_cards_with_little_shared_memory(tmp_path):
@@ -94,3 +103,9 @@ def test_tall_programs_narrow_heads_and_wide_ones_in_fp8_do_not_spill(tmp_path):
     attention = [kernel for kernel in built.kernels if "attention" in kernel.kernel]
     assert [kernel.spill_bytes for kernel in attention] == [0] * 6
     assert sum(kernel.kernel == "tall_attention_kernel" for kernel in attention) == 3
+
+
+def test_drafts_spill_on_no_card(tmp_path):
+    (tmp_path / "cases.py").write_text(DRAFTS)
+    built = build(tmp_path / "cases.py", ["sm_80", "sm_90", "sm_100", "sm_120"])
+    assert [kernel.spill_bytes for kernel in built.kernels] == [0] * 3 * 4 * 2

@@ -115,7 +115,9 @@ def _fastest_in_fp8(usual: Blocks, problem: Problem, balanced: bool) -> Blocks:
         # Two programs read each line of these narrow heads. Small tiles save 4 to 14% with eight KV
         # heads, and cost 11% with two.
         return usual._replace(keys=64, stages=4, per_multiprocessor=2, registers=128)
-    if _suits_four(usual):
+    # With drafts, four programs would spill these, and are no more than 2% faster.
+    is_crowded = problem.has_paged_window or (usual.rows, usual.keys) == (_WARP_ROWS, 128)
+    if _suits_four(usual) and not (problem.ragged and is_crowded):
         # 52.8 µs for 16 × 4,096 keys, against 58.3 with half as many keys in a tile.
         return usual._replace(stages=2, per_multiprocessor=4, registers=128)
     return usual._replace(per_multiprocessor=2)  # with 8 queries, 61.4 against 76.5 µs for one
@@ -164,10 +166,12 @@ def _fit_registers(blocks: Blocks, problem: Problem, hardware: Hardware) -> Bloc
     if blocks.per_multiprocessor == 4:
         # Cards with little shared memory also have slow memory, which three programs keep busy.
         is_small = hardware.nvidia and hardware.shared_bytes < 128 * 1024
-        # Converting takes registers, which only Hopper has to spare, and only for single queries.
-        is_tight = problem.fp8 and hardware.nvidia and (problem.ragged or not hardware.hopper)
+        is_tight = problem.fp8 and hardware.nvidia and not hardware.hopper  # converting spills
         in_threes = blocks._replace(per_multiprocessor=3, registers=168)
         return in_threes if is_small or is_tight else blocks
+    is_blackwell = hardware.dependent_launch and not hardware.hopper
+    if is_blackwell and problem.ragged and blocks.rows * blocks.channels >= 4096:
+        return blocks._replace(keys=min(blocks.keys, 64), warps=8, per_multiprocessor=1)
     is_large = (blocks.rows, blocks.channels) == (_WARPGROUP_ROWS, 128)
     is_tall, is_other_card = is_large and blocks.keys == 64, hardware.nvidia and not hardware.hopper
     if is_large and blocks.keys == 32 and problem.has_paged_window and is_other_card:
