@@ -62,7 +62,7 @@ def _is_faster(problem: Problem, hardware: Hardware) -> bool:
     is_batch, rows = problem.sequences > 1, problem.group_rows
     if not problem.splittable:
         return False
-    # With 9 to 16 rows these gain 2 to 37%. Narrow heads and shorter sequences lose up to 16%.
+    # With 9 to 16 rows most of these gain. Narrow heads and shorter sequences lose up to 16%.
     if is_batch and problem.lengths_vary and problem.head_dim >= 128 and problem.most_keys > 256:
         return rows > _PART_ROWS // 8
     if problem.all_bytes > 128 * 1024 * hardware.multiprocessors:
