@@ -4,12 +4,14 @@ import functools
 import os
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import patch
 
 import msgspec
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
+from pytest_benchmark.plugin import pytest_benchmark_generate_machine_info
 
 from kernelgate.errors import CannotJudge
 from kernelgate.records.messages import Entry, Measurement
@@ -89,6 +91,14 @@ class BenchPlugin(ChoosingPlugin):
         self._measurements = measurements  # of the entries, in order
         self._title = title
         self._clock = MeasuredClock()
+        # Describing the CPU sleeps for a second, which need not come after the last case.
+        thread = ThreadPoolExecutor(1)
+        self._machine_info = thread.submit(pytest_benchmark_generate_machine_info)
+        thread.shutdown(wait=False)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_benchmark_generate_machine_info(self) -> object:
+        return self._machine_info.result()
 
     def make_item(self, module: pytest.Module, entry: Entry) -> pytest.Function:
         def test(benchmark: BenchmarkFixture) -> None:
