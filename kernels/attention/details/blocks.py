@@ -163,6 +163,8 @@ def _fit_registers(blocks: Blocks, problem: Problem, hardware: Hardware) -> Bloc
     """Change blocks that would spill. For cards other than Hopper, only the compiler was asked."""
     if blocks.rows * blocks.channels == _MOST_ACCUMULATORS:
         return blocks._replace(warps=8) if hardware.nvidia and not hardware.hopper else blocks
+    if problem.fp8 and hardware.nvidia and not hardware.converts_fp8:
+        blocks = _fit_converting_by_arithmetic(blocks, problem)
     if blocks.per_multiprocessor == 4:
         # Cards with little shared memory also have slow memory, which three programs keep busy.
         is_small = hardware.nvidia and hardware.shared_bytes < 128 * 1024
@@ -180,6 +182,17 @@ def _fit_registers(blocks: Blocks, problem: Problem, hardware: Hardware) -> Bloc
     is_short_of_room = problem.has_paged_window or is_other_card
     if (is_tall and is_short_of_room) or (blocks.keys == 128 and blocks.rows > _WARP_ROWS):
         return blocks._replace(keys=blocks.keys // 2, per_multiprocessor=2, starts_early=False)
+    return blocks
+
+
+def _fit_converting_by_arithmetic(blocks: Blocks, problem: Problem) -> Blocks:
+    """Without instructions for FP8, a tile on its way to 16 bits takes more registers."""
+    if blocks.per_multiprocessor == 4:
+        return blocks._replace(stages=3, per_multiprocessor=2, registers=255)
+    if problem.ragged and blocks.rows == _WARPGROUP_ROWS:
+        blocks = blocks._replace(rows=blocks.rows // 2)
+    if problem.has_paged_window and (blocks.rows, blocks.keys) == (2 * _WARP_ROWS, 64):
+        return blocks._replace(keys=blocks.keys // 2, stages=4)
     return blocks
 
 
