@@ -198,8 +198,9 @@ CASES = [
     # These two read as many keys as 16 × 4,096.
     cache_case([4096] * 16, queries=[1, 8] * 8),
     cache_case([8192] * 16, padding=[4096 + 500 * shift - 3750 for shift in range(16)]),
-    # The slowest published shape: StarCoder2's heads with 16 drafts.
+    # The slowest published shapes: StarCoder2's heads with 16 drafts, and StarCoder's in FP8.
     cache_case([4096] * 16, (36, 4, 128), page_size=64, window=4096, queries=[16] * 16),
+    cache_case([4096] * 128, (48, 1, 128), fp8=True),
     # Every option, at sizes that are not round.
     fmha_case((1, 14, 2, 900, 72), group="smoke", queries=3, n_comp=70, swa_len=500, bias=True),
     cache_case(

@@ -123,5 +123,8 @@ _SHAPES = {
 }
 
 CASES = [
-    case(shape, group) for case in (forward_case, backward_case) for shape, group in _SHAPES.items()
+    *(forward_case(shape, group) for shape, group in _SHAPES.items()),
+    *(backward_case(shape, group) for shape, group in _SHAPES.items()),
+    # The slowest published heads: a vision tower's, split over eight cards.
+    backward_case(Shape(1, 116509, 2, 2, 72, torch.bfloat16)),
 ]
