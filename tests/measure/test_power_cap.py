@@ -1,12 +1,17 @@
 """Resting until the card has left its power cap."""
 
 import itertools
+from unittest.mock import Mock, patch
 
 import pytest
 import torch
 
-from kernelgate.measure.timing import power_cap
+from kernelgate.measure.timing import power_cap, steps
+from kernelgate.records import requests
 from kernelgate.records.schema import Clocks
+from tests.measure.simulated_graphs import simulated_graphs
+from tests.measure.support import result_of
+from tests.measure.test_methods import negating
 
 IDLE, CAPPED, HOT = (Clocks(sm_mhz=1500, memory_mhz=2619, throttle_reasons=x) for x in (1, 4, 32))
 
@@ -43,3 +48,21 @@ def test_no_other_state_is_waited_for(rests, reading):
 
 def test_a_card_that_is_always_capped_is_waited_for_once(rests):
     assert rests(itertools.repeat(CAPPED)) == pytest.approx([3, 0], abs=0.03)
+
+
+@pytest.mark.parametrize("readings", [[IDLE], [CAPPED, IDLE], [CAPPED, CAPPED]])
+def test_a_capped_timing_is_taken_once_more_and_the_last_one_is_checked(readings):
+    read_clocks, readings_before_a_check = Mock(side_effect=readings), []
+    with (
+        simulated_graphs(),
+        patch.object(power_cap, "_is_always_capped", False),
+        patch.multiple(
+            steps,
+            read_clocks=read_clocks,
+            rest_while_capped=Mock(),
+            check_timed_calls=lambda *_: readings_before_a_check.append(read_clocks.call_count),
+        ),
+    ):
+        result = result_of(negating(64), torch.device("cpu"), requests.WITHOUT_PEERS)
+    assert (result.outcome, result.clocks) == ("ok", readings[-1])
+    assert readings_before_a_check == [len(readings)]

@@ -1,5 +1,6 @@
 """The steps of timing one case, which a request names."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +21,7 @@ from kernelgate.measure.timing.costs import host_costs, host_times, peak_bytes
 from kernelgate.measure.timing.graph import Placements, summarise
 from kernelgate.measure.timing.methods import Stopwatch, waits_for_device
 from kernelgate.measure.timing.peers import copy_floor, matmul_tflop_per_s
-from kernelgate.measure.timing.power_cap import rest_while_capped
+from kernelgate.measure.timing.power_cap import is_capped_for_now, rest_while_capped
 from kernelgate.measure.timing.shared_card import is_card_shared
 from kernelgate.measure.timing.trace import require_untraced_process
 from kernelgate.records.methods import ON_A_GPU, PACED, REPLAYED, TRACED, is_compute_bound
@@ -90,8 +91,12 @@ class TimeTrial:
         self._note_method()
         self._placements = []  # so that two are never held at once
         self._placements = self._stopwatch.place(self._case, self._device)
-        rest_while_capped(self._device)
-        self.keep(self._stopwatch.samples(self.kernel, self._placements, self._inspect))
+        for is_last_try in (False, True):  # the cap can set in after the work that caused it
+            rest_while_capped(self._device)
+            inspect = functools.partial(self._inspect, is_last_try)
+            self.keep(self._stopwatch.samples(self.kernel, self._placements, inspect))
+            if not is_capped_for_now(self._findings.result.clocks):
+                break
 
     def _time_elsewhere(self) -> None:
         self._note_method()
@@ -103,9 +108,11 @@ class TimeTrial:
         named = "" if self._method == REPLAYED else self._method
         self._findings.add(method=named, rotation=self._stopwatch.rotation)
 
-    def _inspect(self, *timed: Any) -> None:
+    def _inspect(self, is_last_try: bool, *timed: Any) -> None:
         self._findings.add(clocks=read_clocks(self._device))
-        if TrialStep.TIME_AND_CHECK not in self._request.steps:
+        # The check leaves other values in the tensors, so it waits for the timing that counts.
+        is_timed_again = not is_last_try and is_capped_for_now(self._findings.result.clocks)
+        if is_timed_again or TrialStep.TIME_AND_CHECK not in self._request.steps:
             return
         self._findings.add(shared_card=self._method != TRACED and is_card_shared(self._device))
         result = self._findings.result
