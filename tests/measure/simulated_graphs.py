@@ -93,6 +93,7 @@ def simulated_graphs():
             matmul_tflop_per_s=lambda device: 800.0,
             is_card_shared=lambda device: False,
             read_clocks=lambda device: None,
+            rest_while_capped=lambda device: None,
             copy_floor=lambda *_: made_up_timing(1.0),
         ),
         patch.object(launches, "nodes_of", lambda graph: [launches.Node("") for _ in graph.nodes]),

@@ -16,6 +16,7 @@ def figures(kernel):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_built_kernels_have_the_figures_of_real_launches(tmp_path):
     arch = describe_device(torch.device("cuda")).arch
     (tmp_path / "pyproject.toml").write_text("[tool.kernelgate]\n")

@@ -59,7 +59,6 @@ def test_a_capped_timing_is_taken_once_more_and_the_last_one_is_checked(readings
         patch.multiple(
             steps,
             read_clocks=read_clocks,
-            rest_while_capped=Mock(),
             check_timed_calls=lambda *_: readings_before_a_check.append(read_clocks.call_count),
         ),
     ):
