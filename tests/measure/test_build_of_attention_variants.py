@@ -1,5 +1,7 @@
 """What the compiler makes of decode attention, beyond the timed cases."""
 
+import pytest
+
 from kernelgate.measure.offline.build import build
 from kernelgate.measure.offline.stand_in import CARDS, USUAL_ARCHS
 
@@ -109,3 +111,20 @@ def test_drafts_spill_on_no_card(tmp_path):
     (tmp_path / "cases.py").write_text(DRAFTS)
     built = build(tmp_path / "cases.py", ["sm_80", "sm_90", "sm_100", "sm_120"])
     assert [kernel.spill_bytes for kernel in built.kernels] == [0] * 3 * 4 * 2
+
+
+@pytest.mark.parametrize(
+    ("arch", "arguments"),
+    [
+        ("sm_80", "[2048] * 512, (71, 1, 64), page_size=64, queries=[2] * 512, fp8=True"),
+        ("sm_89", "[4096] * 32, (10, 2, 128), queries=[4] * 32"),
+        ("sm_100", "[2048] * 128, (48, 1, 128), page_size=1"),
+        ("sm_120", "[4096] * 32, (128, 8, 64), fp8=True"),
+        ("sm_120", "[2048] * 256, (48, 1, 128), page_size=64, queries=[2] * 256, fp8=True"),
+    ],
+)
+def test_other_cards_get_tiles_that_their_registers_hold(tmp_path, arch, arguments):
+    (tmp_path / "cases.py").write_text(
+        f"from kernelgate.suite.attention import cache_case\nCASES = [cache_case({arguments})]"
+    )
+    assert [one.spill_bytes for one in build(tmp_path / "cases.py", [arch]).kernels] == [0, 0]

@@ -138,6 +138,9 @@ def _rows_per_program(problem: Problem, hardware: Hardware) -> int:
     most = _WARP_ROWS if few_keys or problem.itemsize == 4 else _WARPGROUP_ROWS
     if problem.latent_dim and not hardware.hopper:
         most = min(most, 2 * _WARP_ROWS)  # with 64, sm_100 spills a kilobyte
+    is_heavy = problem.ragged and (problem.fp8 or problem.block_dim > PART_DIM)
+    if is_heavy and hardware.nvidia and not hardware.hopper:
+        most = min(most, 2 * _WARP_ROWS)  # with 64, these spill up to 144 bytes
     # With fewer, Triton often multiplies without AMD's matrix instructions, and spills kilobytes.
     least = _WARP_ROWS if hardware.amd else 1
     return max(min(next_power_of_2(problem.group_rows), most), least)
@@ -161,39 +164,45 @@ def _fit_shared_memory(blocks: Blocks, problem: Problem, hardware: Hardware) -> 
 
 def _fit_registers(blocks: Blocks, problem: Problem, hardware: Hardware) -> Blocks:
     """Change blocks that would spill. For cards other than Hopper, only the compiler was asked."""
-    if blocks.rows * blocks.channels == _MOST_ACCUMULATORS:
-        return blocks._replace(warps=8) if hardware.nvidia and not hardware.hopper else blocks
-    if problem.fp8 and hardware.nvidia and not hardware.converts_fp8:
-        blocks = _fit_converting_by_arithmetic(blocks, problem)
+    is_other_card = hardware.nvidia and not hardware.hopper
+    accumulators = blocks.rows * blocks.channels
+    if accumulators == _MOST_ACCUMULATORS:
+        return blocks._replace(warps=8) if is_other_card else blocks
+    if is_other_card and blocks.registers == 128:
+        return _less_crowded(blocks, problem, hardware)
     if blocks.per_multiprocessor == 4:
-        # Cards with little shared memory also have slow memory, which three programs keep busy.
-        is_small = hardware.nvidia and hardware.shared_bytes < 128 * 1024
-        is_tight = problem.fp8 and hardware.nvidia and not hardware.hopper  # converting spills
-        in_threes = blocks._replace(per_multiprocessor=3, registers=168)
-        return in_threes if is_small or is_tight else blocks
-    is_blackwell = hardware.dependent_launch and not hardware.hopper
-    if is_blackwell and problem.ragged and blocks.rows * blocks.channels >= 4096:
+        return blocks
+    is_large = accumulators >= 4096 or (problem.fp8 and blocks.rows > _WARP_ROWS)
+    has_large_drafts = problem.ragged and is_large
+    if hardware.sm_100 and not problem.fp8 and (has_large_drafts or blocks.rows == _WARPGROUP_ROWS):
         return blocks._replace(keys=min(blocks.keys, 64), warps=8, per_multiprocessor=1)
-    is_large = (blocks.rows, blocks.channels) == (_WARPGROUP_ROWS, 128)
-    is_tall, is_other_card = is_large and blocks.keys == 64, hardware.nvidia and not hardware.hopper
-    if is_large and blocks.keys == 32 and problem.has_paged_window and is_other_card:
-        return blocks._replace(rows=blocks.rows // 2)  # its keys were halved already
-    # These tiles hold too many scores or page numbers. Two programs keep as many bytes in flight.
+    if is_other_card and has_large_drafts:
+        if problem.has_paged_window:
+            blocks = blocks._replace(rows=min(blocks.rows, 2 * _WARP_ROWS))
+        return _with_fewer_keys(blocks, 32)
+    # These tiles hold too many scores or page numbers.
+    is_tall = (blocks.rows, blocks.channels, blocks.keys) == (_WARPGROUP_ROWS, 128, 64)
     is_short_of_room = problem.has_paged_window or is_other_card
     if (is_tall and is_short_of_room) or (blocks.keys == 128 and blocks.rows > _WARP_ROWS):
-        return blocks._replace(keys=blocks.keys // 2, per_multiprocessor=2, starts_early=False)
+        return _with_fewer_keys(blocks, blocks.keys // 2)
     return blocks
 
 
-def _fit_converting_by_arithmetic(blocks: Blocks, problem: Problem) -> Blocks:
-    """Without instructions for FP8, a tile on its way to 16 bits takes more registers."""
-    if blocks.per_multiprocessor == 4:
-        return blocks._replace(stages=3, per_multiprocessor=2, registers=255)
-    if problem.ragged and blocks.rows == _WARPGROUP_ROWS:
-        blocks = blocks._replace(rows=blocks.rows // 2)
-    if problem.has_paged_window and (blocks.rows, blocks.keys) == (2 * _WARP_ROWS, 64):
-        return blocks._replace(keys=blocks.keys // 2, stages=4)
+def _less_crowded(blocks: Blocks, problem: Problem, hardware: Hardware) -> Blocks:
+    """FP8, drafts and a page number for each key all take more registers than on Hopper."""
+    if problem.fp8:
+        programs = min(blocks.per_multiprocessor, 2)
+        return blocks._replace(stages=3, per_multiprocessor=programs, registers=255)
+    # Cards with little shared memory also have slow memory, which three programs keep busy.
+    is_small = hardware.shared_bytes < 128 * 1024
+    if blocks.per_multiprocessor == 4 and (is_small or problem.ragged or problem.has_paged_window):
+        return blocks._replace(per_multiprocessor=3, registers=168)
     return blocks
+
+
+def _with_fewer_keys(blocks: Blocks, keys: int) -> Blocks:
+    """Two programs keep as many bytes in flight."""
+    return blocks._replace(keys=min(keys, blocks.keys), per_multiprocessor=2, starts_early=False)
 
 
 def _shared_bytes(blocks: Blocks, problem: Problem) -> int:
