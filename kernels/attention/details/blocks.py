@@ -195,7 +195,8 @@ def _less_crowded(blocks: Blocks, problem: Problem, hardware: Hardware) -> Block
         return blocks._replace(stages=3, per_multiprocessor=programs, registers=255)
     # Cards with little shared memory also have slow memory, which three programs keep busy.
     is_small = hardware.shared_bytes < 128 * 1024
-    if blocks.per_multiprocessor == 4 and (is_small or problem.ragged or problem.has_paged_window):
+    is_scattered = problem.page_size and problem.page_run(blocks.keys) == 1
+    if blocks.per_multiprocessor == 4 and (is_small or problem.ragged or is_scattered):
         return blocks._replace(per_multiprocessor=3, registers=168)
     return blocks
 
