@@ -20,7 +20,8 @@ class _Known:
     """Stands in for a kernel with known figures, and compiles it if its launcher looks inside."""
 
     def __init__(self, figures: CompiledKernel, compile_it: Callable[[], Any]) -> None:
-        self.figures, self._compiled = figures, cache(compile_it)
+        self._compiled = cache(compile_it)
+        _give_figures(self, figures)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._compiled(), name)
@@ -46,7 +47,7 @@ def compiling_only(
         if key in by_key:
             return _Known(by_key[key], compile_it)
         compiled = compile_it()
-        compiled.figures = read_resources(compiled, arch, key)
+        _give_figures(compiled, read_resources(compiled, arch, key))
         if kept is not None:
             kept[key] = compiled
         return compiled
@@ -55,7 +56,8 @@ def compiling_only(
         run: Any, function: Any, /, *arguments: Any, warmup: bool, **options: Any
     ) -> Any:
         compiled = run(function, *arguments, warmup=True, **options)
-        launched.append(replace(compiled.figures, configuration=""))
+        if options.get("grid") != ():  # with that grid, a launcher only asks about a kernel
+            launched.append(replace(compiled.figures, configuration=""))
         return compiled
 
     def compile_each(_run: Any, tuner: Any, /, *arguments: Any, **options: Any) -> None:
@@ -68,6 +70,11 @@ def compiling_only(
         internals.wrapping_autotuners(compile_each),
     ):
         yield launched
+
+
+def _give_figures(compiled: Any, figures: CompiledKernel) -> None:
+    compiled.figures = figures
+    compiled.n_spills = figures.spill_bytes // 4  # as a card's driver would say on loading it
 
 
 def _each_configuration(

@@ -3,6 +3,7 @@
 The times here are an H100's, for 32 heads of 128 on 8 KV heads unless they say otherwise.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...common.integers import next_power_of_2
@@ -34,6 +35,21 @@ class Blocks(NamedTuple):
 def blocks_for(problem: Problem, balanced: bool, hardware: Hardware) -> Blocks:
     blocks = _fit_shared_memory(_fastest_blocks(problem, balanced, hardware), problem, hardware)
     return _fit_registers(blocks, problem, hardware)
+
+
+def roomier_than(blocks: Blocks) -> Iterator[Blocks]:
+    """Blocks that are ever less likely to spill. None needs more shared memory."""
+    for registers, programs in ((168, 3), (255, 2)):
+        if blocks.registers < registers:
+            programs = min(blocks.per_multiprocessor, programs)
+            blocks = blocks._replace(per_multiprocessor=programs, registers=registers)
+            yield blocks
+    while blocks.keys > 32:
+        blocks = _with_fewer_keys(blocks, blocks.keys // 2)
+        yield blocks
+    while blocks.rows > _WARP_ROWS:
+        blocks = blocks._replace(rows=blocks.rows // 2)
+        yield blocks
 
 
 def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> Blocks:
@@ -138,9 +154,6 @@ def _rows_per_program(problem: Problem, hardware: Hardware) -> int:
     most = _WARP_ROWS if few_keys or problem.itemsize == 4 else _WARPGROUP_ROWS
     if problem.latent_dim and not hardware.hopper:
         most = min(most, 2 * _WARP_ROWS)  # with 64, sm_100 spills a kilobyte
-    is_heavy = problem.ragged and (problem.fp8 or problem.block_dim > PART_DIM)
-    if is_heavy and hardware.nvidia and not hardware.hopper:
-        most = min(most, 2 * _WARP_ROWS)  # with 64, these spill up to 144 bytes
     # With fewer, Triton often multiplies without AMD's matrix instructions, and spills kilobytes.
     least = _WARP_ROWS if hardware.amd else 1
     return max(min(next_power_of_2(problem.group_rows), most), least)
@@ -163,7 +176,7 @@ def _fit_shared_memory(blocks: Blocks, problem: Problem, hardware: Hardware) -> 
 
 
 def _fit_registers(blocks: Blocks, problem: Problem, hardware: Hardware) -> Blocks:
-    """Change blocks that would spill. For cards other than Hopper, only the compiler was asked."""
+    """Change blocks that are known to spill, which saves compiling them to find that out."""
     is_other_card = hardware.nvidia and not hardware.hopper
     accumulators = blocks.rows * blocks.channels
     if accumulators == _MOST_ACCUMULATORS:

@@ -1,5 +1,6 @@
 """The one or two launches of an attention call."""
 
+from itertools import chain
 from typing import Any
 
 import torch
@@ -9,11 +10,12 @@ from ...common.rows import Rows, rows_of
 from ...runtime.hardware import Hardware
 from ...runtime.launch import launch
 from ...runtime.replay.plan import allocate
+from ...runtime.spills import least_spilling
 from ..hopper import launch as hopper
 from ..hopper.schedule import hopper_schedule_for
 from .kernel import attention_kernel
 from .merge_kernel import merge_kernel
-from .schedule import Schedule, schedule_for
+from .schedule import Schedule, roomier_schedules, schedule_for
 from .shapes import WARPGROUP_ROWS, Problem
 
 
@@ -84,24 +86,29 @@ def launch_attention(
         if hopper.try_launch(schedule, q.device, hardware, inputs | common):
             _merge(schedule, tokens, hardware, common)
             return
+
+    def options_of(schedule: Schedule) -> dict[str, Any]:
+        return {
+            "BALANCED": schedule.balanced,
+            **hardware.overlapping(schedule.starts_early),
+            # Even if it starts late, it lets the merge start early.
+            "DEPENDENT_LAUNCH": hardware.dependent_launch,
+            "num_warps": schedule.warps,
+            "num_stages": schedule.stages,
+            **({"maxnreg": schedule.registers} if schedule.registers else {}),
+        }
+
+    inputs |= {"k_scale": k_scale, "v_scale": v_scale}
     schedule = schedule_for(problem, hardware)
+    if hardware.nvidia:
+        schedule = least_spilling(
+            attention_kernel,
+            q.device,
+            chain([schedule], roomier_schedules(problem, hardware)),
+            lambda one: inputs | common_to(one) | options_of(one),
+        )
     common = common_to(schedule)
-    launch(
-        attention_kernel,
-        schedule.programs,
-        q.device,
-        **inputs,
-        k_scale=k_scale,
-        v_scale=v_scale,
-        **common,
-        BALANCED=schedule.balanced,
-        # Even if it starts late, it lets the merge start early.
-        **hardware.overlapping(schedule.starts_early)
-        | {"DEPENDENT_LAUNCH": hardware.dependent_launch},
-        num_warps=schedule.warps,
-        num_stages=schedule.stages,
-        **({"maxnreg": schedule.registers} if schedule.registers else {}),
-    )
+    launch(attention_kernel, schedule.programs, q.device, **inputs | common | options_of(schedule))
     _merge(schedule, tokens, hardware, common)
 
 
@@ -112,24 +119,30 @@ def _workspace(schedule: Schedule, like: Tensor) -> Tensor:
 
 
 def _merge(schedule: Schedule, tokens: int, hardware: Hardware, common: dict[str, Any]) -> None:
-    if schedule.merge_jobs or tokens:
-        # It needs over 128 registers with many drafts, and with some ptxas for sm_89 and sm_100.
-        tiling = schedule.tiling
-        has_many = tiling.group_rows > min(tiling.block_rows, WARPGROUP_ROWS.value)
-        is_lean = hardware.hopper and not (tiling.ragged and has_many)
-        launch(
-            merge_kernel,
-            tokens + schedule.merge_jobs * schedule.merge_tile.programs_per_job(schedule.tiling),
-            common["lse"].device,
+    if not (schedule.merge_jobs or tokens):
+        return
+    tiling, device = schedule.tiling, common["lse"].device
+
+    def arguments_with(registers: int) -> dict[str, Any]:
+        return {
             **common,
-            BALANCED=schedule.balanced,
-            BLOCK_SLOTS=schedule.merge_tile.slots,
-            BLOCK_ROWS=schedule.merge_tile.rows,
-            BLOCK_CHANNELS=schedule.merge_tile.channels,
-            num_warps=1,
-            **hardware.early_loads(128 if is_lean else 168),
+            "BALANCED": schedule.balanced,
+            "BLOCK_SLOTS": schedule.merge_tile.slots,
+            "BLOCK_ROWS": schedule.merge_tile.rows,
+            "BLOCK_CHANNELS": schedule.merge_tile.channels,
+            "num_warps": 1,
+            **hardware.early_loads(registers),
             **hardware.overlapping(),
-        )
+        }
+
+    # It needs over 128 registers with many drafts, and with some ptxas for sm_89 and sm_100.
+    has_many = tiling.group_rows > min(tiling.block_rows, WARPGROUP_ROWS.value)
+    registers = 128 if hardware.hopper and not (tiling.ragged and has_many) else 168
+    if hardware.nvidia:
+        limits = [limit for limit in (128, 168, 255) if limit >= registers]
+        registers = least_spilling(merge_kernel, device, limits, arguments_with)
+    programs = tokens + schedule.merge_jobs * schedule.merge_tile.programs_per_job(tiling)
+    launch(merge_kernel, programs, device, **arguments_with(registers))
 
 
 def _optional_rows(tensor: Tensor | None) -> Rows | None:

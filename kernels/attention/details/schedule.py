@@ -1,10 +1,11 @@
 """How a call is cut into programs. It follows from shapes alone, so a graph suits any lengths."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...common.integers import ceil_div
 from ...runtime.hardware import Hardware
-from .blocks import Blocks, blocks_for
+from .blocks import Blocks, blocks_for, roomier_than
 from .shapes import Problem, Tiling
 
 _MERGE_VALUES = 1024  # for one warp, in the registers that `early_loads` gives it
@@ -39,8 +40,19 @@ class Schedule(NamedTuple):
 
 
 def schedule_for(problem: Problem, hardware: Hardware) -> Schedule:
-    balanced = problem.splittable and problem.lengths_vary and problem.sequences > 1
+    balanced = _is_balanced(problem)
     return _schedule(problem, blocks_for(problem, balanced, hardware), balanced, hardware)
+
+
+def roomier_schedules(problem: Problem, hardware: Hardware) -> Iterator[Schedule]:
+    """What to try, in this order, if the usual one spills registers."""
+    balanced = _is_balanced(problem)
+    for blocks in roomier_than(blocks_for(problem, balanced, hardware)):
+        yield _schedule(problem, blocks, balanced, hardware)
+
+
+def _is_balanced(problem: Problem) -> bool:
+    return problem.splittable and problem.lengths_vary and problem.sequences > 1
 
 
 def balanced_shares(room: int, sequences: int, most_spare: int) -> int:
