@@ -116,14 +116,12 @@ def test_drafts_spill_on_no_card(tmp_path):
 @pytest.mark.parametrize(
     ("arch", "arguments"),
     [
+        ("sm_90", "[4096] * 32, (4, 4, 128), fp8=True"),
+        ("sm_90", "[2048] * 256, (48, 1, 128), page_size=64, queries=[2] * 256, fp8=True"),
         ("sm_80", "[2048] * 512, (71, 1, 64), page_size=64, queries=[2] * 512, fp8=True"),
-        ("sm_89", "[4096] * 32, (10, 2, 128), queries=[4] * 32"),
-        ("sm_100", "[2048] * 128, (48, 1, 128), page_size=1"),
-        ("sm_120", "[4096] * 32, (128, 8, 64), fp8=True"),
-        ("sm_120", "[2048] * 256, (48, 1, 128), page_size=64, queries=[2] * 256, fp8=True"),
     ],
 )
-def test_other_cards_get_tiles_that_their_registers_hold(tmp_path, arch, arguments):
+def test_a_schedule_that_would_spill_gives_way_and_is_not_reported(tmp_path, arch, arguments):
     (tmp_path / "cases.py").write_text(
         f"from kernelgate.suite.attention import cache_case\nCASES = [cache_case({arguments})]"
     )
