@@ -46,12 +46,12 @@ def is_in_site_packages(path: Path) -> bool:
     return "site-packages" in path.parts or "dist-packages" in path.parts
 
 
-def path_named(name: str) -> Path:
-    """The inverse of `stable_name`."""
+def path_named(name: str, inside: Path | None = None) -> Path:
+    """The inverse of `stable_name`, for this project or the one that a folder is in."""
     built_in = PACKAGE.parent / name
-    return (
-        built_in if built_in.is_relative_to(BUILT_IN_SUITE) else project_root() / _with_home(name)
-    )
+    if built_in.is_relative_to(BUILT_IN_SUITE):
+        return built_in
+    return project_root(inside) / _with_home(name)
 
 
 def _with_home(name: str) -> Path:

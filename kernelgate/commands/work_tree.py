@@ -55,11 +55,11 @@ def build(options: Options) -> Status:
     if judgement.status is not Status.UNJUDGED:
         return judgement.status
 
-    def accepted_in(store: Store) -> set[str]:
+    def accepted_in(store: Store) -> dict[str, str]:
         baseline = store.build_baseline_for(judgement.build.triton)
-        return {kernel.case for kernel in baseline.kernels} if baseline else set()
+        return {kernel.case: kernel.file for kernel in baseline.kernels} if baseline else {}
 
-    built = {kernel.case for kernel in judgement.build.kernels}
+    built = {kernel.case: kernel.file for kernel in judgement.build.kernels}
     refuse_overlooked_baseline(options, built, accepted_in)
     return judgement.status if _is_in_ci() else Status.PASSED  # it lacks only a baseline
 
@@ -127,13 +127,13 @@ def _bench(options: Options) -> Status:
         print_line(f"Recorded {store_for_writing(options.store).add_run(run)}")
     judgement = judge(run, store.baseline_for(run), settings)
 
-    def accepted_in(store: Store) -> set[str]:
+    def accepted_in(store: Store) -> dict[str, str]:
         baseline = store.baseline_for(run)
-        return {case.id for case in baseline.cases} if baseline else set()
+        return {case.id: case.file for case in baseline.cases} if baseline else {}
 
     if judgement.lacks_only_a_baseline:
         try:
-            refuse_overlooked_baseline(options, {case.id for case in run.cases}, accepted_in)
+            refuse_overlooked_baseline(options, {x.id: x.file for x in run.cases}, accepted_in)
         except CannotJudge as error:
             judgement = replace(
                 judgement, steps=(Step("baseline", Status.UNJUDGED, (str(error),)),)

@@ -1,16 +1,18 @@
 """Refusing "no baseline yet" where there is one, and the command only looked in the wrong place."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from kernelgate.commands.context import cases_path, project_settings
 from kernelgate.commands.options import Options
 from kernelgate.errors import CannotJudge
-from kernelgate.project import BUILT_IN_SUITE, project_root
+from kernelgate.project import BUILT_IN_SUITE, path_named, project_root
 from kernelgate.records.git import repository_of
 from kernelgate.records.store import BASELINE_NAMES, Store, store_for_writing
 from kernelgate.settings import read_settings
+
+_Files = Mapping[str, str]  # of cases, by their ids
 
 
 def refuse_wrong_store(chosen: Path | None) -> None:
@@ -41,13 +43,13 @@ def refuse_enclosed_project(options: Options) -> None:
 
 
 def refuse_overlooked_baseline(
-    options: Options, case_ids: set[str], accepted_in: Callable[[Store], set[str]]
+    options: Options, files: _Files, accepted_in: Callable[[Store], _Files]
 ) -> None:
-    """Refuse new cases whose baseline lies elsewhere. `accepted_in` gives a store's ids."""
+    """Refuse new cases whose baseline lies elsewhere. `accepted_in` gives a store's cases."""
     own = store_for_writing(options.store)
     accepted = accepted_in(own)
     is_chosen = options.path or options.keyword or options.group != "all"
-    if accepted and accepted.isdisjoint(case_ids) and not is_chosen:
+    if accepted and accepted.keys().isdisjoint(files) and not is_chosen:
         raise CannotJudge(
             f"none of the {len(accepted)} cases of the baseline in {own.root} was measured. Name "
             "them with `cases` under [tool.kernelgate] or with PATH, or accept the new ones."
@@ -58,8 +60,17 @@ def refuse_overlooked_baseline(
     is_built_in = cases_path(options).is_relative_to(BUILT_IN_SUITE)
     for root in [*_outer_projects(project_root()), *([] if is_built_in else [theirs])]:
         other = Store(root / "baselines")
-        if other != own and not accepted_in(other).isdisjoint(case_ids - accepted):
+        if other != own and any(
+            _may_be_one_file(path_named(file, root), path_named(files[case_id]))
+            for case_id, file in accepted_in(other).items()
+            if case_id in files and case_id not in accepted
+        ):
             raise CannotJudge(f"these cases have a baseline in {other.root}. Run from {root}.")
+
+
+def _may_be_one_file(accepted: Path, measured: Path) -> bool:
+    """Two projects may each have a case of one name. A file that is gone may only have moved."""
+    return accepted.resolve() == measured.resolve() or not accepted.is_file()
 
 
 def _outer_projects(root: Path) -> list[Path]:

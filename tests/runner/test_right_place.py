@@ -22,7 +22,7 @@ every_command = pytest.mark.parametrize("arguments", COMMANDS, ids=lambda words:
 
 def assert_refused(done, cause):
     code, output = done
-    assert (code, cause in output) == (2, True), output
+    assert (code, cause in " ".join(output.split())) == (2, True), output  # lines may wrap
 
 
 def installing(project, tmp_path):
@@ -119,6 +119,17 @@ def test_another_working_directory_does_not_hide_the_baseline(project, tmp_path)
         done = Project(folder).kernelgate("bench", project.root / "cases.py", **path)
         assert_refused(done, f"Run from {theirs}")
     assert_refused(Project(inner).kernelgate("bench"), "but the project around it does")
+
+
+def test_a_project_inside_another_may_have_a_case_of_the_same_name(project):
+    (inner := project.root / "inner").mkdir()
+    for name in "pyproject.toml", "cases.py":
+        shutil.copy(project.root / name, inner)
+    path = {"PYTHONPATH": f"{project.root / 'src'}:{bare_environment()['PYTHONPATH']}"}
+    code, output = Project(inner).kernelgate("bench", **path)
+    assert (code, "1 new" in output) == (0, True), output
+    (project.root / "cases.py").unlink()  # so that it has moved, and left its baseline behind
+    assert_refused(Project(inner).kernelgate("bench", **path), f"Run from {project.root}")
 
 
 def test_brackets_in_the_projects_path_are_only_text(project, tmp_path):
