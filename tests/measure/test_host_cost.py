@@ -6,7 +6,7 @@ import pytest
 
 from kernelgate import kernels
 from kernelgate.measure.identity.launches import captured_work
-from kernelgate.measure.timing.costs import host_costs
+from kernelgate.measure.timing.costs import host_cost
 from tests.kernels.every_function import CASES, TRITON_KERNELS, outputs_given
 from tests.kernels.support import arguments_of
 
@@ -28,7 +28,7 @@ def test_a_call_with_given_outputs(name, device):
     if name in TRITON_KERNELS:
         function, arguments = with_its_grid_and_strides(name, arguments)
     launches = captured_work(function, [arguments], calls=1).launches
-    measure = functools.partial(host_costs, function, arguments, device)
+    measure = functools.partial(host_cost, function, arguments, device)
     # Other work on the host can only add to a time.
     own, add = map(min, zip(*(measure() for _ in range(5)), strict=True))
     assert own <= MOST_ADDS_PER_LAUNCH * len(launches) * add

@@ -7,7 +7,7 @@ import torch
 from msgspec import structs
 
 from kernelgate.measure import Case
-from kernelgate.measure.timing.costs import host_costs
+from kernelgate.measure.timing.costs import host_cost
 from kernelgate.measure.timing.methods import Stopwatch
 from kernelgate.measure.timing.peers import time_peers
 from kernelgate.proof import faults
@@ -114,5 +114,5 @@ def test_on_a_gpu_the_passes_add_up_and_a_result_is_the_peak_memory(device):
 
 def test_host_cost_is_measured_in_the_calling_thread(simulated):
     seen = set()
-    host_costs(lambda: seen.add(torch.autograd.is_multithreading_enabled()), {}, CPU)
+    host_cost(lambda: seen.add(torch.autograd.is_multithreading_enabled()), {}, CPU)
     assert (seen, torch.autograd.is_multithreading_enabled()) == ({False}, True)

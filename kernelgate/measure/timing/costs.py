@@ -3,7 +3,8 @@
 import functools
 import time
 from collections.abc import Callable
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,6 +14,11 @@ from kernelgate.measure.timing.graph import summarise
 
 _HOST_TURNS = 5
 _HOST_CALLS_IN_TURN = 41  # few enough that the launch queue never fills
+
+
+class HostCost(NamedTuple):
+    us: float  # the median of a turn's calls
+    add_us: float  # of `torch.add(out=)`, at that time
 
 
 def host_times(function: Callable[..., Any], arguments: Arguments, rounds: int) -> list[float]:
@@ -26,21 +32,24 @@ def host_times(function: Callable[..., Any], arguments: Arguments, rounds: int) 
     return samples
 
 
-def host_costs(
-    function: Callable[..., Any], arguments: Arguments, device: torch.device
-) -> tuple[float, float]:
-    """The median µs of a call, and of `torch.add(out=)`. They take turns: a host's pace varies."""
+def host_cost(function: Callable[..., Any], arguments: Arguments, device: torch.device) -> HostCost:
+    """That of the quickest turn: other work can slow a host to half its pace for milliseconds."""
     first, second, out = torch.zeros(3, 1024, device=device)
     add = functools.partial(torch.add, first, second)
-    own, added = [], []
-    for _ in range(_HOST_TURNS):
+
+    def turn(called: Callable[..., Any], given: Arguments) -> float:
         torch.cuda.synchronize(device)
-        added += host_times(add, {"out": out}, _HOST_CALLS_IN_TURN)
+        return summarise(host_times(called, given, _HOST_CALLS_IN_TURN)).median_us
+
+    own, added = [], [turn(add, {"out": out})]
+    for _ in range(_HOST_TURNS):
         # In autograd's own thread, a backward pass cost three times as much on one host as on
         # another, whose `torch.add` was only 15% faster.
         with torch.autograd.set_multithreading_enabled(False):
-            own += host_times(function, arguments, _HOST_CALLS_IN_TURN)
-    return summarise(own).median_us, summarise(added).median_us
+            own.append(turn(function, arguments))
+        added.append(turn(add, {"out": out}))
+    # A slow spell may begin or end with a turn, so the slower of its neighbours is its yardstick.
+    return min(map(HostCost, own, map(max, pairwise(added))))
 
 
 def peak_bytes(function: Callable[..., Any], arguments: Arguments, on: torch.device) -> int | None:

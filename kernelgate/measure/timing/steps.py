@@ -17,7 +17,7 @@ from kernelgate.measure.findings import Findings, Wrong
 from kernelgate.measure.identity.launches import captured_work, traced_work
 from kernelgate.measure.identity.naming import add_packages
 from kernelgate.measure.identity.own_source import own_source_digest
-from kernelgate.measure.timing.costs import host_costs, host_times, peak_bytes
+from kernelgate.measure.timing.costs import host_cost, host_times, peak_bytes
 from kernelgate.measure.timing.graph import Placements, summarise
 from kernelgate.measure.timing.methods import Stopwatch, waits_for_device
 from kernelgate.measure.timing.peers import copy_floor, matmul_tflop_per_s
@@ -156,7 +156,7 @@ class TimeTrial:
         arguments = self._placements[0][0]
         self._findings.add(peak_bytes=peak_bytes(self.kernel, arguments, self._device))
         if not (self._method == TRACED and waits_for_device(self.kernel, arguments)):
-            host_us, add_host_us = host_costs(self.kernel, arguments, self._device)
+            host_us, add_host_us = host_cost(self.kernel, arguments, self._device)
             self._findings.add(host_us=host_us, add_host_us=add_host_us)
 
     def _call_for_profiler(self) -> None:
