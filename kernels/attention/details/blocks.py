@@ -37,8 +37,12 @@ def blocks_for(problem: Problem, balanced: bool, hardware: Hardware) -> Blocks:
     return _fit_registers(blocks, problem, hardware)
 
 
-def roomier_than(blocks: Blocks) -> Iterator[Blocks]:
-    """Blocks that are ever less likely to spill. None needs more shared memory."""
+def roomier_than(blocks: Blocks, problem: Problem, hardware: Hardware) -> Iterator[Blocks]:
+    """Blocks that are ever less likely to spill, and slower."""
+    # A small spill often goes with one stage more or less. Half the keys would cost up to 30%.
+    staged = blocks._replace(stages=4 if blocks.stages == 3 else 3)
+    if staged.per_multiprocessor * _shared_bytes(staged, problem) <= hardware.shared_bytes:
+        yield staged
     for registers, programs in ((168, 3), (255, 2)):
         if blocks.registers < registers:
             programs = min(blocks.per_multiprocessor, programs)
@@ -127,12 +131,18 @@ def _fastest_in_fp8(usual: Blocks, problem: Problem, balanced: bool) -> Blocks:
         # 29.1 against 39.7 µs for 32,768 keys.
         is_short = usual.rows <= _WARP_ROWS and usual.keys < 128
         return usual._replace(keys=2 * usual.keys) if is_short else usual
+    if (usual.rows, usual.channels) == (2 * _WARP_ROWS, 64):
+        # 82 against 108 µs for 16 heads of 64 with two queries, though each key is read twice.
+        return usual._replace(rows=_WARP_ROWS, per_multiprocessor=3, registers=168)
+    has_many_scores = (usual.rows, usual.keys) == (_WARP_ROWS, 128)
+    if has_many_scores and not problem.ragged:  # 59 against 65 µs for 128 heads of 64 on 8
+        return usual._replace(per_multiprocessor=2)
     if _suits_four(usual) and usual.keys == 128 and problem.kv_heads > 2:
         # Two programs read each line of these narrow heads. Small tiles save 4 to 14% with eight KV
         # heads, and cost 11% with two.
         return usual._replace(keys=64, stages=4, per_multiprocessor=2, registers=128)
     # With drafts, four programs would spill these, and are no more than 2% faster.
-    is_crowded = problem.has_paged_window or (usual.rows, usual.keys) == (_WARP_ROWS, 128)
+    is_crowded = problem.has_paged_window or has_many_scores
     if _suits_four(usual) and not (problem.ragged and is_crowded):
         # 52.8 µs for 16 × 4,096 keys, against 58.3 with half as many keys in a tile.
         return usual._replace(stages=2, per_multiprocessor=4, registers=128)

@@ -47,7 +47,7 @@ def schedule_for(problem: Problem, hardware: Hardware) -> Schedule:
 def roomier_schedules(problem: Problem, hardware: Hardware) -> Iterator[Schedule]:
     """What to try, in this order, if the usual one spills registers."""
     balanced = _is_balanced(problem)
-    for blocks in roomier_than(blocks_for(problem, balanced, hardware)):
+    for blocks in roomier_than(blocks_for(problem, balanced, hardware), problem, hardware):
         yield _schedule(problem, blocks, balanced, hardware)
 
 
