@@ -46,7 +46,7 @@ def test_asking_adds_nothing_to_a_replay(asked):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("heads", [(48, 1, 128), (28, 4, 128), (40, 10, 128)])
+@pytest.mark.parametrize("heads", [(48, 1, 128), (28, 4, 128), (40, 10, 128), (16, 1, 64)])
 def test_crowded_attention_is_right_and_does_not_spill_on_this_card(heads, device):
     case = cache_case([2048] * 64, heads, page_size=64, queries=[2] * 64, fp8=True)
     assert_right(case, device)
