@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelgate.kernels.attention.details.schedule import schedule_for
+from kernelgate.kernels.attention.details.schedule import roomier_schedules, schedule_for
 from kernelgate.kernels.attention.details.shapes import Problem
 from kernelgate.kernels.runtime.hardware import Hardware
 
@@ -93,3 +93,17 @@ def test_four_programs_for_short_sequences_fit_a_multiprocessors_registers(queri
     short = PAGED._replace(sequences=512, heads=64, head_dim=64, most_keys=128)
     schedule = schedule_for(short._replace(queries=queries, ragged=queries > 1, fp8=fp8), H100)
     assert 4 * 32 * schedule.warps * schedule.registers <= 2**16
+
+
+def test_a_spill_costs_another_number_of_stages_before_it_costs_keys():
+    crowded = PAGED._replace(heads=48, kv_heads=1, queries=2, ragged=True, fp8=True)
+    usual, (first, second, *_) = schedule_for(crowded, H100), roomier_schedules(crowded, H100)
+    assert (usual.stages, first) == (4, usual._replace(stages=3))
+    assert second.tiling.block_keys == usual.tiling.block_keys // 2
+
+
+def test_no_stage_is_added_that_would_leave_a_program_without_shared_memory():
+    small = H100._replace(shared_bytes=99 * 1024, hopper=False)
+    drafts = PAGED._replace(heads=64, queries=4, ragged=True)
+    most = schedule_for(drafts, small).stages
+    assert {one.stages for one in roomier_schedules(drafts, small)} == {most}
