@@ -14,9 +14,10 @@ PACKAGES = {
     "functions": "import torch\nclass Double(torch.autograd.Function):\n"
     "    forward = staticmethod(lambda ctx, x: x + x)\n",
     "unused": "",
+    "watcher": "import gc\ngc.callbacks.append(lambda phase, details: None)\n",
 }
 CASES = """
-import torch, constants, functions, outer, unused
+import torch, constants, functions, outer, unused, watcher
 from kernelgate.measure import Case, Tolerance
 
 def case(id, kernel, reference=lambda x: x + x):
@@ -32,6 +33,7 @@ CASES = [
     case("wrong", lambda x: x * constants.TWO + 1),
     case("in the reference", lambda x: 2 * x, outer.double),
     case("autograd function", functions.Double.apply),
+    case("much garbage", lambda x: [[] for _ in range(50_000)] and 2 * x),
     case("none", lambda x: 2 * x),
 ]
 """
@@ -61,6 +63,7 @@ def results(tmp_path_factory):
         ("wrong", {"constants"}),
         ("in the reference", {"outer", "inner"}),
         ("autograd function", {"functions"}),
+        ("much garbage", set()),
         ("none", set()),
     ],
 )

@@ -2,6 +2,7 @@
 
 import cProfile
 import functools
+import gc
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,10 +19,22 @@ from kernelgate.records.schema import Package
 @contextmanager
 def noting_files(files: set[str]) -> Iterator[None]:
     """Add the file of each Python function that runs, however it was reached."""
-    with cProfile.Profile(subcalls=False, builtins=False) as profile:
+    with _without_collections(), cProfile.Profile(subcalls=False, builtins=False) as profile:
         yield
     codes = (entry.code for entry in profile.getstats())
     files.update(code.co_filename for code in codes if isinstance(code, CodeType))
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The collector starts at any moment, and runs any package's callbacks and finalisers."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def packages_of(files: Iterable[str]) -> dict[str, Package]:
