@@ -201,6 +201,9 @@ CASES = [
     # The slowest published shapes: StarCoder2's heads with 16 drafts, and StarCoder's in FP8.
     cache_case([4096] * 16, (36, 4, 128), page_size=64, window=4096, queries=[16] * 16),
     cache_case([4096] * 128, (48, 1, 128), fp8=True),
+    # Falcon 7B's are slower still. A larger batch would need over 20 GB for its reference.
+    cache_case([4096] * 48, (71, 1, 64), page_size=64, queries=[16] * 48),
+    cache_case(range(8, 4096, 16), (71, 1, 64), page_size=64, queries=[2] * 256, fp8=True),
     # Every option, at sizes that are not round.
     fmha_case((1, 14, 2, 900, 72), group="smoke", queries=3, n_comp=70, swa_len=500, bias=True),
     cache_case(
