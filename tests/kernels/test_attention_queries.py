@@ -72,6 +72,13 @@ def test_tokens_of_no_sequence_have_seen_no_key(starts, device):
     assert (lse[outside] == -math.inf).all()
 
 
+def test_a_token_of_no_sequence_is_filled_to_the_last_of_many_heads(device):
+    case = cache_case([20], (48, 3, 192), queries=[2])
+    arguments = arguments_of(case, device) | {"query_starts": lengths([0, 1], device)}
+    o, lse = assert_matches_reference(arguments)
+    assert (o[1].abs().max().item(), lse[1].max().item()) == (0, -math.inf)
+
+
 def test_a_batch_may_have_no_sequence(device):
     arguments = arguments_of(SMALL, device)
     arguments |= {name: arguments[name][:0] for name in ("seq_lens", "block_table", "first_keys")}

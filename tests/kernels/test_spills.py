@@ -7,6 +7,7 @@ from kernelgate.kernels.runtime import spills
 from kernelgate.kernels.runtime.replay.plan import allocate, planning
 from kernelgate.measure.identity.launches import traced_work
 from kernelgate.suite.attention import cache_case
+from kernelgate.suite.latent import latent_case
 from tests.kernels.support import arguments_of, assert_right
 
 CPU = torch.device("cpu")
@@ -46,9 +47,21 @@ def test_asking_adds_nothing_to_a_replay(asked):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("heads", [(48, 1, 128), (28, 4, 128), (40, 10, 128), (16, 1, 64)])
-def test_crowded_attention_is_right_and_does_not_spill_on_this_card(heads, device):
-    case = cache_case([2048] * 64, heads, page_size=64, queries=[2] * 64, fp8=True)
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(
+            cache_case([2048] * 64, heads, page_size=64, queries=[2] * 64, fp8=True)
+            for heads in [(48, 1, 128), (28, 4, 128), (40, 10, 128), (16, 1, 64)]
+        ),
+        cache_case([2048] * 4, (128, 32, 192), page_size=64, queries=[3] * 4, fp8=True),
+        latent_case([4096], (20, 576, 512), page_size=128, queries=[4]),
+        latent_case([2048] * 64, (40, 576, 512), queries=[4] * 64),
+        latent_case([2048] * 64, (8, 576, 512), torch.float16, page_size=16, queries=[4] * 64),
+    ],
+    ids=lambda case: case.id,
+)
+def test_crowded_attention_is_right_and_does_not_spill_on_this_card(case, device):
     assert_right(case, device)
     launches = traced_work(case.kernel, arguments_of(case, device)).triton
     assert [launch.spill_bytes for launch, _ in launches] == [0, 0]

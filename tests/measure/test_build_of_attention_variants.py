@@ -57,6 +57,17 @@ CASES = [
     cache_case([4096] * 64, (6, 1, 128), queries=[4] * 64),
 ]
 """
+UNUSUAL_HEADS = """
+from kernelgate.suite.attention import cache_case
+from kernelgate.suite.latent import latent_case
+
+CASES = [
+    cache_case([4096] * 8, (128, 32, 192), page_size=64, window=1024, queries=[3] * 8, fp8=True),
+    latent_case([4096], (20, 576, 512), page_size=128, queries=[4]),
+    latent_case([256] * 512, (40, 576, 512), queries=[4] * 512),
+    latent_case([2048] * 64, (8, 576, 512), page_size=16, queries=[4] * 64),
+]
+"""
 
 
 def test_the_largest_tiles_fit_cards_with_little_shared_memory(tmp_path):
@@ -126,3 +137,10 @@ def test_a_schedule_that_would_spill_gives_way_and_is_not_reported(tmp_path, arc
         f"from kernelgate.suite.attention import cache_case\nCASES = [cache_case({arguments})]"
     )
     assert [one.spill_bytes for one in build(tmp_path / "cases.py", [arch]).kernels] == [0, 0]
+
+
+def test_drafts_do_not_spill_with_unusual_counts_of_heads(tmp_path):
+    (tmp_path / "cases.py").write_text(UNUSUAL_HEADS)
+    kernels = build(tmp_path / "cases.py", ["sm_90"]).kernels
+    assert [kernel.spill_bytes for kernel in kernels] == [0] * 4 * 2
+    assert sum(kernel.kernel == "hopper_attention_kernel" for kernel in kernels) == 2

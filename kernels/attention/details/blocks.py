@@ -54,6 +54,8 @@ def roomier_than(blocks: Blocks, problem: Problem, hardware: Hardware) -> Iterat
     while blocks.rows > _WARP_ROWS:
         blocks = blocks._replace(rows=blocks.rows // 2)
         yield blocks
+    if blocks.warps < 8:
+        yield blocks._replace(warps=8)
 
 
 def _fastest_blocks(problem: Problem, balanced: bool, hardware: Hardware) -> Blocks:

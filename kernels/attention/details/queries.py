@@ -13,6 +13,7 @@ from .keys import load_between
 
 _BLOCK_SEQUENCES = tl.constexpr(128)
 _BLOCK_VALUES = tl.constexpr(256)
+_MOST_UNROLLED_VALUES = tl.constexpr(8192)
 
 
 @triton.jit
@@ -66,7 +67,10 @@ def fill_if_left_out(out, lse, token, extent, TILING: tl.constexpr):
         surpluses += (token >= start + TILING.queries) & (token < end)
     if is_padding | (tl.sum(surpluses) > 0):
         HEADS: tl.constexpr = TILING.rows // TILING.queries
-        for first in tl.range(0, HEADS * TILING.head_dim, _BLOCK_VALUES, num_stages=1):
+        VALUES: tl.constexpr = HEADS * TILING.head_dim
+        # The compiler unrolls a loop whose end it knows, and a long one then spills.
+        zero = tl.minimum(sequences, 0) if VALUES > _MOST_UNROLLED_VALUES else 0
+        for first in tl.range(0, VALUES + zero, _BLOCK_VALUES, num_stages=1):
             value = first + tl.arange(0, _BLOCK_VALUES)
             head, channel = value // TILING.head_dim, value % TILING.head_dim
             o = tl.where(is_padding, 0.0, float("nan"))

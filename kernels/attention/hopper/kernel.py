@@ -184,7 +184,10 @@ def _sum_values(
             turn += STEP
             messages += 1
         weighted = finish_sums(weighted, TILING.block_rows)
-        place = place_of(work, sequence, SUMS, TILING)
+        # With a plain 0, each row's head and query would be kept through the loop, and spill.
+        zero = turn >> 31 if TILING.ragged else 0
+        rows = Work(work.walk, work.extent, work.kv_head, work.first_row + zero)
+        place = place_of(rows, sequence, SUMS, TILING)
         sink = load_sinks(results.sinks, place, TILING)
         wait_for(sent, messages)
         state = State(message.shrink_or_top.load(ROWS), message.total.load(ROWS), weighted)

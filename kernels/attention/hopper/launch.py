@@ -9,8 +9,9 @@ import triton
 from ...common.rows import Rows
 from ...runtime.hardware import Hardware
 from ...runtime.launch import launch, run_kernel
+from ...runtime.spills import least_spilling
 from ..details.schedule import Schedule
-from .schedule import is_wide
+from .schedule import is_wide, register_limits
 from .tall_schedule import tall_constants
 
 _has_failed = False
@@ -30,6 +31,9 @@ def try_launch(
     options = {"num_warps": schedule.warps, "maxnreg": schedule.registers, "launch_pdl": True}
     arguments = arguments | options | ({} if is_wide(schedule) else tall_constants(schedule))
     try:
+        if is_wide(schedule):
+            roomier = [arguments | {"maxnreg": limit} for limit in register_limits(schedule)]
+            arguments = least_spilling(_kernel(schedule), device, roomier, lambda own: own)
         _refuse_unfit(launch(_kernel(schedule), schedule.programs, device, **arguments), hardware)
     except Exception as error:  # a change to Gluon can raise anything, from the import onwards
         if _compiles(schedule, arguments, hardware):

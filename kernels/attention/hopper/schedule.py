@@ -59,6 +59,11 @@ def is_wide(schedule: Schedule) -> bool:
     return schedule.tiling.block_channels == _CHANNELS
 
 
+def register_limits(schedule: Schedule) -> list[int]:
+    """The usual one of the kernel over 512 channels, and those to try if that spills."""
+    return [limit for rows, limit in _REGISTERS.items() if rows >= schedule.tiling.block_rows]
+
+
 def _is_faster(problem: Problem, hardware: Hardware) -> bool:
     """It takes half a microsecond longer to start, and it always splits and merges."""
     plain = schedule_for(problem, hardware)

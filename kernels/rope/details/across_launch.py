@@ -65,7 +65,8 @@ def norm_rope_across_backward(
     if q.heads + k.heads == 0:
         return
     chunking = _chunking(q.heads, k.heads, head_dim, cos, interleaved)
-    chunking = chunking._replace(reloads=hardware.sm_100)  # where holding them would spill
+    would_spill = hardware.sm_100 or (hardware.amd and chunking.warps == _MOST_WARPS)
+    chunking = chunking._replace(reloads=would_spill)
     resident = hardware.multiprocessors * max(_RESIDENT_WARPS // chunking.warps, 1)
     q_stripes, k_stripes = (min(one, batch * length) for one in _shares(resident, q.heads, k.heads))
     q_sums, k_sums = q.sums(q_stripes, q.heads * head_dim), k.sums(k_stripes, k.heads * head_dim)
