@@ -38,12 +38,26 @@ def cos_and_sin(
     make: TensorFactory, shape: tuple[int, ...], dtype: torch.dtype
 ) -> tuple[Tensor, Tensor]:
     """Draw angles by the half angle's tangent, since `cos` differs between machines."""
-    tangent = make.normal(shape, torch.float64)
-    square = tangent * tangent
-    cos, sin = make.normal(shape, dtype), make.normal(shape, dtype)  # for their guard bytes
-    cos.copy_(((1 - square) / (1 + square)).float())
-    sin.copy_((2 * tangent / (1 + square)).float())
+
+    def tables() -> tuple[Tensor, Tensor]:
+        tangent = make.normal(shape, torch.float64)
+        square = tangent * tangent
+        cos, sin = make.normal(shape, dtype), make.normal(shape, dtype)  # for their guard bytes
+        cos.copy_(((1 - square) / (1 + square)).float())
+        sin.copy_((2 * tangent / (1 + square)).float())
+        return cos, sin
+
+    cos, sin = make._once(("cos and sin", shape, dtype), tables)
     return cos, sin
+
+
+def shuffled(make: TensorFactory, count: int, kept: int) -> Tensor:
+    """The first few of the numbers below `count`, in random order."""
+
+    def order() -> tuple[Tensor]:
+        return (make.normal((count,), torch.float64).argsort(stable=True)[:kept].clone(),)
+
+    return make._once(("shuffled", count, kept), order)[0]
 
 
 def allocating(reference: Callable[..., Any], *outputs: str) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from kernelgate import kernels, refs
 from kernelgate.measure import Case, TensorFactory, Tolerance
 from kernelgate.suite._attention_peers import SDPA_BACK_ENDS, eager_dense, eager_paged
-from kernelgate.suite._inputs import DTYPE_NAMES, FP8_SCALE, fp8_scales
+from kernelgate.suite._inputs import DTYPE_NAMES, FP8_SCALE, fp8_scales, shuffled
 
 # The bound on each element finds a single wrong one, and allows for weights that are rounded to the
 # dtype. Over many keys `o` is far smaller than that bound, and the ratio does the work.
@@ -144,11 +144,15 @@ def cache_case(
 
 def shuffled_table(make: TensorFactory, page_counts: Sequence[int], width: int) -> Tensor:
     """Unused entries are 0."""
-    pages = make.normal((sum(page_counts),), torch.float64).argsort(stable=True).int()
-    table = pages.new_zeros(len(page_counts), width)
-    for row, own in zip(table, pages.split(list(page_counts)), strict=True):
-        row[: len(own)] = own
-    return table
+
+    def fill() -> tuple[Tensor]:
+        pages = shuffled(make, sum(page_counts), sum(page_counts)).int()
+        table = pages.new_zeros(len(page_counts), width)
+        for row, own in zip(table, pages.split(list(page_counts)), strict=True):
+            row[: len(own)] = own
+        return (table,)
+
+    return make._once(("table", *page_counts, width), fill)[0]
 
 
 def _bytes(rows: int, keys: int, head_dim: int, dtype: torch.dtype) -> int:

@@ -16,6 +16,7 @@ from kernelgate.suite._inputs import (
     cos_and_sin,
     fp8_scales,
     norm_weight,
+    shuffled,
 )
 
 _SPARE_PAGES = 2  # they must stay as they were
@@ -42,9 +43,6 @@ def append_case(
     slots, cache_dtype = pages * page_size, torch.float8_e4m3fn if fp8 else dtype
 
     def arguments(make: TensorFactory) -> dict[str, Any]:
-        def shuffled() -> torch.Tensor:
-            return make.normal((slots,), torch.float64).argsort(stable=True)[:tokens].clone()
-
         table, pairs = make.normal((slots, rotated), dtype), rotated // 2
         table[:, :pairs], table[:, pairs:] = cos_and_sin(make, (slots, pairs), dtype)
         return {
@@ -52,10 +50,10 @@ def append_case(
             "q_weight": norm_weight(make, head_dim, dtype),
             "k_weight": norm_weight(make, head_dim, dtype),
             "cos_sin_cache": table,
-            "positions": shuffled(),
+            "positions": shuffled(make, slots, tokens),
             "k_cache": make.output((pages, page_size, kv_heads, head_dim), cache_dtype),
             "v_cache": make.output((pages, page_size, kv_heads, head_dim), cache_dtype),
-            "slot_mapping": shuffled(),
+            "slot_mapping": shuffled(make, slots, tokens),
             **(fp8_scales(make, kv_heads) if fp8 else {}),
         }
 

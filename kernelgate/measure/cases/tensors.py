@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -15,6 +15,9 @@ _GUARD_BYTES = 1024  # keeps the allocator's alignment
 _INPUT_GUARD = 0xFF
 _OUTPUT_GUARD = 0x5A
 _OTHER_DRAWS = 2**20  # more than any case makes
+_PIECES_IN_A_DRAW = 4  # it has fewer temporaries than a comparison, and each launch costs time
+
+_Made = dict[Hashable, tuple[list[Tensor], int]]  # tensors, and the count of draws after them
 
 
 class TensorFactory:
@@ -28,7 +31,7 @@ class TensorFactory:
         self.device = torch.device(device)
         self._guarded = guarded
         self._draws = 0
-        self._drawn: dict[object, Tensor] | None = None
+        self._made: _Made | None = None
         self._guards: list[tuple[Tensor, int]] = []
         self._uninitialised: set[int] = set()
 
@@ -77,22 +80,34 @@ class TensorFactory:
         self,
         shape: Sequence[int],
         dtype: torch.dtype,
-        kind: object,
+        kind: Hashable,
         values: Callable[[range], Tensor],
     ) -> Tensor:
-        tensor = self._allocate(shape, dtype, _INPUT_GUARD)
-        self._draws += 1
-        if tensor.is_meta:
-            return tensor
-        key = self._draws, tensor.shape, dtype, kind
-        if self._drawn and key in self._drawn:
-            return tensor.copy_(self._drawn[key])
-        places, step = places_of(self._draws, tensor.numel()), piece_size(self.device)
-        for number, piece in enumerate(tensor.view(-1).split(step)):
-            piece.copy_(values(places[number * step :][:step]))
-        if self._drawn is not None:
-            self._drawn[key] = tensor.clone()  # a case may go on to change its own
-        return tensor
+        def draw() -> tuple[Tensor]:
+            tensor = self._allocate(shape, dtype, _INPUT_GUARD)
+            self._draws += 1
+            if tensor.is_meta:
+                return (tensor,)
+            places = places_of(self._draws, tensor.numel())
+            step = _PIECES_IN_A_DRAW * piece_size(self.device)
+            for number, piece in enumerate(tensor.view(-1).split(step)):
+                piece.copy_(values(places[number * step :][:step]))
+            return (tensor,)
+
+        return self._once((tuple(shape), dtype, kind), draw)[0]
+
+    def _once(self, name: Hashable, make: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
+        """Make tensors that follow from `name` and the next draws alone. Later sets get copies."""
+        if self._made is None:
+            return list(make())
+        key = self._draws, name
+        if key in self._made:
+            tensors, self._draws = self._made[key]
+            return [tensor.clone() for tensor in tensors]
+        own = list(make())
+        # Copies, since a case may go on to change its own.
+        self._made[key] = [tensor.clone() for tensor in own], self._draws
+        return own
 
     def _input_like(self, values: Tensor) -> Tensor:
         if not values.is_contiguous():
@@ -122,10 +137,10 @@ class TensorFactory:
 
 def repeating_factories(device: torch.device) -> Iterator[TensorFactory]:
     """Make factories of equal sets for timing. Each tensor is drawn once, and then copied."""
-    drawn: dict[object, Tensor] = {}
+    made: _Made = {}
     while True:
         factory = TensorFactory(device, guarded=False)
-        factory._drawn = drawn
+        factory._made = made
         yield factory
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from kernelgate.measure.correctness.elements import bytes_of, pieces_of
 
-_BUFFER_BYTES, _MOST_BUFFERS = 2**23, 32
+_BUFFER_BYTES, _MOST_BUFFERS = 2**23, 64
 
 
 def digest_of(tensor: Tensor) -> str:

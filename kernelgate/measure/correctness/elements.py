@@ -102,7 +102,7 @@ def find_masks(largest_up_to: Callable[[float], float]) -> tuple[float, float]:
 
 
 def bytes_of(tensor: Tensor) -> Tensor:
-    """A copy, on the tensor's device."""
-    dense = torch.empty(tensor.numel(), dtype=tensor.dtype, device=tensor.device)
-    dense.view(tensor.shape).copy_(tensor.detach())
-    return dense.view(torch.uint8)
+    """In the order of its elements. They are its own memory if that is dense."""
+    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    # Not `view(-1)`, which keeps any stride of a single element.
+    return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
