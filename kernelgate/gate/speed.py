@@ -114,7 +114,7 @@ def _first_verdict(
         return Verdict.PASS, []
     is_unchanged = pair.has_same_work and not pair.upgrades()
     only_the_card = is_unchanged and pair.on_another_card
-    if only_the_card and abs(change) <= spread:
+    if only_the_card and change <= spread:  # however much faster, it is no gain of the code's
         return Verdict.PASS, [Why.SAME_WORK_ON_ANOTHER_CARD()]
     room = max(threshold, spread) if only_the_card else threshold
     if is_unchanged and abs(change) <= room + _spread_of_traces(pair.before, settings):

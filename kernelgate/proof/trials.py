@@ -67,7 +67,8 @@ class Trials(Planter, frozen=True):
         laid_to_card = [
             f"{case.id}: {words(*case.reasons)}"
             for case in cases
-            if case.speed and case.speed.reasons and case.verdict is Verdict.PASS
+            if case.speed and case.verdict is Verdict.PASS
+            if abs(case.speed.change) > case.speed.threshold
         ]
         return Finding(
             claim,

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kernelgate.gate.accept import as_baseline
 from kernelgate.proof.trials import Trials
 from kernelgate.settings import Settings
-from tests.support import result, run
+from tests.support import result, run, timing
 
 
 def with_errors(**errors):
@@ -27,3 +29,13 @@ def test_a_precision_fault_counts_where_it_changed_the_bits_of_this_machine():
         "same bits": ["spared"],
     }
     assert not found.holds
+
+
+def test_only_a_time_beyond_its_threshold_is_laid_to_the_card():
+    def on(card, us):
+        noisy = result("noisy", work_digest="work", time=replace(timing(20.0), iqr_us=0.5))
+        return run(noisy, result("moved", us=us, work_digest="work"), card_id=card)
+
+    trials = Trials(Path(), as_baseline(on("first", 20.0)), Settings())
+    found = trials._false_alarms("None", [on("second", 20.7)])
+    assert found.measured == "0 in 2 verdicts; 1 beyond the threshold were laid to the card"

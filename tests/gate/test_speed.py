@@ -46,6 +46,8 @@ def verdict_of(now, before=None, **changes):
     [
         (traced(20.7), SECOND, "pass"),
         (traced(19.3), SECOND, "pass"),
+        (traced(18.5), SECOND, "pass"),
+        (traced(18.5, work_digest="other"), SECOND, "faster"),
         (traced(21.5), SECOND, "not comparable"),
         (traced(20.7), {}, "slower"),
         (traced(20.7), {"card_id": ""}, "slower"),
