@@ -147,10 +147,6 @@ def test_no_accepted_build_fell_back_to_the_plain_kernel(builds):
     assert '"hopper_attention_kernel"' in baseline.read_text()
 
 
-def first_choice(kernel, device, choices, arguments_of):
-    return choices[0]
-
-
 def cannot_compile(*arguments, **options):
     raise RuntimeError("at 3:4:\n    gl.warp_specialize(\nno such function")
 
@@ -179,7 +175,6 @@ def test_if_triton_cannot_compile_it_the_plain_kernel_runs_with_one_warning(
     schedule_for_hopper(monkeypatch)
     module = failing and SimpleNamespace(hopper_attention_kernel=None)
     monkeypatch.setitem(sys.modules, KERNEL_MODULE, module)
-    monkeypatch.setattr(hopper_launch, "least_spilling", first_choice)
     monkeypatch.setattr(hopper_launch, "launch", failing)
     with pytest.warns(RuntimeWarning, match=f"the slower plain kernel runs: {cause}"):
         assert_right(latent_case([100, 9], (2, 576, 512)), device)
@@ -194,7 +189,6 @@ def test_a_launch_that_fails_for_another_reason_leaves_the_kernel_in_use(device,
 
     schedule_for_hopper(monkeypatch)
     monkeypatch.setitem(sys.modules, KERNEL_MODULE, SimpleNamespace(hopper_attention_kernel=None))
-    monkeypatch.setattr(hopper_launch, "least_spilling", first_choice)
     monkeypatch.setattr(hopper_launch, "launch", after_a_fault)
     monkeypatch.setattr(hopper_launch, "run_kernel", lambda *arguments, **options: None)
     with pytest.raises(RuntimeError, match="illegal memory access"):

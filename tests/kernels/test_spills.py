@@ -55,6 +55,7 @@ def test_asking_adds_nothing_to_a_replay(asked):
             for heads in [(48, 1, 128), (28, 4, 128), (40, 10, 128), (16, 1, 64)]
         ),
         cache_case([2048] * 4, (128, 32, 192), page_size=64, queries=[3] * 4, fp8=True),
+        cache_case([1000] * 64, (40, 4, 64), softcap=30, queries=[8] * 64),
         latent_case([4096], (20, 576, 512), page_size=128, queries=[4]),
         latent_case([2048] * 64, (40, 576, 512), queries=[4] * 64),
         latent_case([2048] * 64, (8, 576, 512), torch.float16, page_size=16, queries=[4] * 64),

@@ -144,3 +144,13 @@ def test_drafts_do_not_spill_with_unusual_counts_of_heads(tmp_path):
     kernels = build(tmp_path / "cases.py", ["sm_90"]).kernels
     assert [kernel.spill_bytes for kernel in kernels] == [0] * 4 * 2
     assert sum(kernel.kernel == "hopper_attention_kernel" for kernel in kernels) == 2
+
+
+@pytest.mark.parametrize("options", ["softcap=30", "page_size=8, window=1024"])
+def test_the_tall_kernel_takes_shorter_tiles_rather_than_spill(tmp_path, options):
+    case = f"cache_case([2000] * 200, (40, 4, 48), queries=[8] * 200, {options})"
+    (tmp_path / "cases.py").write_text(
+        f"from kernelgate.suite.attention import cache_case\nCASES = [{case}]"
+    )
+    attention, _ = build(tmp_path / "cases.py", ["sm_90"]).kernels
+    assert (attention.kernel, attention.spill_bytes) == ("tall_attention_kernel", 0)

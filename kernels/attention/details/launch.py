@@ -12,7 +12,7 @@ from ...runtime.launch import launch
 from ...runtime.replay.plan import allocate
 from ...runtime.spills import least_spilling
 from ..hopper import launch as hopper
-from ..hopper.schedule import hopper_schedule_for
+from ..hopper.schedule import hopper_schedule_for, roomier_hopper_schedules
 from .kernel import attention_kernel
 from .merge_kernel import merge_kernel
 from .schedule import Schedule, roomier_schedules, schedule_for
@@ -82,6 +82,10 @@ def launch_attention(
 
     schedule = hopper_schedule_for(problem, hardware)
     if schedule and hopper.can_launch(inputs["q"], inputs["k"], inputs["v"]):
+        if roomier := roomier_hopper_schedules(schedule, problem, hardware):
+            schedule = hopper.least_spilling_of(
+                [schedule, *roomier], q.device, lambda one: inputs | common_to(one)
+            )
         common = common_to(schedule)
         if hopper.try_launch(schedule, q.device, hardware, inputs | common):
             _merge(schedule, tokens, hardware, common)

@@ -1,6 +1,7 @@
 """Launching a Hopper kernel, if the installed Triton can compile it. Gluon is experimental."""
 
 import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from ...runtime.hardware import Hardware
 from ...runtime.launch import launch, run_kernel
 from ...runtime.spills import least_spilling
 from ..details.schedule import Schedule
-from .schedule import is_wide, register_limits
+from .schedule import is_wide
 from .tall_schedule import tall_constants
 
 _has_failed = False
@@ -24,16 +25,26 @@ def can_launch(*operands: Rows | None) -> bool:
     return not _has_failed and not any(offset % 16 for offset in offsets)
 
 
+def least_spilling_of(
+    schedules: Sequence[Schedule],
+    device: torch.device,
+    arguments_of: Callable[[Schedule], dict[str, Any]],
+) -> Schedule:
+    """They are all for one kernel."""
+    try:
+        return least_spilling(
+            _kernel(schedules[0]), device, schedules, lambda one: arguments_of(one) | _options(one)
+        )
+    except Exception:
+        return schedules[0]  # whose launch will meet the same error, and tell what it means
+
+
 def try_launch(
     schedule: Schedule, device: torch.device, hardware: Hardware, arguments: dict[str, Any]
 ) -> bool:
     global _has_failed
-    options = {"num_warps": schedule.warps, "maxnreg": schedule.registers, "launch_pdl": True}
-    arguments = arguments | options | ({} if is_wide(schedule) else tall_constants(schedule))
+    arguments = arguments | _options(schedule)
     try:
-        if is_wide(schedule):
-            roomier = [arguments | {"maxnreg": limit} for limit in register_limits(schedule)]
-            arguments = least_spilling(_kernel(schedule), device, roomier, lambda own: own)
         _refuse_unfit(launch(_kernel(schedule), schedule.programs, device, **arguments), hardware)
     except Exception as error:  # a change to Gluon can raise anything, from the import onwards
         if _compiles(schedule, arguments, hardware):
@@ -46,6 +57,11 @@ def try_launch(
         )
         _has_failed = True
     return not _has_failed
+
+
+def _options(schedule: Schedule) -> dict[str, Any]:
+    options = {"num_warps": schedule.warps, "maxnreg": schedule.registers, "launch_pdl": True}
+    return options | ({} if is_wide(schedule) else tall_constants(schedule))
 
 
 def _kernel(schedule: Schedule) -> Any:

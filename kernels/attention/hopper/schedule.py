@@ -7,7 +7,7 @@ from ...common.integers import ceil_div, next_power_of_2
 from ...runtime.hardware import Hardware
 from ..details.schedule import MergeTile, Schedule, balanced_shares, schedule_for
 from ..details.shapes import Problem, Tiling
-from .tall_schedule import tall_schedule_for
+from .tall_schedule import roomier_tall_schedules, tall_schedule_for
 
 _CHANNELS = 512
 _KEYS = 64
@@ -54,14 +54,19 @@ def hopper_schedule_for(problem: Problem, hardware: Hardware) -> Schedule | None
     )
 
 
+def roomier_hopper_schedules(
+    usual: Schedule, problem: Problem, hardware: Hardware
+) -> list[Schedule]:
+    """What to try, in this order, if the usual one spills registers."""
+    if not is_wide(usual):
+        return roomier_tall_schedules(usual, problem, hardware)
+    limits = (limit for rows, limit in _REGISTERS.items() if rows > usual.tiling.block_rows)
+    return [usual._replace(registers=limit) for limit in limits]
+
+
 def is_wide(schedule: Schedule) -> bool:
     """Whether it is for the kernel over 512 channels, and not for the tall one."""
     return schedule.tiling.block_channels == _CHANNELS
-
-
-def register_limits(schedule: Schedule) -> list[int]:
-    """The usual one of the kernel over 512 channels, and those to try if that spills."""
-    return [limit for rows, limit in _REGISTERS.items() if rows >= schedule.tiling.block_rows]
 
 
 def _is_faster(problem: Problem, hardware: Hardware) -> bool:

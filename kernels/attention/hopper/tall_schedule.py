@@ -10,6 +10,7 @@ from ..details.shapes import WARPGROUP_ROWS, Problem, Tiling
 
 _PART_ROWS: int = WARPGROUP_ROWS.value
 _MOST_PARTS = {64: 3, 128: 3, 256: 2}  # by their channels, as many as the registers hold
+_USUAL_KEYS = 64  # in a tile
 _BUFFERED_VALUES = 4 * 8192  # of K, in all slots of a multiprocessor
 _LOADER_REGISTERS, _MOST_REGISTERS = 48, 232
 
@@ -20,7 +21,17 @@ def tall_schedule_for(problem: Problem, hardware: Hardware) -> Schedule | None:
         return None
     channels, all_parts = problem.block_dim, ceil_div(problem.group_rows, _PART_ROWS)
     parts = ceil_div(all_parts, ceil_div(all_parts, _MOST_PARTS[channels]))
-    rows, keys = parts * _PART_ROWS, _keys_per_tile(parts, channels)
+    return _schedule(problem, parts, _keys_per_tile(parts, channels), hardware)
+
+
+def roomier_tall_schedules(usual: Schedule, problem: Problem, hardware: Hardware) -> list[Schedule]:
+    """A soft cap, for one, leaves no room for the scores of the longest tiles."""
+    parts, keys = usual.tiling.block_rows // _PART_ROWS, usual.tiling.block_keys
+    return [_schedule(problem, parts, _USUAL_KEYS, hardware)] if keys > _USUAL_KEYS else []
+
+
+def _schedule(problem: Problem, parts: int, keys: int, hardware: Hardware) -> Schedule:
+    rows, channels = parts * _PART_ROWS, problem.block_dim
     # A lone warpgroup cannot keep up with narrow heads: 46 against 52 µs at 96 channels.
     per_multiprocessor = 2 if parts == 1 and problem.head_dim < 128 else 1
     page_run = problem.page_run(keys)
@@ -73,4 +84,4 @@ def _is_faster(problem: Problem, hardware: Hardware) -> bool:
 def _keys_per_tile(parts: int, channels: int) -> int:
     if (parts, channels) == (2, 64):  # 57 against 66 µs. Three parts lack the registers.
         return 128
-    return 32 if channels == 256 else 64
+    return 32 if channels == 256 else _USUAL_KEYS
