@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from kernelgate import kernels, refs
-from kernelgate.kernels.rope import norm_rope
-from kernelgate.kernels.runtime.hardware import current_hardware
+from kernelgate.kernels.rope.details import across_launch
+from kernelgate.measure.identity.launches import traced_work
 from kernelgate.suite.norm_rope import Shape, backward_case, forward_case
 from tests.kernels.support import arguments_of, assert_right, every_dtype, every_other_channel
 
@@ -28,10 +28,34 @@ def test_head_counts_and_sizes(case, heads, device):
     assert_right(case(Shape(1, tokens, *heads, across_heads=True)), device)
 
 
-def test_the_backward_pass_as_it_runs_on_sm_100(device, monkeypatch):
-    card = current_hardware()._replace(sm_100=True)
-    monkeypatch.setattr(norm_rope, "check_heads_and_tables", lambda *arguments: card)
-    assert_right(backward_case(SMALL._replace(length=9, dtype=torch.bfloat16)), device)
+@pytest.mark.parametrize("choice", range(3), ids=["fastest", "reloading", "fewer_warps"])
+@pytest.mark.parametrize("heads", [(5, 2, 12), (128, 8, 128), (7, 141, 72)], ids=str)
+def test_each_way_to_sweep_whole_tokens_and_slices(heads, choice, device, monkeypatch):
+    choices = across_launch._backward_choices
+    monkeypatch.setattr(
+        across_launch, "_backward_choices", lambda *given: [choices(*given)[choice]]
+    )
+    tokens = 3 if device.type == "cpu" else 301
+    case = backward_case(Shape(1, tokens, *heads, rotated=8, across_heads=True))
+    assert_right(case, device, lambda arguments, make: {"weight_offset": 0.5})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "shape",
+    [
+        Shape(1, 300, 128, 8, 128, across_heads=True),
+        Shape(1, 300, 220, 220, 72, across_heads=True),
+        Shape(1, 300, 55, 55, 192, rotated=96, across_heads=True),
+        Shape(1, 300, 32, 8, 512, interleaved=True, across_heads=True),
+    ],
+    ids=str,
+)
+def test_the_widest_tokens_are_right_and_do_not_spill_on_this_card(shape, device):
+    case = backward_case(shape)
+    assert_right(case, device)
+    launches = traced_work(case.kernel, arguments_of(case, device)).triton
+    assert [launch.spill_bytes for launch, _ in launches] == [0, 0]
 
 
 def test_the_mean_square_is_of_the_whole_token(device):
@@ -41,14 +65,18 @@ def test_the_mean_square_is_of_the_whole_token(device):
     assert out.flatten().tolist() == pytest.approx([2, 2, 0, 0, 0, 0, 0, 0])
 
 
-@pytest.mark.parametrize("across_heads", [False, True])
+@pytest.mark.parametrize(
+    "shape",
+    [SMALL._replace(across_heads=False), SMALL, Shape(1, 2, 25, 26, 512, *SMALL[5:])],
+    ids=["each_head", "across", "slices"],
+)
 @pytest.mark.parametrize(
     ("trained", "absent"),
     [(["q", "k", "q_weight", "k_weight"], []), (["k_weight"], []), (["q", "k"], ["q_weight"])],
 )
-def test_autograd_with_strided_tables_and_heads(across_heads, trained, absent, device):
+def test_autograd_with_strided_tables_and_heads(shape, trained, absent, device):
     def results(module):
-        arguments = arguments_of(forward_case(SMALL._replace(across_heads=across_heads)), device)
+        arguments = arguments_of(forward_case(shape), device)
         arguments |= {name: every_other_channel(arguments[name]) for name in ("k", "cos")}
         arguments["sin"] = arguments["sin"].mT.contiguous().mT
         leaves = [arguments[name].requires_grad_() for name in trained]
