@@ -78,7 +78,8 @@ def test_a_call_like_an_earlier_one_skips_tritons_dispatch(name, watcher, device
     first = watcher.outcome(case.kernel, arguments_of(case, device))
     dispatches = watcher.dispatches
     assert watcher.outcome(case.kernel, arguments_of(case, device)) == first
-    assert watcher.dispatches == dispatches == len(first[1]) > 0
+    # The first call may also ask the compiler what would spill. A later one asks nothing.
+    assert watcher.dispatches == dispatches >= len(first[1]) > 0
 
 
 @every_function_and_kernel
