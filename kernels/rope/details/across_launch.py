@@ -117,15 +117,13 @@ def norm_rope_across_backward(
 def _stripes(programs: int, *heads_and_slices: tuple[int, int]) -> list[int]:
     """Share the programs between Q and K. A stripe takes one for each slice.
 
-    A token costs mostly latency, and so little more with more heads.
+    A slice costs mostly latency, and so little more with more heads.
     With 40 and 8 heads on an H100, this takes 1.17 times a copy, equal shares 1.24, and shares by
     the square root 1.40.
     """
-    total = sum(heads**0.25 * slices for heads, slices in heads_and_slices)
-    return [
-        max(int(programs * (heads**0.25 / total)), 1) if heads else 0
-        for heads, _ in heads_and_slices
-    ]
+    costs = [(heads / slices) ** 0.25 for heads, slices in heads_and_slices]
+    total = sum(cost * slices for cost, (_, slices) in zip(costs, heads_and_slices, strict=True))
+    return [max(int(programs * (cost / total)), 1) if cost else 0 for cost in costs]
 
 
 def _backward_choices(whole: Chunking) -> list[tuple[Chunking, int]]:
