@@ -76,10 +76,10 @@ def test_every_public_function_has_a_case():
 def test_a_call_like_an_earlier_one_skips_tritons_dispatch(name, watcher, device):
     case = CASES[name]
     first = watcher.outcome(case.kernel, arguments_of(case, device))
-    dispatches = watcher.dispatches
+    dispatches, questions = watcher.dispatches, watcher.questions
     assert watcher.outcome(case.kernel, arguments_of(case, device)) == first
-    # The first call may also ask the compiler what would spill. A later one asks nothing.
-    assert watcher.dispatches == dispatches >= len(first[1]) > 0
+    assert watcher.dispatches == dispatches == len(first[1]) > 0
+    assert watcher.questions == questions
 
 
 @every_function_and_kernel

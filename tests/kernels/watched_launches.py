@@ -8,6 +8,7 @@ import torch
 import triton
 
 from kernelgate.kernels.runtime import hardware, internals
+from kernelgate.kernels.runtime.spills import NO_GRID
 from kernelgate.measure.cases.draw_kernel import unit_normal_kernel
 from tests.kernels.every_function import tensors_in
 
@@ -17,6 +18,7 @@ _GRID_STREAM_AND_KERNEL = 5  # the launcher's first arguments
 class Watcher:
     def __init__(self, monkeypatch, device):
         self.launches, self.dispatches = [], 0
+        self.questions = 0  # compilations that only ask what would spill
         self.driver = SimpleNamespace(device=0, stream=0)
         (self._watch if device.type == "cuda" else self._simulate)(monkeypatch)
 
@@ -50,11 +52,18 @@ class Watcher:
             with patch.object(self.driver, "stream", 1):
                 yield
 
+    def _count(self, grid):
+        if grid == NO_GRID:
+            self.questions += 1
+        else:
+            self.dispatches += 1
+
     def _watch(self, monkeypatch):
         run = triton.JITFunction.run
 
         def watched_run(kernel, /, *values, **named):
-            self.dispatches += kernel is not unit_normal_kernel  # which only makes the arguments
+            if kernel is not unit_normal_kernel:  # which only makes the arguments
+                self._count(named["grid"])
             return run(kernel, *values, **named)
 
         def watched_launch(launcher):
@@ -73,7 +82,7 @@ class Watcher:
         from triton.runtime.interpreter import InterpretedFunction
 
         def run(kernel, *, grid, warmup, **named):
-            self.dispatches += 1
+            self._count(grid)
             compiled = SimpleNamespace(
                 function=(kernel, self.driver.device, {n: _kind(x) for n, x in named.items()}),
                 packed_metadata=None,
